@@ -5,7 +5,7 @@ from pathlib import Path
 import keras
 import pytest
 
-from tests.conformance import stored
+from tests.conformance import converted, stored
 from tests.conformance.table import KERAS, SHAPE, SONNET, each, keras_model
 from tests.support.tf_helpers import assert_all_close, normal, run_python
 
@@ -22,6 +22,10 @@ def test_every_format_round_trips_through_a_fresh_process(tmp_path):
 @pytest.mark.parametrize("version", ["0.1"])
 def test_the_files_of_every_version_open(version):
     assert stored.check(FIXTURES / version) == 6
+
+
+def test_the_classes_that_only_convert_makes_open():
+    assert converted.check(FIXTURES / "0.1-converted") == 6
 
 
 @each(KERAS)
