@@ -33,7 +33,7 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${LN_HOST_FLAGS}>")
 
 # Both libraries share the entry points and their argument checks.
-set(LN_API_SOURCES ${PROJECT_SOURCE_DIR}/ops/api.cc ${PROJECT_SOURCE_DIR}/cells/api.cc)
+file(GLOB LN_API_SOURCES ${PROJECT_SOURCE_DIR}/ops/api*.cc ${PROJECT_SOURCE_DIR}/cells/api*.cc)
 
 if(LN_CPU)
   include(ops/cpu/cpu.cmake)

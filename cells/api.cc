@@ -3,126 +3,183 @@
 #include "ops/checks.h"
 
 using ln::CheckPointer;
+using ln::KindOf;
 namespace backend = ln::backend;
 
-static void Check(const LnCell& p) {
+static LnCellProblem ReadStep(const LnCellProblem* given) {
+  const auto p = ln::Sized("problem", given, LN_SIZE_THROUGH(LnCellProblem, recurrence));
   ln::CheckDtypeAndEpsilon(p.dtype, p.epsilon);
-  if (p.kind != LN_LSTM && p.kind != LN_GRU) ln::Reject("kind", "LN_LSTM or LN_GRU", p.kind);
+  if (p.kind < 0 || p.kind >= ln::kKindCount) ln::Reject("kind", "LN_LSTM or LN_GRU", p.kind);
   if (p.zoneout < LN_ZONEOUT_NONE || p.zoneout > LN_ZONEOUT_EACH) {
     ln::Reject("zoneout", "an LN_ZONEOUT_* value, 0 to 2", p.zoneout);
   }
   if (p.units < 1) ln::Reject("units", ">= 1", static_cast<double>(p.units));
   ln::CheckSizes({{"batch", p.batch}, {"units", p.units}});
+  return p;
 }
 
-static void Check(const LnSequence& p) {
-  Check(p.cell);
-  ln::CheckSizes({{"batch", p.cell.batch}, {"steps", p.steps}, {"units", p.cell.units}});
-  ln::CheckSizes({{"units", p.cell.units}, {"units", p.cell.units}});
+static LnCellProblem ReadSequence(const LnCellProblem* given) {
+  const LnCellProblem p = ReadStep(given);
+  ln::CheckSizes({{"batch", p.batch}, {"steps", p.steps}, {"units", p.units}});
+  ln::CheckSizes({{"units", p.units}, {"units", p.units}});
+  const double growth = p.max_gradient_growth;
+  if (growth != 0 && !(growth >= 1 && std::isfinite(growth))) {
+    ln::Reject("max_gradient_growth", "0, or finite and >= 1", growth);
+  }
+  if (p.recurrence < LN_RECURRENCE_STEPWISE || p.recurrence > LN_RECURRENCE_AUTO) {
+    ln::Reject("recurrence", "an LN_RECURRENCE_* value, 0 to 2", static_cast<double>(p.recurrence));
+  }
+  return p;
 }
 
-static void CheckParams(const LnCell& p, const LnCellParams& params, const std::string& group) {
-  CheckPointer((group + ".input_gamma").c_str(), params.input_gamma, p.normalize_input);
-  CheckPointer((group + ".recurrent_gamma").c_str(), params.recurrent_gamma);
-  CheckPointer((group + ".bias").c_str(), params.bias);
-  CheckPointer((group + ".state_gamma").c_str(), params.state_gamma, p.kind == LN_LSTM);
-  CheckPointer((group + ".state_beta").c_str(), params.state_beta, p.kind == LN_LSTM);
+namespace {
+
+// Copies the pointers that one call uses, checking each, and leaves the others null.
+struct Reader {
+  Reader(const LnCellProblem& p, const LnCellTensors* given, bool any_rows)
+      : p(p),
+        from(ln::Sized("tensors", given, LN_SIZE_THROUGH(LnCellTensors, dstate_beta))),
+        any_rows(any_rows) {}
+
+  const LnCellProblem& p;
+  const LnCellTensors from;
+  const bool any_rows;  // whether tensors like xw have any elements
+  const bool any_states = p.batch > 0, has_c = KindOf(p).states > 1;
+  LnCellTensors to{};
+};
+
+// Takes a field. It may be NULL only if its tensor is optional or empty.
+#define LN_TAKE(field, needed) CheckPointer(#field, r.to.field = r.from.field, needed)
+
+// Takes a pair of fields for h and c.
+#define LN_TAKE_STATE(h, c, needed) \
+  LN_TAKE(h, needed);               \
+  if (r.has_c) LN_TAKE(c, needed)
+
+void TakeInputs(Reader& r) {
+  LN_TAKE(xw, r.any_rows);
+  if (r.p.zoneout != LN_ZONEOUT_NONE) LN_TAKE(zoneout, r.any_rows);
+  LN_TAKE_STATE(h, c, r.any_states);
+  if (r.p.normalize_input) LN_TAKE(input_gamma, true);
+  LN_TAKE(recurrent_gamma, true);
+  LN_TAKE(bias, true);
+  if (!KindOf(r.p).state_norm) return;
+  LN_TAKE(state_gamma, true);
+  LN_TAKE(state_beta, true);
 }
 
-static void CheckState(const LnCell& p, const char* h_name, const void* h, const char* c_name,
-                       const void* c) {
-  CheckPointer(h_name, h, p.batch > 0);
-  CheckPointer(c_name, c, p.batch > 0 && p.kind == LN_LSTM);
+void TakeGradients(Reader& r) {
+  LN_TAKE_STATE(dnew_h, dnew_c, r.any_states);
+  LN_TAKE(dxw, r.any_rows);
+  LN_TAKE(dhu, r.any_rows);
+  LN_TAKE_STATE(dh, dc, r.any_states);
+  if (r.p.normalize_input) LN_TAKE(dinput_gamma, true);
+  LN_TAKE(drecurrent_gamma, true);
+  LN_TAKE(dbias, true);
+  if (!KindOf(r.p).state_norm) return;
+  LN_TAKE(dstate_gamma, true);
+  LN_TAKE(dstate_beta, true);
 }
 
-// What LnStepInputs and LnSequenceInputs have in common.
-template <class Inputs>
-static void CheckInputs(const LnCell& p, const Inputs& in, bool any_rows) {
-  CheckPointer("xw", in.xw, any_rows);
-  CheckPointer("zoneout", in.zoneout, any_rows && p.zoneout != LN_ZONEOUT_NONE);
-  CheckState(p, "h", in.h, "c", in.c);
-  CheckParams(p, in.params, "params");
+Reader StepReader(const LnCellProblem& p, const LnCellTensors* given) {
+  Reader r(p, given, p.batch > 0);
+  TakeInputs(r);
+  LN_TAKE(hu, r.any_rows);
+  return r;
 }
 
-static void Check(const LnCell& p, const LnStepForward& t) {
-  CheckInputs(p, t.in, p.batch > 0);
-  CheckPointer("hu", t.in.hu, p.batch > 0);
-  CheckState(p, "new_h", t.new_h, "new_c", t.new_c);
+Reader SequenceReader(const LnCellProblem& p, const LnCellTensors* given, bool must_save) {
+  Reader r(p, given, p.batch > 0 && p.steps > 0);
+  TakeInputs(r);
+  LN_TAKE(recurrent_kernel, true);
+  LN_TAKE(dropout, false);
+  LN_TAKE(mask, false);
+  LN_TAKE(reset, false);
+  if (must_save || r.from.saved_products || r.from.saved_h) {
+    LN_TAKE(saved_products, r.any_rows);
+    LN_TAKE_STATE(saved_h, saved_c, r.any_rows);
+  }
+  return r;
 }
 
-static void Check(const LnCell& p, const LnStepBackward& t) {
-  CheckInputs(p, t.in, p.batch > 0);
-  CheckPointer("hu", t.in.hu, p.batch > 0);
-  CheckState(p, "dnew_h", t.dnew_h, "dnew_c", t.dnew_c);
-  CheckPointer("dxw", t.dxw, p.batch > 0);
-  CheckPointer("dhu", t.dhu, p.batch > 0);
-  CheckState(p, "dh", t.dh, "dc", t.dc);
-  CheckParams(p, t.dparams, "dparams");
+bool AnyOutput(const Reader& r) { return r.p.return_sequences ? r.any_rows : r.any_states; }
+
+LnCellTensors ReadStepForward(const LnCellProblem& p, const LnCellTensors* given) {
+  Reader r = StepReader(p, given);
+  LN_TAKE_STATE(new_h, new_c, r.any_states);
+  return r.to;
 }
 
-static bool AnyRows(const LnSequence& p) { return p.cell.batch > 0 && p.steps > 0; }
-static bool AnyOutput(const LnSequence& p) {
-  return p.return_sequences ? AnyRows(p) : p.cell.batch > 0;
+LnCellTensors ReadStepBackward(const LnCellProblem& p, const LnCellTensors* given) {
+  Reader r = StepReader(p, given);
+  TakeGradients(r);
+  return r.to;
 }
 
-static void CheckSaved(const LnSequence& p, const LnSequenceSaved& saved) {
-  if (!AnyRows(p)) return;
-  CheckPointer("saved.products", saved.products);
-  CheckState(p.cell, "saved.h", saved.h, "saved.c", saved.c);
+LnCellTensors ReadSequenceForward(const LnCellProblem& p, const LnCellTensors* given) {
+  Reader r = SequenceReader(p, given, false);
+  LN_TAKE(y, AnyOutput(r));
+  LN_TAKE_STATE(new_h, new_c, r.any_states);
+  return r.to;
 }
 
-static void Check(const LnSequence& p, const LnSequenceForward& t) {
-  CheckInputs(p.cell, t.in, AnyRows(p));
-  CheckPointer("recurrent_kernel", t.in.recurrent_kernel);
-  CheckPointer("y", t.y, AnyOutput(p));
-  CheckState(p.cell, "last_h", t.last_h, "last_c", t.last_c);
-  if (t.saved.products || t.saved.h) CheckSaved(p, t.saved);
+LnCellTensors ReadSequenceBackward(const LnCellProblem& p, const LnCellTensors* given) {
+  Reader r = SequenceReader(p, given, true);
+  LN_TAKE(dy, AnyOutput(r));
+  LN_TAKE(h_in, r.any_rows);
+  TakeGradients(r);
+  return r.to;
 }
 
-static void Check(const LnSequence& p, const LnSequenceBackward& t) {
-  CheckInputs(p.cell, t.in, AnyRows(p));
-  CheckPointer("recurrent_kernel", t.in.recurrent_kernel);
-  CheckSaved(p, t.saved);
-  CheckPointer("dy", t.dy, AnyOutput(p));
-  CheckState(p.cell, "dlast_h", t.dlast_h, "dlast_c", t.dlast_c);
-  CheckPointer("dxw", t.dxw, AnyRows(p));
-  CheckPointer("dhu", t.dhu, AnyRows(p));
-  CheckPointer("h_in", t.h_in, AnyRows(p));
-  CheckState(p.cell, "dh", t.dh, "dc", t.dc);
-  CheckParams(p.cell, t.dparams, "dparams");
+}  // namespace
+
+size_t ln_step_forward_v2_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadStep, backend::StepForwardWorkspace);
 }
 
-size_t ln_step_forward_workspace(const LnCell* problem) {
-  return ln::WorkspaceEntry(problem, backend::ForwardWorkspace);
+size_t ln_step_backward_v2_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadStep, backend::StepBackwardWorkspace);
 }
 
-size_t ln_step_backward_workspace(const LnCell* problem) {
-  return ln::WorkspaceEntry(problem, backend::BackwardWorkspace);
+size_t ln_sequence_forward_v2_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadSequence, backend::SequenceForwardWorkspace);
 }
 
-size_t ln_sequence_forward_workspace(const LnSequence* problem) {
-  return ln::WorkspaceEntry(problem, backend::ForwardWorkspace);
+size_t ln_sequence_backward_v2_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadSequence, backend::SequenceBackwardWorkspace);
 }
 
-size_t ln_sequence_backward_workspace(const LnSequence* problem) {
-  return ln::WorkspaceEntry(problem, backend::BackwardWorkspace);
+int ln_step_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                       const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadStep, tensors, ReadStepForward, runtime,
+                         backend::StepForwardWorkspace, backend::StepForward);
 }
 
-int ln_step_forward(const LnCell* problem, const LnStepForward* tensors, const LnContext* context) {
-  return ln::KernelEntry(problem, tensors, context, backend::ForwardWorkspace, backend::Run);
+int ln_step_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                        const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadStep, tensors, ReadStepBackward, runtime,
+                         backend::StepBackwardWorkspace, backend::StepBackward);
 }
 
-int ln_step_backward(const LnCell* problem, const LnStepBackward* tensors,
-                     const LnContext* context) {
-  return ln::KernelEntry(problem, tensors, context, backend::BackwardWorkspace, backend::Run);
+int ln_sequence_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                           const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadSequence, tensors, ReadSequenceForward, runtime,
+                         backend::SequenceForwardWorkspace, backend::SequenceForward);
 }
 
-int ln_sequence_forward(const LnSequence* problem, const LnSequenceForward* tensors,
-                        const LnContext* context) {
-  return ln::KernelEntry(problem, tensors, context, backend::ForwardWorkspace, backend::Run);
+int ln_sequence_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                            const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadSequence, tensors, ReadSequenceBackward, runtime,
+                         backend::SequenceBackwardWorkspace, backend::SequenceBackward);
 }
 
-int ln_sequence_backward(const LnSequence* problem, const LnSequenceBackward* tensors,
-                         const LnContext* context) {
-  return ln::KernelEntry(problem, tensors, context, backend::BackwardWorkspace, backend::Run);
+int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* runtime) {
+  return ln::Guarded(
+      [&] { backend::PrepareSequence(ReadSequence(problem), ln::CheckedRuntime(runtime, 0)); });
+}
+
+const char* ln_recurrence_report() {
+  thread_local std::string report;
+  ln::Guarded([&] { report = backend::RecurrenceReport(); });
+  return report.c_str();
 }

@@ -1,21 +1,22 @@
-// The cells' half of ops/backend.h.
+// The cells' half of ops/backend.h. Tensors that the problem has no use for arrive as null.
 #ifndef LN_CELLS_BACKEND_H_
 #define LN_CELLS_BACKEND_H_
 
-#include "cells/ln_cells.h"
+#include "cells/kinds.h"
 #include "ops/backend.h"
 
 namespace ln::backend {
 
-size_t ForwardWorkspace(const LnCell& problem);
-size_t BackwardWorkspace(const LnCell& problem);
-void Run(const LnCell& problem, const LnStepForward& tensors, const LnContext& context);
-void Run(const LnCell& problem, const LnStepBackward& tensors, const LnContext& context);
+size_t StepForwardWorkspace(const LnCellProblem& problem);
+size_t StepBackwardWorkspace(const LnCellProblem& problem);
+size_t SequenceForwardWorkspace(const LnCellProblem& problem);
+size_t SequenceBackwardWorkspace(const LnCellProblem& problem);
 
-size_t ForwardWorkspace(const LnSequence& problem);
-size_t BackwardWorkspace(const LnSequence& problem);
-void Run(const LnSequence& problem, const LnSequenceForward& tensors, const LnContext& context);
-void Run(const LnSequence& problem, const LnSequenceBackward& tensors, const LnContext& context);
+using CellKernel = void(const LnCellProblem&, const LnCellTensors&, const LnRuntime&);
+CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
+
+void PrepareSequence(const LnCellProblem& problem, const LnRuntime& runtime);
+std::string RecurrenceReport();
 
 }  // namespace ln::backend
 

@@ -23,137 +23,143 @@
 extern "C" {
 #endif
 
-/* Values of LnCell's `kind`. */
+/* Values of a problem's `kind`. */
 enum { LN_LSTM = 0, LN_GRU = 1 };
 
-/* Values of LnCell's `zoneout`: what the `zoneout` tensor holds. */
+/* Values of a problem's `zoneout`: what the `zoneout` tensor holds. */
 enum {
   LN_ZONEOUT_NONE = 0,
   LN_ZONEOUT_SCALAR = 1, /* one weight for everything */
   LN_ZONEOUT_EACH = 2    /* a weight for each unit, row and step */
 };
 
-typedef struct LnCell {
+/* Values of a problem's `recurrence`: how a GPU runs a sequence. The CPU library has one loop. */
+enum {
+  LN_RECURRENCE_STEPWISE = 0, /* a product and a launch for each step */
+  LN_RECURRENCE_RESIDENT = 1, /* one launch with the weights on chip if they fit, else stepwise */
+  /* As the variable LN_LAYERS_RECURRENCE says. By default resident if it won the trial that
+   * ln_sequence_prepare ran on this card, and otherwise stepwise. */
+  LN_RECURRENCE_AUTO = 2
+};
+
+/* One step after its two matrix products, or a whole sequence.
+ *
+ * Each step of a sequence computes hu = (h dropout) recurrent_kernel, and then the cell.
+ *
+ * A masked step keeps the state. Its output is zero with zero_masked_output, and otherwise the
+ * row's previous output, which is zero before the row's first unmasked step. What xw and reset hold
+ * at a masked step reaches no result, even if it is NaN.
+ *
+ * At an unmasked step with `reset`, the row starts from a zero state, and no gradient goes further
+ * back.
+ */
+typedef struct LnCellProblem {
+  size_t size;
   int32_t kind;
   int32_t dtype;
   int32_t normalize_input; /* if 0, xw is used as it is, and input_gamma is ignored */
   int32_t normalize_carry; /* LSTM only */
   int32_t zoneout;
+  int32_t allow_tf32; /* whether a GPU may round the factors of a float32 product to TF32 */
   int64_t batch;
   int64_t units; /* at least 1 */
   double epsilon;
-} LnCell;
 
-/* A cell's parameters, which are only read, or their gradients. */
-typedef struct LnCellParams {
-  void* input_gamma;     /* P [G] */
-  void* recurrent_gamma; /* P [G] */
-  void* bias;            /* P [G] for the LSTM, [2, G] for the GRU */
-  void* state_gamma;     /* P [H], LSTM only */
-  void* state_beta;      /* P [H], LSTM only */
-} LnCellParams;
-
-/* One step, after its two matrix products. Backward recomputes what it needs from these. */
-typedef struct LnStepInputs {
-  const void* xw;      /* T [B, G] */
-  const void* hu;      /* T [B, G] */
-  const void* h;       /* T [B, H] */
-  const void* c;       /* T [B, H] */
-  const void* zoneout; /* T [], or [B, H] */
-  LnCellParams params;
-} LnStepInputs;
-
-typedef struct LnStepForward {
-  LnStepInputs in;
-  void* new_h; /* T [B, H] */
-  void* new_c; /* T [B, H] */
-} LnStepForward;
-
-typedef struct LnStepBackward {
-  LnStepInputs in;
-  const void* dnew_h; /* T [B, H] */
-  const void* dnew_c; /* T [B, H] */
-  void* dxw;          /* T [B, G] */
-  void* dhu;          /* T [B, G] */
-  void* dh;           /* T [B, H], leaving out the path through hu */
-  void* dc;           /* T [B, H] */
-  LnCellParams dparams;
-} LnStepBackward;
-
-LN_API size_t ln_step_forward_workspace(const LnCell* problem);
-LN_API size_t ln_step_backward_workspace(const LnCell* problem);
-
-LN_API int ln_step_forward(const LnCell* problem, const LnStepForward* tensors,
-                           const LnContext* context);
-LN_API int ln_step_backward(const LnCell* problem, const LnStepBackward* tensors,
-                            const LnContext* context);
-
-/* A whole sequence. Each step computes hu = (h dropout) recurrent_kernel, then the step above.
- *
- * A masked step keeps the state. Its output is zero with zero_masked_output, and otherwise the
- * row's previous output, which is zero before the row's first unmasked step. What xw holds at a
- * masked step reaches no result, even if it is NaN.
- */
-typedef struct LnSequence {
-  LnCell cell;
+  /* A single step ignores these. */
   int64_t steps;
   int32_t time_major; /* if set, every [B, S, ...] below is [S, B, ...] */
-  /* Read xw, mask and zoneout from the last step to the first. As in Keras, y is in the order of
-   * computation: y[:, 0] comes from xw[:, S - 1]. dxw, dhu and h_in line up with xw. */
+  /* Read xw, mask, reset and zoneout from the last step to the first. As in Keras, y is in the
+   * order of computation: y[:, 0] comes from xw[:, S - 1]. dxw, dhu and h_in line up with xw. */
   int32_t reverse;
   int32_t zero_masked_output;
   int32_t return_sequences; /* if 0, y and dy are [B, H]: the last output, zero when S is 0 */
-} LnSequence;
+  /* 0, or K >= 1. Backward keeps, for each row, the largest norm that has come in so far: that of
+   * (dnew_h, dnew_c), or of one step's dy where that step's output is the state. The gradient that
+   * an unmasked step gives its old (h, c) is scaled down to a norm of at most K times that. A
+   * gradient that is within the bound, or not finite, is left as it is. A reset does not lower the
+   * bound. */
+  double max_gradient_growth;
+  int64_t recurrence;
+} LnCellProblem;
 
-typedef struct LnSequenceInputs {
+/* The tensors of all four calls. Each call ignores those that it has no use for.
+ *
+ * A single step has no S axis, takes `hu` in place of `recurrent_kernel`, and has no dropout, mask,
+ * reset, y, saved_*, dy or h_in. Its `dh` leaves out the path through hu. */
+typedef struct LnCellTensors {
+  size_t size;
+
+  /* Both directions read these. */
   const void* xw;               /* T [B, S, G] */
+  const void* hu;               /* T [B, G] */
   const void* recurrent_kernel; /* T [H, G] */
   const void* h;                /* T [B, H], the initial state */
   const void* c;                /* T [B, H] */
-  const uint8_t* mask;          /* [B, S], 0 at masked steps; or NULL */
-  const void* dropout;          /* T [B, H], already scaled; or NULL */
   const void* zoneout;          /* T [], or [B, S, H] */
-  LnCellParams params;
-} LnSequenceInputs;
+  const void* dropout;          /* T [B, H], already scaled; or NULL */
+  const uint8_t* mask;          /* [B, S], 0 at masked steps; or NULL */
+  const uint8_t* reset;         /* [B, S], not 0 where the state is first zeroed; or NULL */
+  const void* input_gamma;      /* P [G] */
+  const void* recurrent_gamma;  /* P [G] */
+  const void* bias;             /* P [G] for the LSTM, [2, G] for the GRU */
+  const void* state_gamma;      /* P [H], LSTM only */
+  const void* state_beta;       /* P [H], LSTM only */
 
-/* What forward keeps for backward. Only the sizes are fixed: the contents are the library's own,
- * and parts may stay unwritten. They line up with xw, so that backward can work in place. */
-typedef struct LnSequenceSaved {
-  void* products; /* T, B S G elements */
-  void* h;        /* T, B S H elements */
-  void* c;        /* T, B S H elements */
-} LnSequenceSaved;
+  /* Forward writes these. */
+  void* y;     /* T [B, S, H] */
+  void* new_h; /* T [B, H], the last state */
+  void* new_c; /* T [B, H] */
 
-typedef struct LnSequenceForward {
-  LnSequenceInputs in;
-  void* y;               /* T [B, S, H] */
-  void* last_h;          /* T [B, H] */
-  void* last_c;          /* T [B, H] */
-  LnSequenceSaved saved; /* all NULL to keep nothing */
-} LnSequenceForward;
+  /* What forward keeps for backward, or all NULL to keep nothing. Forward writes every element, but
+   * only the sizes are fixed. They line up with xw, so that backward can work in place. */
+  void* saved_products; /* T, B S G elements */
+  void* saved_h;        /* T, B S H elements */
+  void* saved_c;        /* T, B S H elements */
 
-/* The recurrent kernel's gradient is left to the caller: it is h_inᵀ dhu, over all B S rows. */
-typedef struct LnSequenceBackward {
-  LnSequenceInputs in;
-  LnSequenceSaved saved; /* only read, unless an output below shares its memory */
-  const void* dy;        /* T like y */
-  const void* dlast_h;   /* T [B, H] */
-  const void* dlast_c;   /* T [B, H] */
-  void* dxw;             /* T [B, S, G], zero at masked steps. May be in.xw itself */
-  void* dhu;             /* T [B, S, G], zero at masked steps. May be saved.products itself */
-  void* h_in;            /* T [B, S, H]: h dropout, zero at masked steps. May be saved.h itself */
-  void* dh;              /* T [B, H] */
-  void* dc;              /* T [B, H] */
-  LnCellParams dparams;
-} LnSequenceBackward;
+  /* Backward reads these. */
+  const void* dy;     /* T like y */
+  const void* dnew_h; /* T [B, H] */
+  const void* dnew_c; /* T [B, H] */
 
-LN_API size_t ln_sequence_forward_workspace(const LnSequence* problem);
-LN_API size_t ln_sequence_backward_workspace(const LnSequence* problem);
+  /* Backward writes these. The first three are zero at masked steps. The recurrent kernel's
+   * gradient is left to the caller: it is h_inᵀ dhu, over all B S rows. */
+  void* dxw;          /* T like xw. In a sequence, may be xw itself */
+  void* dhu;          /* T like xw. May be saved_products itself */
+  void* h_in;         /* T [B, S, H]: h dropout. May be saved_h itself */
+  void* dh;           /* T [B, H] */
+  void* dc;           /* T [B, H] */
+  void* dinput_gamma; /* P, each like its parameter */
+  void* drecurrent_gamma;
+  void* dbias;
+  void* dstate_gamma;
+  void* dstate_beta;
+} LnCellTensors;
 
-LN_API int ln_sequence_forward(const LnSequence* problem, const LnSequenceForward* tensors,
-                               const LnContext* context);
-LN_API int ln_sequence_backward(const LnSequence* problem, const LnSequenceBackward* tensors,
-                                const LnContext* context);
+LN_API size_t ln_step_forward_v2_workspace(const LnCellProblem* problem);
+LN_API size_t ln_step_backward_v2_workspace(const LnCellProblem* problem);
+LN_API size_t ln_sequence_forward_v2_workspace(const LnCellProblem* problem);
+LN_API size_t ln_sequence_backward_v2_workspace(const LnCellProblem* problem);
+
+LN_API int ln_step_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                              const LnRuntime* runtime);
+LN_API int ln_step_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                               const LnRuntime* runtime);
+LN_API int ln_sequence_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                                  const LnRuntime* runtime);
+LN_API int ln_sequence_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                                   const LnRuntime* runtime);
+
+/* Does what the sequence calls on this problem must not: on a GPU it creates the cuBLAS handle, and
+ * for LN_RECURRENCE_AUTO runs the trial of the two loops. The first call for a card and a class of
+ * problem may allocate and synchronise, and later ones only look up the result. It needs no
+ * workspace, and does nothing on a CPU or while the stream is being captured. */
+LN_API int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* runtime);
+
+/* Which loop each trial so far chose, and why, a line each. Valid until the calling thread's next
+ * call into the library. Touches no device. */
+LN_API const char* ln_recurrence_report(void);
+
+#include "cells/ln_cells_0_1.h"
 
 #ifdef __cplusplus
 }

@@ -4,24 +4,31 @@
 using ln::CheckPointer;
 namespace backend = ln::backend;
 
-static void Check(const LnNorm& p) {
+static LnNormProblem ReadProblem(const LnNormProblem* given) {
+  const auto p = ln::Sized("problem", given, LN_SIZE_THROUGH(LnNormProblem, epsilon));
   ln::CheckDtypeAndEpsilon(p.dtype, p.epsilon);
   ln::CheckSizes({{"outer", p.outer}, {"width", p.width}, {"inner", p.inner}});
+  return p;
 }
 
-static void Check(const LnNorm& p, const LnNormForward& t) {
-  if (p.outer * p.width * p.inner == 0) return;
+static LnNormForwardTensors ReadForward(const LnNormProblem& p, const LnNormForwardTensors* given) {
+  const auto t = ln::Sized("tensors", given, LN_SIZE_THROUGH(LnNormForwardTensors, stats));
+  if (p.outer * p.width * p.inner == 0) return t;
   CheckPointer("x", t.x);
   CheckPointer("y", t.y);
   CheckPointer("sum is given, but residual", t.residual, t.sum != nullptr);
+  return t;
 }
 
-static void Check(const LnNorm& p, const LnNormBackward& t) {
-  if (p.outer * p.width * p.inner == 0) return;
+static LnNormBackwardTensors ReadBackward(const LnNormProblem& p,
+                                          const LnNormBackwardTensors* given) {
+  const auto t = ln::Sized("tensors", given, LN_SIZE_THROUGH(LnNormBackwardTensors, dbeta));
+  if (p.outer * p.width * p.inner == 0) return t;
   CheckPointer("dy", t.dy);
   CheckPointer("x", t.x);
   CheckPointer("stats", t.stats);
   CheckPointer("dx", t.dx);
+  return t;
 }
 
 const char* ln_last_error() { return ln::last_error.c_str(); }
@@ -32,19 +39,22 @@ const char* ln_target() {
   return target;
 }
 
-size_t ln_norm_forward_workspace(const LnNorm* problem) {
-  return ln::WorkspaceEntry(problem, backend::ForwardWorkspace);
+size_t ln_norm_forward_v2_workspace(const LnNormProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadProblem, backend::ForwardWorkspace);
 }
 
-size_t ln_norm_backward_workspace(const LnNorm* problem) {
-  return ln::WorkspaceEntry(problem, backend::BackwardWorkspace);
+size_t ln_norm_backward_v2_workspace(const LnNormProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadProblem, backend::BackwardWorkspace);
 }
 
-int ln_norm_forward(const LnNorm* problem, const LnNormForward* tensors, const LnContext* context) {
-  return ln::KernelEntry(problem, tensors, context, backend::ForwardWorkspace, backend::Run);
+int ln_norm_forward_v2(const LnNormProblem* problem, const LnNormForwardTensors* tensors,
+                       const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadProblem, tensors, ReadForward, runtime,
+                         backend::ForwardWorkspace, backend::Run);
 }
 
-int ln_norm_backward(const LnNorm* problem, const LnNormBackward* tensors,
-                     const LnContext* context) {
-  return ln::KernelEntry(problem, tensors, context, backend::BackwardWorkspace, backend::Run);
+int ln_norm_backward_v2(const LnNormProblem* problem, const LnNormBackwardTensors* tensors,
+                        const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadProblem, tensors, ReadBackward, runtime,
+                         backend::BackwardWorkspace, backend::Run);
 }

@@ -19,10 +19,12 @@ namespace backend {
 
 const char* Target();
 
-size_t ForwardWorkspace(const LnNorm& problem);
-size_t BackwardWorkspace(const LnNorm& problem);
-void Run(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context);
-void Run(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context);
+size_t ForwardWorkspace(const LnNormProblem& problem);
+size_t BackwardWorkspace(const LnNormProblem& problem);
+void Run(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+         const LnRuntime& context);
+void Run(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+         const LnRuntime& context);
 
 }  // namespace backend
 }  // namespace ln

@@ -2,8 +2,10 @@
 #ifndef LN_OPS_CHECKS_H_
 #define LN_OPS_CHECKS_H_
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <initializer_list>
 #include <new>
 #include <string>
@@ -44,19 +46,45 @@ inline void CheckSizes(std::initializer_list<Size> sizes) {
   if (product > 0x1p52) Reject("the product of the sizes", "at most 2^52", product);
 }
 
-// The context to run with, once it is known to hold `workspace_bytes` of scratch.
-inline LnContext CheckedContext(const LnContext* given, size_t workspace_bytes) {
-  const LnContext context = given ? *given : LnContext{};
-  if (workspace_bytes == 0) return context;
-  CheckPointer("workspace", context.workspace);
-  if (const auto offset = reinterpret_cast<uintptr_t>(context.workspace) % 16) {
+// This version's struct, from that of a caller who was compiled against any version. `first_size`
+// is the struct's size in the version that introduced it.
+template <class Struct>
+Struct Sized(const char* name, const Struct* given, size_t first_size) {
+  CheckPointer(name, given);
+  // The upper bound catches a size that was never set, before it is used to read memory.
+  if (given->size < first_size || given->size > 4096) {
+    Reject((std::string(name) + "->size").c_str(), "the size of the struct",
+           static_cast<double>(given->size));
+  }
+  const char* bytes = reinterpret_cast<const char*>(given);
+  for (size_t i = sizeof(Struct); i < given->size; ++i) {
+    if (!bytes[i]) continue;
+    throw Error(LN_INVALID_ARGUMENT, std::string(name) + " sets a field at byte " +
+                                         std::to_string(i) + ", which needs a newer library");
+  }
+  Struct known{};
+  std::memcpy(&known, given, std::min(given->size, sizeof known));
+  known.size = sizeof known;
+  return known;
+}
+
+// The size of a struct up to and including `field`.
+#define LN_SIZE_THROUGH(Struct, field) (offsetof(Struct, field) + sizeof(Struct::field))
+
+// The runtime to run with, once it is known to hold `workspace_bytes` of scratch.
+inline LnRuntime CheckedRuntime(const LnRuntime* given, size_t workspace_bytes) {
+  const LnRuntime runtime =
+      given ? Sized("runtime", given, LN_SIZE_THROUGH(LnRuntime, product_state)) : LnRuntime{};
+  if (workspace_bytes == 0) return runtime;
+  CheckPointer("workspace", runtime.workspace);
+  if (const auto offset = reinterpret_cast<uintptr_t>(runtime.workspace) % 16) {
     Reject("the workspace's address modulo 16", "0", static_cast<double>(offset));
   }
-  if (context.workspace_bytes < workspace_bytes) {
+  if (runtime.workspace_bytes < workspace_bytes) {
     Reject("workspace_bytes", ("at least " + std::to_string(workspace_bytes)).c_str(),
-           static_cast<double>(context.workspace_bytes));
+           static_cast<double>(runtime.workspace_bytes));
   }
-  return context;
+  return runtime;
 }
 
 template <class Body>
@@ -73,28 +101,25 @@ int Guarded(Body body) {
   }
 }
 
-// The two kinds of entry point. Each api.cc supplies the `Check` overloads for its own structs.
+// The two kinds of entry point. `read_problem` and `read_tensors` check a caller's struct, and
+// return it as the backend takes it.
 template <class Problem>
-size_t WorkspaceEntry(const Problem* problem, size_t (*workspace)(const Problem&)) {
+size_t WorkspaceEntry(const Problem* problem, Problem (*read_problem)(const Problem*),
+                      size_t (*workspace)(const Problem&)) {
   size_t bytes = 0;
-  Guarded([&] {
-    CheckPointer("problem", problem);
-    Check(*problem);
-    bytes = workspace(*problem);
-  });
+  Guarded([&] { bytes = workspace(read_problem(problem)); });
   return bytes;
 }
 
 template <class Problem, class Tensors>
-int KernelEntry(const Problem* problem, const Tensors* tensors, const LnContext* context,
-                size_t (*workspace)(const Problem&),
-                void (*run)(const Problem&, const Tensors&, const LnContext&)) {
+int KernelEntry(const Problem* problem, Problem (*read_problem)(const Problem*),
+                const Tensors* tensors, Tensors (*read_tensors)(const Problem&, const Tensors*),
+                const LnRuntime* runtime, size_t (*workspace)(const Problem&),
+                void (*run)(const Problem&, const Tensors&, const LnRuntime&)) {
   return Guarded([&] {
-    CheckPointer("problem", problem);
-    CheckPointer("tensors", tensors);
-    Check(*problem);
-    Check(*problem, *tensors);
-    run(*problem, *tensors, CheckedContext(context, workspace(*problem)));
+    const Problem p = read_problem(problem);
+    const Tensors t = read_tensors(p, tensors);
+    run(p, t, CheckedRuntime(runtime, workspace(p)));
   });
 }
 

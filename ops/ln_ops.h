@@ -8,6 +8,11 @@
  * and all arithmetic are in P. Outputs may be uninitialised. The pointer of an empty tensor may be
  * NULL. Buffers must not overlap unless a comment allows it.
  *
+ * Each struct that a caller passes starts with its `size`: zero the struct, then set that to its
+ * sizeof. Later versions only append fields, and a zero in a new field keeps the old behaviour, so
+ * a compiled program keeps working. A library that is older than the header accepts a longer struct
+ * if the fields that it does not know are zero.
+ *
  * Every function is thread-safe. With one library, instruction set and buffer alignment, results
  * are bit-identical from run to run, whatever the thread count.
  */
@@ -48,11 +53,14 @@ typedef struct LnProduct {
   void* c; /* [m, n] */
   int64_t ldc;
   void* stream;
+  int32_t allow_tf32; /* as in the problem */
 } LnProduct;
 
-/* Where a call runs. All zeros, or a NULL context, means the calling thread or the default
- * stream. */
-typedef struct LnContext {
+/* Where a call runs. Zeros after the size, or a NULL runtime, means the calling thread or the
+ * default stream. */
+typedef struct LnRuntime {
+  size_t size;
+
   /* CPU. `run_tasks` calls task(argument, i) once for each i in [0, count) and returns when all
    * have finished. They may run in any order, together or not; count is at most `threads`. */
   void (*run_tasks)(void* pool, int32_t count, void (*task)(void* argument, int32_t i),
@@ -70,7 +78,7 @@ typedef struct LnContext {
    * that it finds at run time, and creates a handle at the first use of each device. */
   int (*product)(void* product_state, const LnProduct* product);
   void* product_state;
-} LnContext;
+} LnRuntime;
 
 /* A tensor seen as [outer, width, inner] and normalised along `width`. A "row" is one of the
  * outer × inner sets of `width` values. For the last axis, inner is 1.
@@ -78,14 +86,16 @@ typedef struct LnContext {
  *   layer norm:  y = gamma (x - mean) / sqrt(variance + epsilon) + beta
  *   RMS norm:    y = gamma x / sqrt(mean(x²) + epsilon) + beta
  */
-typedef struct LnNorm {
+typedef struct LnNormProblem {
+  size_t size;
   int32_t dtype;
   int32_t rms;
   int64_t outer, width, inner;
   double epsilon;
-} LnNorm;
+} LnNormProblem;
 
-typedef struct LnNormForward {
+typedef struct LnNormForwardTensors {
+  size_t size;
   const void* x;        /* T [outer, width, inner] */
   const void* residual; /* T like x, or NULL. If given, x + residual, rounded to T, is normalised */
   const void* gamma;    /* P [width], or NULL for ones */
@@ -94,11 +104,12 @@ typedef struct LnNormForward {
   void* sum;            /* T like x, or NULL: receives x + residual. May be `residual` itself */
   void* stats;          /* P [2, outer, inner], or NULL: each row's mean (0 for RMS norm), then each
                            row's 1 / sqrt(variance + epsilon). Zeros when width is 0 */
-} LnNormForward;
+} LnNormForwardTensors;
 
 /* The mean in `stats` is rounded to P, which is too coarse for rows like 1e4 + noise. Backward
  * recovers the remainder as mean(x - stats mean). */
-typedef struct LnNormBackward {
+typedef struct LnNormBackwardTensors {
+  size_t size;
   const void* dy;    /* T [outer, width, inner] */
   const void* x;     /* T like dy: what was normalised (the sum, if there was a residual) */
   const void* gamma; /* P [width], or NULL */
@@ -106,16 +117,18 @@ typedef struct LnNormBackward {
   void* dx;          /* T like dy. May be dy itself */
   void* dgamma;      /* P [width], or NULL */
   void* dbeta;       /* P [width], or NULL */
-} LnNormBackward;
+} LnNormBackwardTensors;
 
 /* Workspace sizes depend on the problem alone. They are 0 for an invalid problem. */
-LN_API size_t ln_norm_forward_workspace(const LnNorm* problem);
-LN_API size_t ln_norm_backward_workspace(const LnNorm* problem);
+LN_API size_t ln_norm_forward_v2_workspace(const LnNormProblem* problem);
+LN_API size_t ln_norm_backward_v2_workspace(const LnNormProblem* problem);
 
-LN_API int ln_norm_forward(const LnNorm* problem, const LnNormForward* tensors,
-                           const LnContext* context);
-LN_API int ln_norm_backward(const LnNorm* problem, const LnNormBackward* tensors,
-                            const LnContext* context);
+LN_API int ln_norm_forward_v2(const LnNormProblem* problem, const LnNormForwardTensors* tensors,
+                              const LnRuntime* runtime);
+LN_API int ln_norm_backward_v2(const LnNormProblem* problem, const LnNormBackwardTensors* tensors,
+                               const LnRuntime* runtime);
+
+#include "ops/ln_ops_0_1.h"
 
 #ifdef __cplusplus
 }

@@ -11,7 +11,7 @@ class Gru final : public Cell<P> {
   using View = typename CellNorm<P>::View;
 
  public:
-  Gru(const LnCell& problem, const LnCellParams& params)
+  Gru(const LnCellProblem& problem, const LnCellTensors& params)
       : Cell<P>(problem, params), dgates_(2, 3 * problem.units) {}
 
   void Forward(const RowInputs<P>& in, P* new_h, P*) override {
@@ -70,12 +70,6 @@ class Gru final : public Cell<P> {
 
 }  // namespace
 
-template <class P>
-std::unique_ptr<Cell<P>> MakeGru(const LnCell& problem, const LnCellParams& params) {
-  return std::make_unique<Gru<P>>(problem, params);
-}
-
-template std::unique_ptr<Cell<float>> MakeGru(const LnCell&, const LnCellParams&);
-template std::unique_ptr<Cell<double>> MakeGru(const LnCell&, const LnCellParams&);
+LN_DEFINE_CELL(LN_GRU, Gru)
 
 }  // namespace ln::LN_TARGET

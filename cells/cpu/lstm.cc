@@ -11,7 +11,7 @@ class Lstm final : public Cell<P> {
   using View = typename CellNorm<P>::View;
 
  public:
-  Lstm(const LnCell& problem, const LnCellParams& params)
+  Lstm(const LnCellProblem& problem, const LnCellTensors& params)
       : Cell<P>(problem, params),
         normalize_carry_(problem.normalize_carry),
         state_beta_(static_cast<const P*>(params.state_beta)),
@@ -100,12 +100,6 @@ class Lstm final : public Cell<P> {
 
 }  // namespace
 
-template <class P>
-std::unique_ptr<Cell<P>> MakeLstm(const LnCell& problem, const LnCellParams& params) {
-  return std::make_unique<Lstm<P>>(problem, params);
-}
-
-template std::unique_ptr<Cell<float>> MakeLstm(const LnCell&, const LnCellParams&);
-template std::unique_ptr<Cell<double>> MakeLstm(const LnCell&, const LnCellParams&);
+LN_DEFINE_CELL(LN_LSTM, Lstm)
 
 }  // namespace ln::LN_TARGET

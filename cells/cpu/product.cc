@@ -70,7 +70,7 @@ void PackPanel(const T* matrix, int64_t depth, int64_t columns, bool transpose, 
 
 template <class P>
 PackedMatrix<P>::PackedMatrix(int32_t dtype, const void* matrix, int64_t depth, int64_t columns,
-                              bool transpose, const LnContext& context)
+                              bool transpose, const LnRuntime& context)
     : depth_(depth), panels_(CeilDiv(columns, kPanel)), packed_(panels_, depth * kPanel) {
   ParallelFor(context, panels_, 2.0 * depth * columns, [&](int64_t begin, int64_t end) {
     WithDtype(dtype, [&](auto type) {

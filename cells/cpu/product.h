@@ -15,7 +15,7 @@ class PackedMatrix {
 
   // Packs a [depth, columns] matrix of `dtype`, or with `transpose` a [columns, depth] one.
   PackedMatrix(int32_t dtype, const void* matrix, int64_t depth, int64_t columns, bool transpose,
-               const LnContext& context);
+               const LnRuntime& context);
 
   // The length that a row of `c` must have room for.
   int64_t padded_columns() const { return panels_ * kPanel; }

@@ -56,11 +56,11 @@ class Rows {
   const Scratch<P> staging_;
 };
 
-// The zoneout weights as rows, in each of LnCell's three modes.
+// The zoneout weights as rows, in each of the problem's three modes.
 template <class T, class P = Wide<T>>
 class ZoneoutRows {
  public:
-  ZoneoutRows(const LnCell& p, const void* data)
+  ZoneoutRows(const LnCellProblem& p, const void* data)
       : scalar_(data && p.zoneout == LN_ZONEOUT_SCALAR),
         each_(p.zoneout == LN_ZONEOUT_EACH ? data : nullptr, p.units),
         filled_(scalar_, p.units) {
@@ -74,11 +74,6 @@ class ZoneoutRows {
   const Rows<T> each_;
   const Scratch<P> filled_;
 };
-
-// Only the LSTM has a cell state.
-inline const void* IfLstm(const LnCell& p, const void* c) {
-  return p.kind == LN_LSTM ? c : nullptr;
-}
 
 // Rounds padded scratch as storing it would, so that backward recomputes what forward saw.
 template <class T, class P>

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cells/cpu/cell.h"
+#include "cells/cpu/guard.h"
 #include "cells/cpu/product.h"
 #include "cells/cpu/rows.h"
 
@@ -11,16 +12,18 @@ namespace {
 
 // Positions in the [B, S] grid. `step` counts in the order of computation.
 struct Grid {
-  const LnSequence& p;
-  const uint8_t* mask;
+  const LnCellProblem& p;
+  const uint8_t *mask, *reset;
 
   int64_t Index(int64_t row, int64_t time) const {
-    return p.time_major ? time * p.cell.batch + row : row * p.steps + time;
+    return p.time_major ? time * p.batch + row : row * p.steps + time;
   }
   int64_t Input(int64_t row, int64_t step) const {
     return Index(row, p.reverse ? p.steps - 1 - step : step);
   }
   bool Live(int64_t row, int64_t step) const { return !mask || mask[Input(row, step)]; }
+  // Only for a live step.
+  bool Resets(int64_t row, int64_t step) const { return reset && reset[Input(row, step)]; }
 
   bool HasOutput(int64_t step) const { return p.return_sequences || step == p.steps - 1; }
   int64_t Output(int64_t row, int64_t step) const {
@@ -39,15 +42,15 @@ struct Grid {
 };
 
 // Rows that share one partial sum of the parameter gradients, and so always go to one thread.
-int64_t ChunkRows(const LnCell& p) { return std::clamp<int64_t>(p.batch / 16, 1, 4); }
+int64_t ChunkRows(const LnCellProblem& p) { return std::clamp<int64_t>(p.batch / 16, 1, 4); }
 
 // Calls body(begin, end) on blocks of whole chunks: one block a thread, or more where a block's
 // operands would outgrow the L2 cache. Every further block reads the weights again.
 template <class Body>
-void ForEachBlock(const LnSequence& p, const LnContext& context, const Body& body) {
+void ForEachBlock(const LnCellProblem& p, const LnRuntime& context, const Body& body) {
   constexpr int64_t kMostRows = 64;
-  const int64_t batch = p.cell.batch, size = ChunkRows(p.cell), chunks = CeilDiv(batch, size);
-  const double row_cycles = RowCycles(p.cell) + p.cell.units * GateWidth(p.cell) / 16.0;
+  const int64_t batch = p.batch, size = ChunkRows(p), chunks = CeilDiv(batch, size);
+  const double row_cycles = RowCycles(p) + p.units * GateWidth(p) / 16.0;
   const double cycles = row_cycles * batch * p.steps;
   const int workers = Workers(context, cycles);
   const int64_t blocks = std::min(chunks, workers * CeilDiv(batch, kMostRows * workers));
@@ -86,20 +89,20 @@ struct Block {
   const Scratch<P> left, product;  // one row for each live row of the step
   std::vector<int64_t> first_live, live;
 
-  Block(const LnSequence& p, const LnSequenceInputs& in, const LnSequenceSaved& saved,
-        int64_t begin, int64_t end, int64_t depth, int64_t columns)
-      : grid{p, in.mask},
+  Block(const LnCellProblem& p, const LnCellTensors& in, int64_t begin, int64_t end, int64_t depth,
+        int64_t columns)
+      : grid{p, in.mask, in.reset},
         begin(begin),
         end(end),
-        units(p.cell.units),
-        gates(GateWidth(p.cell)),
-        cell(MakeCell<P>(p.cell, in.params)),
+        units(p.units),
+        gates(GateWidth(p)),
+        cell(MakeCell<P>(p, in)),
         xw(in.xw, gates),
         dropout(in.dropout, units),
-        saved_hu(saved.products, gates),
-        saved_h(saved.h, units),
-        saved_c(saved.h ? IfLstm(p.cell, saved.c) : nullptr, units),
-        zoneout(p.cell, in.zoneout),
+        saved_hu(in.saved_products, gates),
+        saved_h(in.saved_h, units),
+        saved_c(in.saved_c, units),
+        zoneout(p, in.zoneout),
         h(end - begin, units),
         c(end - begin, units),
         // The extra line keeps rows of a power-of-two length out of one another's cache sets.
@@ -111,7 +114,7 @@ struct Block {
   }
 
   void LoadState(const void* from_h, const void* from_c) const {
-    const Rows<T> h_rows(from_h, units), c_rows(IfLstm(grid.p.cell, from_c), units);
+    const Rows<T> h_rows(from_h, units), c_rows(from_c, units);
     for (int64_t row = begin; row < end; ++row) {
       h_rows.CopyTo(row, h[row - begin]);
       c_rows.CopyTo(row, c[row - begin]);
@@ -119,11 +122,16 @@ struct Block {
   }
 
   void StoreState(void* to_h, void* to_c) const {
-    const Rows<T> h_rows(to_h, units), c_rows(IfLstm(grid.p.cell, to_c), units);
+    const Rows<T> h_rows(to_h, units), c_rows(to_c, units);
     for (int64_t row = begin; row < end; ++row) {
       h_rows.Write(row, h[row - begin]);
       c_rows.Write(row, c[row - begin]);
     }
+  }
+
+  void ClearState(int64_t row) const {
+    Clear(h[row - begin], units);
+    Clear(c[row - begin], units);
   }
 
   void FindLive(int64_t step) {
@@ -147,15 +155,16 @@ struct Block {
 };
 
 template <class T, class P = Wide<T>>
-void ForwardBlock(const LnSequence& p, const LnSequenceForward& t, const PackedMatrix<P>& weights,
+void ForwardBlock(const LnCellProblem& p, const LnCellTensors& t, const PackedMatrix<P>& weights,
                   int64_t begin, int64_t end) {
-  Block<T> b(p, t.in, t.saved, begin, end, p.cell.units, weights.padded_columns());
+  Block<T> b(p, t, begin, end, p.units, weights.padded_columns());
   const Rows<T> y(t.y, b.units);
-  b.LoadState(t.in.h, t.in.c);
+  b.LoadState(t.h, t.c);
   for (int64_t step = 0; step < p.steps; ++step) {
     b.FindLive(step);
     const int64_t count = b.live.size();
     for (int64_t i = 0; i < count; ++i) {
+      if (b.grid.Resets(b.live[i], step)) b.ClearState(b.live[i]);
       ApplyDropout(b.h[b.live[i] - begin], b.dropout.Read(b.live[i]), b.units, b.left[i]);
     }
     weights.Multiply(b.left, count, b.product, step % 2);
@@ -171,8 +180,13 @@ void ForwardBlock(const LnSequence& p, const LnSequenceForward& t, const PackedM
       RoundTo<T>(h, b.units);
       RoundTo<T>(c, b.units);
     }
-    if (!b.grid.HasOutput(step)) continue;
     for (int64_t row = begin; row < end; ++row) {
+      if (!b.grid.Live(row, step)) {
+        for (const Rows<T>* rows : {&b.saved_hu, &b.saved_h, &b.saved_c}) {
+          rows->Zero(b.grid.Input(row, step));
+        }
+      }
+      if (!b.grid.HasOutput(step)) continue;
       const int64_t at = b.grid.Output(row, step);
       b.OutputIsState(row, step) ? y.Write(at, b.h[row - begin]) : y.Zero(at);
     }
@@ -180,21 +194,25 @@ void ForwardBlock(const LnSequence& p, const LnSequenceForward& t, const PackedM
   if (p.steps == 0 && !p.return_sequences) {
     for (int64_t row = begin; row < end; ++row) y.Zero(row);
   }
-  b.StoreState(t.last_h, t.last_c);
+  b.StoreState(t.new_h, t.new_c);
 }
 
 template <class T, class P = Wide<T>>
-void BackwardBlock(const LnSequence& p, const LnSequenceBackward& t, const PackedMatrix<P>& weights,
+void BackwardBlock(const LnCellProblem& p, const LnCellTensors& t, const PackedMatrix<P>& weights,
                    const ParameterSums<P>& sums, int64_t begin, int64_t end) {
-  Block<T> b(p, t.in, t.saved, begin, end, GateWidth(p.cell), weights.padded_columns());
+  Block<T> b(p, t, begin, end, GateWidth(p), weights.padded_columns());
   const Rows<T> dy(t.dy, b.units), dxw(t.dxw, b.gates), dhu(t.dhu, b.gates), h_in(t.h_in, b.units);
-  const int64_t chunk_rows = ChunkRows(p.cell);
+  const int64_t chunk_rows = ChunkRows(p);
   for (int64_t row = begin; row < end; row += chunk_rows) sums.Reset(row / chunk_rows);
-  b.LoadState(t.dlast_h, t.dlast_c);
+  b.LoadState(t.dnew_h, t.dnew_c);
+  GradientGuard<P> guard(p, end - begin);
+  for (int64_t i = 0; i < end - begin; ++i) guard.Admit(i, b.h[i], b.c[i]);
   for (int64_t step = p.steps - 1; step >= 0; --step) {
     for (int64_t row = begin; row < end; ++row) {
       if (b.grid.HasOutput(step) && b.OutputIsState(row, step)) {
-        Accumulate(dy.Read(b.grid.Output(row, step)), b.units, b.h[row - begin]);
+        const P* entering = dy.Read(b.grid.Output(row, step));
+        guard.Admit(row - begin, entering, nullptr);
+        Accumulate(entering, b.units, b.h[row - begin]);
       }
       if (b.grid.Live(row, step)) continue;
       for (const Rows<T>* rows : {&dxw, &dhu, &h_in}) rows->Zero(b.grid.Input(row, step));
@@ -215,8 +233,14 @@ void BackwardBlock(const LnSequence& p, const LnSequenceBackward& t, const Packe
     }
     weights.Multiply(b.left, count, b.product, step % 2);
     for (int64_t i = 0; i < count; ++i) {
-      if (b.dropout) ApplyDropout(b.product[i], b.dropout.Read(b.live[i]), b.units, b.product[i]);
-      Accumulate(b.product[i], b.units, b.h[b.live[i] - begin]);
+      const int64_t row = b.live[i];
+      if (b.grid.Resets(row, step)) {
+        b.ClearState(row);
+        continue;
+      }
+      if (b.dropout) ApplyDropout(b.product[i], b.dropout.Read(row), b.units, b.product[i]);
+      Accumulate(b.product[i], b.units, b.h[row - begin]);
+      guard.Limit(row - begin, b.h[row - begin], b.c[row - begin]);
     }
   }
   b.StoreState(t.dh, t.dc);
@@ -224,26 +248,26 @@ void BackwardBlock(const LnSequence& p, const LnSequenceBackward& t, const Packe
 
 }  // namespace
 
-void Sequence(const LnSequence& p, const LnSequenceForward& t, const LnContext& context) {
-  WithDtype(p.cell.dtype, [&](auto type) {
+void SequenceForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
+  WithDtype(p.dtype, [&](auto type) {
     using T = decltype(type);
-    const PackedMatrix<Wide<T>> weights(p.cell.dtype, t.in.recurrent_kernel, p.cell.units,
-                                        GateWidth(p.cell), false, context);
+    const PackedMatrix<Wide<T>> weights(p.dtype, t.recurrent_kernel, p.units, GateWidth(p), false,
+                                        context);
     ForEachBlock(p, context,
                  [&](int64_t begin, int64_t end) { ForwardBlock<T>(p, t, weights, begin, end); });
   });
 }
 
-void Sequence(const LnSequence& p, const LnSequenceBackward& t, const LnContext& context) {
-  WithDtype(p.cell.dtype, [&](auto type) {
+void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
+  WithDtype(p.dtype, [&](auto type) {
     using T = decltype(type);
-    const PackedMatrix<Wide<T>> weights(p.cell.dtype, t.in.recurrent_kernel, GateWidth(p.cell),
-                                        p.cell.units, true, context);
-    const ParameterSums<Wide<T>> sums(p.cell, CeilDiv(p.cell.batch, ChunkRows(p.cell)));
+    const PackedMatrix<Wide<T>> weights(p.dtype, t.recurrent_kernel, GateWidth(p), p.units, true,
+                                        context);
+    const ParameterSums<Wide<T>> sums(p, CeilDiv(p.batch, ChunkRows(p)));
     ForEachBlock(p, context, [&](int64_t begin, int64_t end) {
       BackwardBlock<T>(p, t, weights, sums, begin, end);
     });
-    sums.Finish(t.dparams, context);
+    sums.Finish(t, context);
   });
 }
 

@@ -10,11 +10,11 @@ struct StepReader {
   const Rows<T> xw, hu, h, c;
   const ZoneoutRows<T> zoneout;
 
-  StepReader(const LnCell& p, const LnStepInputs& in)
+  StepReader(const LnCellProblem& p, const LnCellTensors& in)
       : xw(in.xw, GateWidth(p)),
         hu(in.hu, GateWidth(p)),
         h(in.h, p.units),
-        c(IfLstm(p, in.c), p.units),
+        c(in.c, p.units),
         zoneout(p, in.zoneout) {}
 
   RowInputs<P> Read(int64_t row) const {
@@ -23,11 +23,11 @@ struct StepReader {
 };
 
 template <class T, class P = Wide<T>>
-void Forward(const LnCell& p, const LnStepForward& t, const LnContext& context) {
+void Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
   ParallelFor(context, p.batch, p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
-    const auto cell = MakeCell<P>(p, t.in.params);
-    const StepReader<T> inputs(p, t.in);
-    const Rows<T> new_h(t.new_h, p.units), new_c(IfLstm(p, t.new_c), p.units);
+    const auto cell = MakeCell<P>(p, t);
+    const StepReader<T> inputs(p, t);
+    const Rows<T> new_h(t.new_h, p.units), new_c(t.new_c, p.units);
     for (int64_t row = begin; row < end; ++row) {
       P *h = new_h.Stage(row), *c = new_c.Stage(row);
       cell->Forward(inputs.Read(row), h, c);
@@ -38,15 +38,15 @@ void Forward(const LnCell& p, const LnStepForward& t, const LnContext& context) 
 }
 
 template <class T, class P = Wide<T>>
-void Backward(const LnCell& p, const LnStepBackward& t, const LnContext& context) {
+void Backward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
   const int64_t size = std::clamp<int64_t>(p.batch / 32, 16, 512), chunks = CeilDiv(p.batch, size);
   const ParameterSums<P> sums(p, chunks);
   ParallelFor(context, chunks, 2 * p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
-    const auto cell = MakeCell<P>(p, t.in.params);
-    const StepReader<T> inputs(p, t.in);
-    const Rows<T> dnew_h(t.dnew_h, p.units), dnew_c(IfLstm(p, t.dnew_c), p.units);
+    const auto cell = MakeCell<P>(p, t);
+    const StepReader<T> inputs(p, t);
+    const Rows<T> dnew_h(t.dnew_h, p.units), dnew_c(t.dnew_c, p.units);
     const Rows<T> dxw(t.dxw, GateWidth(p)), dhu(t.dhu, GateWidth(p));
-    const Rows<T> dh(t.dh, p.units), dc(IfLstm(p, t.dc), p.units);
+    const Rows<T> dh(t.dh, p.units), dc(t.dc, p.units);
     for (int64_t row = begin * size; row < std::min(end * size, p.batch); ++row) {
       if (row % size == 0) sums.Reset(row / size);
       const RowGradients<P> out{dxw.Stage(row), dhu.Stage(row), dh.Stage(row), dc.Stage(row)};
@@ -59,16 +59,18 @@ void Backward(const LnCell& p, const LnStepBackward& t, const LnContext& context
       dc.Write(row, out.dc);
     }
   });
-  sums.Finish(t.dparams, context);
+  sums.Finish(t, context);
 }
 
 }  // namespace
 
-void Step(const LnCell& problem, const LnStepForward& tensors, const LnContext& context) {
+void StepForward(const LnCellProblem& problem, const LnCellTensors& tensors,
+                 const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) { Forward<decltype(type)>(problem, tensors, context); });
 }
 
-void Step(const LnCell& problem, const LnStepBackward& tensors, const LnContext& context) {
+void StepBackward(const LnCellProblem& problem, const LnCellTensors& tensors,
+                  const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) { Backward<decltype(type)>(problem, tensors, context); });
 }
 

@@ -35,7 +35,7 @@ void* OpenCublas() {
   throw Error(
       LN_DEVICE_ERROR,
       "sequences need cuBLAS, but neither libcublas.so.12 nor libcublas.so.13 could be "
-      "loaded. Load one first, add its folder to LD_LIBRARY_PATH, or set LnContext.product");
+      "loaded. Load one first, add its folder to LD_LIBRARY_PATH, or set LnRuntime.product");
 }
 
 class Cublas {
@@ -127,12 +127,12 @@ Multiplier::Multiplier(Arena& arena) {
   cublas_workspace_ = reinterpret_cast<void*>(RoundUp(start, kWorkspaceAlignment));
 }
 
-void Multiplier::Enqueue(const LnContext& context, const LnProduct& product) const {
+void Multiplier::Enqueue(const LnRuntime& context, const LnProduct& product) const {
   if (!context.product) {
     CurrentDevice();  // With no driver, that is the error to report, not the lack of cuBLAS.
     Cublas::Instance().Enqueue(product, cublas_workspace_);
   } else if (const int status = context.product(context.product_state, &product)) {
-    throw Error(LN_DEVICE_ERROR, "LnContext.product returned " + std::to_string(status));
+    throw Error(LN_DEVICE_ERROR, "LnRuntime.product returned " + std::to_string(status));
   }
 }
 

@@ -9,7 +9,7 @@ namespace ln::cuda {
 class Multiplier {
  public:
   explicit Multiplier(Arena& arena);
-  void Enqueue(const LnContext& context, const LnProduct& product) const;
+  void Enqueue(const LnRuntime& context, const LnProduct& product) const;
 
  private:
   void* cublas_workspace_;

@@ -104,7 +104,7 @@ class Forward : Timeline {
         multiplier_(arena),
         stepper_(p.cell, arena) {}
 
-  void Run(const LnSequenceForward& t, const LnContext& context) const {
+  void Run(const LnSequenceForward& t, const LnRuntime& context) const {
     void* const stream = context.stream;
     if (p.cell.batch == 0) return;
     if (p.steps == 0) {
@@ -148,7 +148,7 @@ class Backward : Timeline {
         multiplier_(arena),
         stepper_(p.cell, arena) {}
 
-  void Run(const LnSequenceBackward& t, const LnContext& context) const {
+  void Run(const LnSequenceBackward& t, const LnRuntime& context) const {
     stepper_.Begin(context.stream);
     if (p.steps == 0) {
       CopyState(t.dh, t.dlast_h, t.dc, t.dlast_c, context.stream);
@@ -161,7 +161,7 @@ class Backward : Timeline {
  private:
   size_t HeldBytes() const { return state_size * WideBytes(p.cell.dtype); }
 
-  void RunSteps(const LnSequenceBackward& t, const LnContext& context) const {
+  void RunSteps(const LnSequenceBackward& t, const LnRuntime& context) const {
     void* const stream = context.stream;
     const bool repeats_outputs = t.in.mask && !p.zero_masked_output;
     if (repeats_outputs) Zero(held_dy_, HeldBytes(), stream);
@@ -203,12 +203,12 @@ size_t ForwardWorkspace(const LnSequence& p) { return cuda::WorkspaceOf<cuda::Fo
 
 size_t BackwardWorkspace(const LnSequence& p) { return cuda::WorkspaceOf<cuda::Backward>(p); }
 
-void Run(const LnSequence& p, const LnSequenceForward& t, const LnContext& context) {
+void Run(const LnSequence& p, const LnSequenceForward& t, const LnRuntime& context) {
   cuda::Arena arena(context.workspace);
   cuda::Forward(p, arena).Run(t, context);
 }
 
-void Run(const LnSequence& p, const LnSequenceBackward& t, const LnContext& context) {
+void Run(const LnSequence& p, const LnSequenceBackward& t, const LnRuntime& context) {
   cuda::Arena arena(context.workspace);
   cuda::Backward(p, arena).Run(t, context);
 }

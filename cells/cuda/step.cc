@@ -48,7 +48,7 @@ size_t ForwardWorkspace(const LnCell& p) { return cuda::WorkspaceOf<cuda::Forwar
 
 size_t BackwardWorkspace(const LnCell& p) { return cuda::WorkspaceOf<cuda::BackwardStepper>(p); }
 
-void Run(const LnCell& p, const LnStepForward& t, const LnContext& context) {
+void Run(const LnCell& p, const LnStepForward& t, const LnRuntime& context) {
   cuda::StepForward step;
   step.in = cuda::Inputs(p, t.in);
   step.new_h = {t.new_h, p.units};
@@ -57,7 +57,7 @@ void Run(const LnCell& p, const LnStepForward& t, const LnContext& context) {
   cuda::ForwardStepper(p, arena).Launch(step, context.stream);
 }
 
-void Run(const LnCell& p, const LnStepBackward& t, const LnContext& context) {
+void Run(const LnCell& p, const LnStepBackward& t, const LnRuntime& context) {
   cuda::StepBackward step;
   step.in = cuda::Inputs(p, t.in);
   step.dnew_h = {t.dnew_h, p.units};

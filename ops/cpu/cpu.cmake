@@ -1,8 +1,8 @@
 # libln_layers_cpu: the kernel sources are compiled once per instruction set, and dispatch.cc picks.
-set(ln_simd_sources
-    ops/cpu/norm_columns.cc ops/cpu/norm_narrow.cc ops/cpu/norm_rows.cc ops/cpu/norm_split.cc
-    ops/cpu/target.cc
-    cells/cpu/gru.cc cells/cpu/lstm.cc cells/cpu/product.cc cells/cpu/sequence.cc cells/cpu/step.cc)
+file(GLOB ln_simd_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${PROJECT_SOURCE_DIR}/ops/cpu/*.cc ${PROJECT_SOURCE_DIR}/cells/cpu/*.cc)
+set(ln_plain_sources ops/cpu/dispatch.cc ops/cpu/parallel.cc cells/cpu/dispatch.cc)
+list(REMOVE_ITEM ln_simd_sources ${ln_plain_sources})
 
 # Lowest first. Where objects share an inline function of the standard library, the linker keeps
 # the first copy, which every object that calls it can then run.
@@ -19,7 +19,7 @@ set(ln_flags_avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512
                     -mtune=skylake-avx512 -mprefer-vector-width=512)
 set(LN_CPU_TARGETS ${ln_targets} CACHE STRING "Instruction sets to build, lowest first")
 
-add_library(ln_cpu_common OBJECT ${LN_API_SOURCES} ops/cpu/dispatch.cc ops/cpu/parallel.cc)
+add_library(ln_cpu_common OBJECT ${LN_API_SOURCES} ${ln_plain_sources})
 add_library(ln_layers_cpu SHARED $<TARGET_OBJECTS:ln_cpu_common>)
 target_link_options(ln_layers_cpu PRIVATE
                     -Wl,--no-undefined -Wl,--version-script=${PROJECT_SOURCE_DIR}/ops/cpu/exports.map)

@@ -1,46 +1,41 @@
 // The CPU library's backend: picks the best instruction set, or the one that LN_LAYERS_ISA names.
+#include "ops/cpu/dispatch.h"
+
 #include <cstdlib>
 #include <vector>
 
-#include "cells/backend.h"
+#include "ops/backend.h"
 #include "ops/cpu/target.h"
 
 namespace ln {
-
-// clang-format off
-namespace baseline { extern const Kernels kKernels; }
-namespace avx2 { extern const Kernels kKernels; }
-namespace avx512 { extern const Kernels kKernels; }
-namespace neon { extern const Kernels kKernels; }
-// clang-format on
 
 namespace {
 
 struct Choice {
   const char* name;
-  const Kernels* kernels;
+  InstructionSet set;
 };
 
 // Lowest first.
 std::vector<Choice> Available() {
   std::vector<Choice> choices;
 #ifdef LN_HAS_BASELINE
-  choices.push_back({"baseline", &baseline::kKernels});
+  choices.push_back({"baseline", InstructionSet::kBaseline});
 #endif
 #ifdef LN_HAS_AVX2
   // Every processor with these two also has F16C, which older compilers cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    choices.push_back({"avx2", &avx2::kKernels});
+    choices.push_back({"avx2", InstructionSet::kAvx2});
   }
 #endif
 #ifdef LN_HAS_AVX512
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    choices.push_back({"avx512", &avx512::kKernels});
+    choices.push_back({"avx512", InstructionSet::kAvx512});
   }
 #endif
 #ifdef LN_HAS_NEON
-  choices.push_back({"neon", &neon::kKernels});
+  choices.push_back({"neon", InstructionSet::kNeon});
 #endif
   return choices;
 }
@@ -66,34 +61,22 @@ const Choice& Chosen() {
 
 }  // namespace
 
+InstructionSet ChosenInstructionSet() { return Chosen().set; }
+
+LN_DISPATCH(NormKernels, kNormKernels)
+
 namespace backend {
 
 const char* Target() { return Chosen().name; }
 
-size_t ForwardWorkspace(const LnNorm&) { return 0; }
-size_t BackwardWorkspace(const LnNorm&) { return 0; }
-size_t ForwardWorkspace(const LnCell&) { return 0; }
-size_t BackwardWorkspace(const LnCell&) { return 0; }
-size_t ForwardWorkspace(const LnSequence&) { return 0; }
-size_t BackwardWorkspace(const LnSequence&) { return 0; }
+size_t ForwardWorkspace(const LnNormProblem&) { return 0; }
+size_t BackwardWorkspace(const LnNormProblem&) { return 0; }
 
-void Run(const LnNorm& p, const LnNormForward& t, const LnContext& context) {
-  Chosen().kernels->norm_forward(p, t, context);
+void Run(const LnNormProblem& p, const LnNormForwardTensors& t, const LnRuntime& context) {
+  ChosenNormKernels().forward(p, t, context);
 }
-void Run(const LnNorm& p, const LnNormBackward& t, const LnContext& context) {
-  Chosen().kernels->norm_backward(p, t, context);
-}
-void Run(const LnCell& p, const LnStepForward& t, const LnContext& context) {
-  Chosen().kernels->step_forward(p, t, context);
-}
-void Run(const LnCell& p, const LnStepBackward& t, const LnContext& context) {
-  Chosen().kernels->step_backward(p, t, context);
-}
-void Run(const LnSequence& p, const LnSequenceForward& t, const LnContext& context) {
-  Chosen().kernels->sequence_forward(p, t, context);
-}
-void Run(const LnSequence& p, const LnSequenceBackward& t, const LnContext& context) {
-  Chosen().kernels->sequence_backward(p, t, context);
+void Run(const LnNormProblem& p, const LnNormBackwardTensors& t, const LnRuntime& context) {
+  ChosenNormKernels().backward(p, t, context);
 }
 
 }  // namespace backend

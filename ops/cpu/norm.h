@@ -8,34 +8,42 @@
 namespace ln::LN_TARGET {
 
 // Contiguous rows that fit in two vectors.
-void NormNarrow(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context);
-void NormNarrow(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context);
+void NormNarrow(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+                const LnRuntime& context);
+void NormNarrow(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+                const LnRuntime& context);
 
 // Contiguous rows, each taken whole by one thread.
-void NormRows(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context);
-void NormRows(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context);
+void NormRows(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+              const LnRuntime& context);
+void NormRows(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+              const LnRuntime& context);
 
 // Contiguous rows so few and wide that threads must share each one.
-void NormSplit(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context);
-void NormSplit(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context);
+void NormSplit(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+               const LnRuntime& context);
+void NormSplit(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+               const LnRuntime& context);
 
 // inner > 1: neighbouring rows lie side by side, one to a lane.
-void NormColumns(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context);
-void NormColumns(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context);
+void NormColumns(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+                 const LnRuntime& context);
+void NormColumns(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+                 const LnRuntime& context);
 
 template <class P>
 struct NormShape {
   int64_t rows, width;
   Averages<P> averages;
 
-  explicit NormShape(const LnNorm& p)
+  explicit NormShape(const LnNormProblem& p)
       : rows(p.outer * p.inner), width(p.width), averages(p.width, p.rms, p.epsilon) {}
 
   // A rough cost for one trip over the tensor, to decide how many threads to wake.
   double Cycles() const { return rows * (0.7 * width + 16); }
 };
 
-// LnNormForward with types. `run` is as for Output.
+// LnNormForwardTensors with types. `run` is as for Output.
 template <class T, class P = Wide<T>>
 struct ForwardJob : NormShape<P> {
   const T *x, *residual;
@@ -44,7 +52,7 @@ struct ForwardJob : NormShape<P> {
   Parameter<P> gamma, beta;
   P *mean, *rstd;
 
-  ForwardJob(const LnNorm& p, const LnNormForward& t, int64_t run)
+  ForwardJob(const LnNormProblem& p, const LnNormForwardTensors& t, int64_t run)
       : NormShape<P>(p),
         x(static_cast<const T*>(t.x)),
         residual(static_cast<const T*>(t.residual)),
@@ -60,7 +68,7 @@ struct ForwardJob : NormShape<P> {
 
   // Covers the rows with calls of body(begin, end), cutting only at multiples of `group`.
   template <class Body>
-  void ForEachRange(const LnContext& context, int64_t group, const Body& body) const {
+  void ForEachRange(const LnRuntime& context, int64_t group, const Body& body) const {
     ParallelFor(context, CeilDiv(this->rows, group), this->Cycles(),
                 [&](int64_t begin, int64_t end) {
                   body(begin * group, std::min(end * group, this->rows));
@@ -77,7 +85,7 @@ struct ForwardJob : NormShape<P> {
   }
 };
 
-// LnNormBackward with types.
+// LnNormBackwardTensors with types.
 template <class T, class P = Wide<T>>
 struct BackwardJob : NormShape<P> {
   const T *dy, *x;
@@ -86,7 +94,7 @@ struct BackwardJob : NormShape<P> {
   const P *mean, *rstd;
   P *dgamma, *dbeta;
 
-  BackwardJob(const LnNorm& p, const LnNormBackward& t, int64_t run)
+  BackwardJob(const LnNormProblem& p, const LnNormBackwardTensors& t, int64_t run)
       : NormShape<P>(p),
         dy(static_cast<const T*>(t.dy)),
         x(static_cast<const T*>(t.x)),
@@ -108,7 +116,7 @@ struct BackwardJob : NormShape<P> {
   // Calls body(begin, end, dgamma, dbeta) on each chunk of `size` items, with zeroed partial sums,
   // and then adds those up in order.
   template <class Body>
-  void ForEachChunk(const LnContext& context, int64_t items, int64_t size, const Body& body) const {
+  void ForEachChunk(const LnRuntime& context, int64_t items, int64_t size, const Body& body) const {
     const int64_t chunks = CeilDiv(items, size);
     const int64_t half = Padded(this->width);
     const Scratch<P> partials(chunks, 2 * half);

@@ -19,7 +19,7 @@ struct Tile {
 struct Tiling {
   int64_t width, inner, length, per_slice, count;
 
-  explicit Tiling(const LnNorm& p) : width(p.width), inner(p.inner) {
+  explicit Tiling(const LnNormProblem& p) : width(p.width), inner(p.inner) {
     length = std::min(Padded(CeilDiv(inner, CeilDiv(inner, kLongestTile))), inner);
     per_slice = CeilDiv(inner, length);
     count = p.outer * per_slice;
@@ -171,7 +171,8 @@ void Backward(const BackwardJob<T> job, const Tiling& tiling, int64_t index, P* 
 
 }  // namespace
 
-void NormColumns(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context) {
+void NormColumns(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+                 const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     const ForwardJob<decltype(type)> job(problem, tensors, problem.inner);
     const Tiling tiling(problem);
@@ -181,7 +182,8 @@ void NormColumns(const LnNorm& problem, const LnNormForward& tensors, const LnCo
   });
 }
 
-void NormColumns(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context) {
+void NormColumns(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+                 const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     const BackwardJob<decltype(type)> job(problem, tensors, problem.inner);
     const Tiling tiling(problem);

@@ -172,7 +172,8 @@ void Backward(const BackwardJob<T> job, int64_t begin, int64_t end, P* dgamma, P
 
 }  // namespace
 
-void NormNarrow(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context) {
+void NormNarrow(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+                const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     const ForwardJob<decltype(type)> job(problem, tensors, kRowsPerRun * problem.width);
     job.ForEachRange(context, Narrow<Wide<decltype(type)>>::kRows,
@@ -180,7 +181,8 @@ void NormNarrow(const LnNorm& problem, const LnNormForward& tensors, const LnCon
   });
 }
 
-void NormNarrow(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context) {
+void NormNarrow(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+                const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     const BackwardJob<decltype(type)> job(problem, tensors, kRowsPerRun * problem.width);
     job.ForEachChunk(context, job.rows, job.RowsPerChunk(),

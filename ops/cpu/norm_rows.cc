@@ -136,7 +136,8 @@ void Backward(const BackwardJob<T> job, int64_t begin, int64_t end, P* dgamma, P
 
 }  // namespace
 
-void NormRows(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context) {
+void NormRows(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+              const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     using T = decltype(type);
     const ForwardJob<T> job(problem, tensors, problem.width);
@@ -145,7 +146,8 @@ void NormRows(const LnNorm& problem, const LnNormForward& tensors, const LnConte
   });
 }
 
-void NormRows(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context) {
+void NormRows(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+              const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     const BackwardJob<decltype(type)> job(problem, tensors, problem.width);
     job.ForEachChunk(context, job.rows, job.RowsPerChunk(),

@@ -41,7 +41,7 @@ Standardizer<P> Combine(const SegmentMoments<P>* moments, const Segments& segmen
 }
 
 template <class T, class P = Wide<T>>
-void Forward(const ForwardJob<T>& job, const LnContext& context) {
+void Forward(const ForwardJob<T>& job, const LnRuntime& context) {
   const Segments segments(job.width);
   const Scratch<SegmentMoments<P>> moments(job.rows, segments.count);
   ParallelFor(context, job.rows * segments.count, job.Cycles(), [&](int64_t begin, int64_t end) {
@@ -76,7 +76,7 @@ void Forward(const ForwardJob<T>& job, const LnContext& context) {
 }
 
 template <class T, class P = Wide<T>>
-void Backward(const BackwardJob<T>& job, const LnContext& context) {
+void Backward(const BackwardJob<T>& job, const LnRuntime& context) {
   const Segments segments(job.width);
   const Scratch<P> sums(job.rows, 3 * segments.count);
   ParallelFor(context, segments.count, job.Cycles(), [&](int64_t begin, int64_t end) {
@@ -116,13 +116,15 @@ void Backward(const BackwardJob<T>& job, const LnContext& context) {
 
 }  // namespace
 
-void NormSplit(const LnNorm& problem, const LnNormForward& tensors, const LnContext& context) {
+void NormSplit(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
+               const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     Forward(ForwardJob<decltype(type)>(problem, tensors, problem.width), context);
   });
 }
 
-void NormSplit(const LnNorm& problem, const LnNormBackward& tensors, const LnContext& context) {
+void NormSplit(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
+               const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
     Backward(BackwardJob<decltype(type)>(problem, tensors, problem.width), context);
   });

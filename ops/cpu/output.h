@@ -19,7 +19,8 @@ class Output {
 
   // A whole tensor, written in runs that start at multiples of `run` elements. `cached` says that
   // the kernel has just touched each line that it writes.
-  Output(void* data, const LnNorm& p, int64_t run, bool cached) : data_(static_cast<T*>(data)) {
+  Output(void* data, const LnNormProblem& p, int64_t run, bool cached)
+      : data_(static_cast<T*>(data)) {
     streamed_ = kCanStream && !cached && p.outer * p.width * p.inner * sizeof(T) >= kLarge &&
                 (reinterpret_cast<uintptr_t>(data) | run * sizeof(T)) % kPiece == 0;
   }

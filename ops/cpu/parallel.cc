@@ -65,14 +65,14 @@ void TakeRanges(void* argument, int32_t) {
 
 }  // namespace
 
-int Workers(const LnContext& context, double cycles) {
+int Workers(const LnRuntime& context, double cycles) {
   // The caller wakes the others one by one, so n workers take about n kWakeCycles + cycles / n.
   constexpr double kWakeCycles = 10e3;
   if (!context.run_tasks || context.threads < 2) return 1;
   return static_cast<int>(std::clamp<double>(std::sqrt(cycles / kWakeCycles), 1, context.threads));
 }
 
-void ParallelFor(const LnContext& context, int64_t items, double cycles,
+void ParallelFor(const LnRuntime& context, int64_t items, double cycles,
                  void (*body)(const void*, int64_t, int64_t), const void* closure) {
   if (items <= 0) return;
   Loop loop{body, closure, items,

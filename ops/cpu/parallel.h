@@ -8,15 +8,15 @@
 namespace ln {
 
 // How many threads are worth waking for work of roughly `cycles`.
-int Workers(const LnContext& context, double cycles);
+int Workers(const LnRuntime& context, double cycles);
 
-void ParallelFor(const LnContext& context, int64_t items, double cycles,
+void ParallelFor(const LnRuntime& context, int64_t items, double cycles,
                  void (*body)(const void* closure, int64_t begin, int64_t end),
                  const void* closure);
 
 // Covers [0, items) with calls of body(begin, end). `cycles` estimates the whole.
 template <class Body>
-void ParallelFor(const LnContext& context, int64_t items, double cycles, const Body& body) {
+void ParallelFor(const LnRuntime& context, int64_t items, double cycles, const Body& body) {
   const auto call = [](const void* closure, int64_t begin, int64_t end) {
     (*static_cast<const Body*>(closure))(begin, end);
   };

@@ -34,7 +34,7 @@ class Scratch {
 
 // out[i] = the sum over chunks of partials[chunk][offset + i], in a fixed order. `out` may be null.
 template <class P>
-void SumPartials(const LnContext& context, const Scratch<P>& partials, int64_t chunks,
+void SumPartials(const LnRuntime& context, const Scratch<P>& partials, int64_t chunks,
                  int64_t offset, int64_t n, void* out) {
   if (!out) return;
   constexpr int64_t kColumns = 256, kRun = 128;

@@ -1,21 +1,20 @@
 #include "ops/cpu/target.h"
 
-#include "cells/cpu/cell.h"
 #include "ops/cpu/norm.h"
 
 namespace ln::LN_TARGET {
 namespace {
 
 // Zeroes what an empty tensor still has to report.
-void ClearWide(const LnNorm& p, void* values, int64_t count) {
+void ClearWide(const LnNormProblem& p, void* values, int64_t count) {
   Clear(static_cast<char*>(values), count * (p.dtype == LN_FLOAT64 ? 8 : 4));
 }
 
-bool IsNarrow(const LnNorm& p) {
+bool IsNarrow(const LnNormProblem& p) {
   return p.width <= 2 * (p.dtype == LN_FLOAT64 ? kLanes<double> : kLanes<float>);
 }
 
-void NormForward(const LnNorm& p, const LnNormForward& t, const LnContext& context) {
+void NormForward(const LnNormProblem& p, const LnNormForwardTensors& t, const LnRuntime& context) {
   if (p.outer * p.width * p.inner == 0) return ClearWide(p, t.stats, 2 * p.outer * p.inner);
   if (p.inner > 1) return NormColumns(p, t, context);
   if (IsNarrow(p)) return NormNarrow(p, t, context);
@@ -24,7 +23,8 @@ void NormForward(const LnNorm& p, const LnNormForward& t, const LnContext& conte
   split ? NormSplit(p, t, context) : NormRows(p, t, context);
 }
 
-void NormBackward(const LnNorm& p, const LnNormBackward& t, const LnContext& context) {
+void NormBackward(const LnNormProblem& p, const LnNormBackwardTensors& t,
+                  const LnRuntime& context) {
   if (p.outer * p.width * p.inner == 0) {
     ClearWide(p, t.dgamma, p.width);
     return ClearWide(p, t.dbeta, p.width);
@@ -38,6 +38,6 @@ void NormBackward(const LnNorm& p, const LnNormBackward& t, const LnContext& con
 
 }  // namespace
 
-extern const Kernels kKernels = {NormForward, NormBackward, Step, Step, Sequence, Sequence};
+extern const NormKernels kNormKernels = {NormForward, NormBackward};
 
 }  // namespace ln::LN_TARGET

@@ -1,21 +1,14 @@
-// The kernels of one instruction set. target.cc fills one table for each; dispatch.cc picks.
+// The norm kernels of one instruction set. target.cc fills one table for each; dispatch.cc picks.
 #ifndef LN_OPS_CPU_TARGET_H_
 #define LN_OPS_CPU_TARGET_H_
 
-#include "cells/ln_cells.h"
+#include "ops/ln_ops.h"
 
 namespace ln {
 
-template <class Problem, class Tensors>
-using Kernel = void (*)(const Problem&, const Tensors&, const LnContext&);
-
-struct Kernels {
-  Kernel<LnNorm, LnNormForward> norm_forward;
-  Kernel<LnNorm, LnNormBackward> norm_backward;
-  Kernel<LnCell, LnStepForward> step_forward;
-  Kernel<LnCell, LnStepBackward> step_backward;
-  Kernel<LnSequence, LnSequenceForward> sequence_forward;
-  Kernel<LnSequence, LnSequenceBackward> sequence_backward;
+struct NormKernels {
+  void (*forward)(const LnNormProblem&, const LnNormForwardTensors&, const LnRuntime&);
+  void (*backward)(const LnNormProblem&, const LnNormBackwardTensors&, const LnRuntime&);
 };
 
 }  // namespace ln

@@ -195,14 +195,14 @@ struct Buffers {
   void *segments, *merged, *partials;
 };
 
-void SumSlices(const LnNorm& p, const LnNormBackward& t, const void* partials, int64_t slices,
-               void* stream) {
+void SumSlices(const LnNormProblem& p, const LnNormBackwardTensors& t, const void* partials,
+               int64_t slices, void* stream) {
   if (!t.dgamma && !t.dbeta) return;
   SumColumns(p.dtype, {partials, slices, {{t.dgamma, p.width}, {t.dbeta, p.width}}}, stream);
 }
 
 template <class T>
-void Backward(const LnNorm& p, const LnNormBackward& t, const LnContext& context) {
+void Backward(const LnNormProblem& p, const LnNormBackwardTensors& t, const LnRuntime& context) {
   using P = Wide<T>;
   const NormPlan plan = PlanBackward(p, CanPack(p, {t.dy, t.x, t.gamma, t.dx}), MaxSharedBytes());
   Arena arena(context.workspace);
@@ -249,7 +249,7 @@ void Backward(const LnNorm& p, const LnNormBackward& t, const LnContext& context
 
 namespace ln::backend {
 
-size_t BackwardWorkspace(const LnNorm& p) {
+size_t BackwardWorkspace(const LnNormProblem& p) {
   if (p.outer * p.width * p.inner == 0) return 0;
   // Which plan runs depends on the pointers and the device, which are not known yet.
   size_t bytes = 0;
@@ -264,7 +264,7 @@ size_t BackwardWorkspace(const LnNorm& p) {
   return bytes;
 }
 
-void Run(const LnNorm& p, const LnNormBackward& t, const LnContext& context) {
+void Run(const LnNormProblem& p, const LnNormBackwardTensors& t, const LnRuntime& context) {
   if (p.outer * p.width * p.inner == 0) return cuda::SumSlices(p, t, nullptr, 0, context.stream);
   cuda::WithType(p.dtype, [&](auto element) { cuda::Backward<decltype(element)>(p, t, context); });
 }

@@ -174,7 +174,7 @@ auto ForwardKernel(Tile tile) {
 }
 
 template <class T>
-void Forward(const LnNorm& p, const LnNormForward& t, const LnContext& context) {
+void Forward(const LnNormProblem& p, const LnNormForwardTensors& t, const LnRuntime& context) {
   using P = Wide<T>;
   const NormPlan plan = PlanForward(p, CanPack(p, {t.x, t.residual, t.gamma, t.beta, t.y, t.sum}));
   Arena arena(context.workspace);
@@ -210,7 +210,7 @@ void Forward(const LnNorm& p, const LnNormForward& t, const LnContext& context) 
 
 namespace ln::backend {
 
-size_t ForwardWorkspace(const LnNorm& p) {
+size_t ForwardWorkspace(const LnNormProblem& p) {
   if (p.outer * p.width * p.inner == 0) return 0;
   // Which plan runs depends on the pointers, which are not known yet.
   size_t bytes = 0;
@@ -225,7 +225,7 @@ size_t ForwardWorkspace(const LnNorm& p) {
   return bytes;
 }
 
-void Run(const LnNorm& p, const LnNormForward& t, const LnContext& context) {
+void Run(const LnNormProblem& p, const LnNormForwardTensors& t, const LnRuntime& context) {
   if (p.outer * p.width * p.inner > 0) {
     cuda::WithType(p.dtype, [&](auto element) { cuda::Forward<decltype(element)>(p, t, context); });
   } else if (t.stats) {

@@ -6,9 +6,9 @@ namespace ln::cuda {
 namespace {
 
 // Interleaved teams read at least this many neighbouring rows: in float32, one 32-byte sector.
-int LeastRows(const LnNorm& p) { return PowerOfTwo(p.inner, 8); }
+int LeastRows(const LnNormProblem& p) { return PowerOfTwo(p.inner, 8); }
 
-NormPlan MakePlan(const LnNorm& p, Tile tile, const Teams& teams) {
+NormPlan MakePlan(const LnNormProblem& p, Tile tile, const Teams& teams) {
   const int64_t rows = p.outer * p.inner;
   const int held = teams.lanes * ValuesPerThread(tile, WideBytes(p.dtype));
   const int64_t groups = CeilDiv(rows, teams.rows), segments = CeilDiv(p.width, held);
@@ -24,7 +24,7 @@ NormPlan MakePlan(const LnNorm& p, Tile tile, const Teams& teams) {
           held};
 }
 
-std::optional<NormPlan> WholeRows(const LnNorm& p, Tile tile) {
+std::optional<NormPlan> WholeRows(const LnNormProblem& p, Tile tile) {
   const int64_t needed = CeilDiv(p.width, ValuesPerThread(tile, WideBytes(p.dtype)));
   if (needed * LeastRows(p) > kMaxThreads) return std::nullopt;
   const int lanes = static_cast<int>(needed);
@@ -39,25 +39,25 @@ std::optional<NormPlan> WholeRows(const LnNorm& p, Tile tile) {
   return MakePlan(p, tile, Teams::Contiguous(std::max(lanes, spread)));
 }
 
-std::optional<NormPlan> WholeRowsInAnyTile(const LnNorm& p, Tile usual) {
+std::optional<NormPlan> WholeRowsInAnyTile(const LnNormProblem& p, Tile usual) {
   const std::optional<NormPlan> plan = WholeRows(p, usual);
   return plan || usual != Tile::kSmall ? plan : WholeRows(p, Tile::kLarge);
 }
 
-NormPlan SplitRows(const LnNorm& p, Tile tile) {
+NormPlan SplitRows(const LnNormProblem& p, Tile tile) {
   const int rows = LeastRows(p), lanes = kUsualThreads / rows;
   return MakePlan(p, tile, rows > 1 ? Teams::Interleaved(lanes, rows) : Teams::Contiguous(lanes));
 }
 
 }  // namespace
 
-bool CanPack(const LnNorm& p, std::initializer_list<const void*> pointers) {
+bool CanPack(const LnNormProblem& p, std::initializer_list<const void*> pointers) {
   uintptr_t bits = p.width * ElementBytes(p.dtype);
   for (const void* pointer : pointers) bits |= reinterpret_cast<uintptr_t>(pointer);
   return p.inner == 1 && bits % 16 == 0;
 }
 
-NormPlan PlanForward(const LnNorm& p, bool packed) {
+NormPlan PlanForward(const LnNormProblem& p, bool packed) {
   Tile usual = packed ? Tile::kSmall : Tile::kScalar;
   // A small tile of 16-bit values keeps only 32 bytes a thread in flight: too few to hide latency.
   if (packed && ElementBytes(p.dtype) == 2 && p.width >= 256) usual = Tile::kLarge;
@@ -65,7 +65,7 @@ NormPlan PlanForward(const LnNorm& p, bool packed) {
   return plan ? *plan : SplitRows(p, usual);
 }
 
-NormPlan PlanBackward(const LnNorm& p, bool packed, size_t max_shared_bytes) {
+NormPlan PlanBackward(const LnNormProblem& p, bool packed, size_t max_shared_bytes) {
   const Tile usual = packed ? Tile::kSmall : Tile::kScalar;
   const std::optional<NormPlan> plan = WholeRowsInAnyTile(p, usual);
   if (plan && BackwardSharedBytes(*plan, WideBytes(p.dtype)) <= max_shared_bytes) return *plan;

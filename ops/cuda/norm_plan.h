@@ -36,11 +36,11 @@ struct NormPlan {
 };
 
 // Whether rows can be moved in 16-byte packs. Null pointers count as aligned.
-bool CanPack(const LnNorm& problem, std::initializer_list<const void*> pointers = {});
+bool CanPack(const LnNormProblem& problem, std::initializer_list<const void*> pointers = {});
 
-NormPlan PlanForward(const LnNorm& problem, bool packed);
+NormPlan PlanForward(const LnNormProblem& problem, bool packed);
 // A row is split if its accumulators for dgamma and dbeta would need more than `max_shared_bytes`.
-NormPlan PlanBackward(const LnNorm& problem, bool packed, size_t max_shared_bytes);
+NormPlan PlanBackward(const LnNormProblem& problem, bool packed, size_t max_shared_bytes);
 
 size_t BackwardSharedBytes(const NormPlan& plan, int wide_bytes);
 

@@ -34,7 +34,7 @@ extern "C" LN_API void ln_adapter_use_library(int gpu, const char* path, const c
 // The pair of C functions for one kernel.
 struct Function {
   size_t (*workspace)(const void* problem) = nullptr;
-  int (*run)(const void* problem, const void* tensors, const LnContext* context) = nullptr;
+  int (*run)(const void* problem, const void* tensors, const LnRuntime* context) = nullptr;
   const char* (*last_error)() = nullptr;
 
   Function() = default;
@@ -69,7 +69,7 @@ struct Problem {
   }
 };
 
-// LnContext's run_tasks, over any pool with Schedule(). The caller takes tasks too and waits only
+// LnRuntime's run_tasks, over any pool with Schedule(). The caller takes tasks too and waits only
 // for those that have started, so a busy pool neither delays nor deadlocks it.
 template <class Pool>
 void RunTasks(void* pool, int32_t count, void (*task)(void*, int32_t), void* argument) {
@@ -93,7 +93,7 @@ void RunTasks(void* pool, int32_t count, void (*task)(void*, int32_t), void* arg
 }
 
 template <class Pool>
-void UsePool(Pool* pool, int threads, LnContext& context) {
+void UsePool(Pool* pool, int threads, LnRuntime& context) {
   context.run_tasks = RunTasks<Pool>;
   context.pool = pool;
   context.threads = threads;

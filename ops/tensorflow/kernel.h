@@ -29,7 +29,7 @@ class Kernel : public tf::OpKernel {
     }
 
     const Function& function = planner_.function;
-    LnContext context{};
+    LnRuntime context{};
     tf::Tensor workspace;
     if (const int64_t bytes = function.workspace(&plan.problem)) {
       OP_REQUIRES_OK(tensors, tensors->allocate_temp(tf::DT_UINT8, {bytes}, &workspace));

@@ -35,7 +35,8 @@ class NormBase {
     const tf::TensorShape parameter = Shape(all.subspan(first, axis_count_));
     const int64_t outer = Shape(all.subspan(0, first)).num_elements();
     const int64_t inner = Shape(all.subspan(first + axis_count_)).num_elements();
-    plan.problem.Set(LnNorm{types_.code, rms_, outer, parameter.num_elements(), inner, epsilon_});
+    plan.problem.Set(
+        LnNormProblem{types_.code, rms_, outer, parameter.num_elements(), inner, epsilon_});
     return {x, parameter, Shape({2, outer, inner})};
   }
 
@@ -58,7 +59,7 @@ class NormOp : NormBase {
         beta_(HasParameter(attributes, "Tbeta")) {}
 
   void Describe(Plan& plan) const {
-    using T = LnNormForward;
+    using T = LnNormForwardTensors;
     const Shapes shapes = SetProblem(plan);
     const int x = plan.Input("x", LN_SLOT(T, x), shapes.x);
     plan.outputs.push_back({LN_SLOT(T, y), types_.stored, shapes.x, x});
@@ -90,7 +91,7 @@ class NormGradOp : NormBase {
       : NormBase(attributes), gamma_(attributes.Has("num_gamma")) {}
 
   void Describe(Plan& plan) const {
-    using T = LnNormBackward;
+    using T = LnNormBackwardTensors;
     const Shapes shapes = SetProblem(plan);
     plan.Input("x", LN_SLOT(T, x), shapes.x);
     const int dy = plan.Input("dy", LN_SLOT(T, dy), shapes.x);

@@ -82,7 +82,7 @@ class XlaKernel : public tf::XlaOpKernel {
   const Planner<Op> planner_;
 };
 
-inline ffi::Error RunStored(bool gpu, LnContext context, ffi::RemainingArgs inputs,
+inline ffi::Error RunStored(bool gpu, LnRuntime context, ffi::RemainingArgs inputs,
                             ffi::RemainingRets outputs, std::string_view stored) {
   std::string bytes;
   if (!absl::HexStringToBytes(stored, &bytes) || bytes.size() != sizeof(StoredCall)) {
@@ -113,14 +113,14 @@ inline ffi::Error RunStored(bool gpu, LnContext context, ffi::RemainingArgs inpu
 
 inline ffi::Error RunOnHost(ffi::ThreadPool pool, ffi::RemainingArgs inputs,
                             ffi::RemainingRets outputs, std::string_view stored) {
-  LnContext context{};
+  LnRuntime context{};
   UsePool(&pool, pool.num_threads(), context);
   return RunStored(false, context, inputs, outputs, stored);
 }
 
 inline ffi::Error RunOnStream(void* stream, ffi::RemainingArgs inputs, ffi::RemainingRets outputs,
                               std::string_view stored) {
-  LnContext context{};
+  LnRuntime context{};
   context.stream = stream;
   return RunStored(true, context, inputs, outputs, stored);
 }

@@ -16,7 +16,7 @@ PERIOD = 13
 
 def prepare(t, name, problem, kind):
     """A function that calls ln_<name> on t's buffers, with everything else done beforehand."""
-    library, context = t.library, abi.Context.from_buffer_copy(t.library.context)
+    library, context = t.library, abi.Runtime.from_buffer_copy(t.library.runtime)
     context.workspace_bytes = library.workspace_bytes(name, problem)
     t.workspaces.append(library.memory.upload(np.full(context.workspace_bytes, 0xFF, np.uint8)))
     context.workspace = library.memory.address(t.workspaces[-1])
@@ -49,9 +49,11 @@ class RepeatedNorm(Tensors):
         self.output("stats", (2, outer, inner), wide)
         self.output("dgamma", width, wide)
         self.output("dbeta", width, wide)
-        problem = abi.Norm(list(abi.DTYPES).index(dtype), False, outer, width, inner, EPSILON)
-        self.forward = prepare(self, "norm_forward", problem, abi.NormForward)
-        self.backward = prepare(self, "norm_backward", problem, abi.NormBackward)
+        problem = abi.NormProblem(
+            list(abi.DTYPES).index(dtype), False, outer, width, inner, EPSILON
+        )
+        self.forward = prepare(self, "norm_forward", problem)
+        self.backward = prepare(self, "norm_backward", problem)
 
     def check(self):
         self.forward()
@@ -95,8 +97,8 @@ def time_sequence(library, kind, batch, steps, units, dtype):
         t.output(name, (rows, units))
     for name in ("xw", "saved_products", "dxw", "dhu"):
         t.output(name, (rows, gates))
-    loop = prepare(t, "sequence_forward", problem, abi.SequenceForward)
-    loop_back = prepare(t, "sequence_backward", problem, abi.SequenceBackward)
+    loop = prepare(t, "sequence_forward", problem)
+    loop_back = prepare(t, "sequence_backward", problem)
     b = t.buffers
 
     def forward():

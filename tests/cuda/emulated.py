@@ -48,7 +48,7 @@ class CublasState(ctypes.Structure):
 
 class EmulatedLibrary(abi.Library):
     def __init__(self, path):
-        super().__init__(path, context=abi.Context(stream=STREAM))
+        super().__init__(path, runtime=abi.Runtime(stream=STREAM))
         self.settings = Settings.in_dll(self.c, "emulator_settings")
         self.settings.stream = STREAM
         self.c.emulator_device.restype = ctypes.POINTER(c_int)

@@ -178,7 +178,7 @@ def main(arguments=None, make_device=TorchDevice, plan=None):
     options = parser.parse_args(arguments)
     report, device = Report(), make_device()
     path = os.path.abspath(options.library or build(device.architecture))
-    library = abi.Library(path, device, abi.Context(stream=device.stream))
+    library = abi.Library(path, device, abi.Runtime(stream=device.stream))
     if options.quick:
         for case in SANITIZER_CASES:
             case(library)

@@ -89,14 +89,14 @@ def with_one_nan(library, shape):
     x[1, -1, 0] = np.nan
     t.put("x", x)
     t.random("dy", shape)
-    problem = abi.Norm(0, False, *shape, 1e-3)
+    problem = abi.NormProblem(0, False, *shape, 1e-3)
     for name in ("y", "dx"):
         t.put(name, np.zeros(shape))
-    t.call("norm_forward", problem, abi.NormForward)
+    t.call("norm_forward", problem)
     y = t.buffers["y"].copy()
     t.output("stats", (2, shape[0], shape[2]))
-    t.call("norm_forward", problem, abi.NormForward)
-    t.call("norm_backward", problem, abi.NormBackward)
+    t.call("norm_forward", problem)
+    t.call("norm_backward", problem)
     return y, t.buffers["dx"]
 
 
@@ -113,7 +113,7 @@ def statistics(library, shape):
     x = t.put("x", 3 + t.rng.normal(size=shape))
     t.output("y", shape)
     t.output("stats", (2, shape[0], shape[2]))
-    t.call("norm_forward", abi.Norm(0, False, *shape, 1e-3), abi.NormForward)
+    t.call("norm_forward", abi.NormProblem(0, False, *shape, 1e-3))
     return x.astype(np.float64), t.buffers["stats"]
 
 
@@ -142,9 +142,9 @@ def last_rows_of_a_huge_tensor(library, rows, width, offset):
     x[...], dy[...] = t.rng.normal(size=(2, *x.shape))
     expected, backward = reference.norm(x, t.random("gamma", width, "float32"))
     t.buffers["stats"] = sparse((2, rows), np.float32)
-    problem = abi.Norm(list(abi.DTYPES).index("float16"), False, rows, width, 1, 1e-3)
-    t.call("norm_forward", problem, abi.NormForward)
-    t.call("norm_backward", problem, abi.NormBackward)
+    problem = abi.NormProblem(list(abi.DTYPES).index("float16"), False, rows, width, 1, 1e-3)
+    t.call("norm_forward", problem)
+    t.call("norm_backward", problem)
     return (y.copy(), expected), (dx.copy(), backward(dy)[0])
 
 
@@ -213,15 +213,15 @@ def with_own_product(library, status):
         return status
 
     address = ctypes.cast(multiply, ctypes.c_void_p)
-    context = abi.Context(stream=STREAM, product=address, product_state=42)
-    cases.sequence("lstm", 5, 4, 12, mask=True)(abi.Library(library.c._name, context=context))
+    context = abi.Runtime(stream=STREAM, product=address, product_state=42)
+    cases.sequence("lstm", 5, 4, 12, mask=True)(abi.Library(library.c._name, runtime=context))
     return seen
 
 
 def test_the_callers_product_replaces_cublas(emulator_build):
     with Emulator(emulator_build, cublas=False) as bare:
         assert bare.run(with_own_product, 0) == {(42, STREAM, 0)}
-        with pytest.raises(CheckFailedError, match=r"status 3: LnContext.product returned 9"):
+        with pytest.raises(CheckFailedError, match=r"status 3: LnRuntime.product returned 9"):
             bare.run(with_own_product, 9)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import itertools
 import threading
 
 import numpy as np
@@ -36,7 +37,7 @@ def threaded(library, threads):
 
     pooled = copy.copy(library)
     pooled.run_tasks, pooled.most_tasks = run_tasks, 1
-    pooled.context = abi.Context(ctypes.cast(run_tasks, ctypes.c_void_p), None, threads)
+    pooled.runtime = abi.Runtime(ctypes.cast(run_tasks, ctypes.c_void_p), None, threads)
     return pooled
 
 
@@ -100,7 +101,7 @@ def test_step(library, kind, units, dtype):
 @both_cells
 def test_random_sequences(library, kind, dtype):
     flags = ["normalize_input", "normalize_carry", "mask", "dropout", "time_major", "reverse"]
-    flags += ["zero_masked_output", "return_sequences", "in_place"]
+    flags += ["zero_masked_output", "return_sequences", "in_place", "reset"]
     rng = np.random.default_rng(0)
     for seed, batch in enumerate([0, 1, 2, 3, 4, 5, 6, 7, 13, 35, 70, 1, 2]):
         options = {flag: bool(rng.integers(2)) for flag in flags}
@@ -121,6 +122,28 @@ def test_random_sequences(library, kind, dtype):
     check_sequence(library, kind, 5, 4, 8, dtype, mask=True, save=False)
     check_sequence(library, kind, 3, 0, 8, dtype)
     check_sequence(library, kind, 3, 0, 8, dtype, return_sequences=False)
+
+
+@every_dtype
+@both_cells
+def test_the_gradient_guard(library, kind, dtype):
+    for seed, (sequences, zeros) in enumerate(itertools.product((False, True), repeat=2)):
+        options = {"return_sequences": sequences, "zero_masked_output": zeros, "seed": seed}
+        options |= {"mask": True, "reset": seed % 2, "reverse": seed > 1, "dropout": True}
+        check_sequence(library, kind, 10, 5, 21, dtype, max_gradient_growth=1, **options)
+
+
+@both_cells
+@pytest.mark.parametrize("scale", [2.0**-80, 2.0**80])
+def test_the_gradient_guard_ignores_the_scale_of_the_loss(library, kind, scale):
+    check_sequence(library, kind, 10, 5, 21, max_gradient_growth=1, loss_scale=scale)
+
+
+@both_cells
+def test_the_gradient_guard_changes_no_bit_of_a_healthy_gradient(library, kind):
+    plain = check_sequence(library, kind, 10, 5, 21, mask=True)
+    guarded = check_sequence(library, kind, 10, 5, 21, mask=True, max_gradient_growth=100)
+    assert all(value.tobytes() == plain[name].tobytes() for name, value in guarded.items())
 
 
 @pytest.mark.parametrize(
@@ -155,7 +178,7 @@ def activations(library, x):
             t.put(name, np.zeros(size))
         t.output("new_h", n)
         code = list(abi.DTYPES).index(x.dtype.name)
-        t.call("step_forward", abi.Cell(1, code, 0, 0, 0, 1, n, 1.0), abi.StepForward)
+        t.call("step_forward", abi.CellProblem(1, code, batch=1, units=n, epsilon=1.0))
         results.append(t.buffers["new_h"])
     return results
 
@@ -192,24 +215,24 @@ def test_every_16_bit_value_is_read_and_rounded_correctly(library, dtype):
         expected = (x.astype(np.float32) + residual.astype(np.float32)).astype(x.dtype)
         t.output("y", x.size)
         t.output("sum", x.size)
-        problem = abi.Norm(list(abi.DTYPES).index(dtype), 0, 1, x.size, 1, 1e-3)
-        t.call("norm_forward", problem, abi.NormForward)
+        problem = abi.NormProblem(list(abi.DTYPES).index(dtype), 0, 1, x.size, 1, 1e-3)
+        t.call("norm_forward", problem)
         np.testing.assert_array_equal(t.buffers["sum"].astype(float), expected.astype(float))
 
 
 @pytest.mark.parametrize(
     ("problem", "message"),
     [
-        (abi.Norm(9, 0, 1, 1, 1, 0), "dtype must be .* got 9"),
-        (abi.Norm(0, 0, 1, -2, 1, 0), "width must be >= 0, got -2"),
-        (abi.Norm(0, 0, 1, 1, 1, -0.5), "epsilon must be .* got -0.5"),
-        (abi.Norm(0, 0, 2**40, 2**40, 1, 0), "product of the sizes"),
-        (abi.Norm(0, 0, 1, 1, 1, 0), "x is NULL"),
+        (abi.NormProblem(9, 0, 1, 1, 1, 0), "dtype must be .* got 9"),
+        (abi.NormProblem(0, 0, 1, -2, 1, 0), "width must be >= 0, got -2"),
+        (abi.NormProblem(0, 0, 1, 1, 1, -0.5), "epsilon must be .* got -0.5"),
+        (abi.NormProblem(0, 0, 2**40, 2**40, 1, 0), "product of the sizes"),
+        (abi.NormProblem(0, 0, 1, 1, 1, 0), "x is NULL"),
     ],
 )
 def test_bad_arguments(library, problem, message):
     with pytest.raises(abi.KernelError, match=message):
-        library.call("norm_forward", problem, abi.NormForward())
+        library.call("norm_forward", problem, abi.TENSORS["norm_forward"]())
 
 
 def test_the_best_target_is_the_default(open_library, machine_targets):
@@ -224,7 +247,7 @@ def test_more_than_2_to_the_32_elements(open_library, shape):
     library = threaded(open_library("")[0], 2)
     x = np.zeros(shape, np.float16)
     x[-1, ::2] = 2
-    tensors = abi.NormForward(x=x.ctypes.data, y=x.ctypes.data)
-    library.call("norm_forward", abi.Norm(2, 0, *shape, 1e-9), tensors)
+    tensors = abi.TENSORS["norm_forward"](x=x.ctypes.data, y=x.ctypes.data)
+    library.call("norm_forward", abi.NormProblem(2, 0, *shape, 1e-9), tensors)
     assert (x[-1, -2:, -1] == [1, -1]).all()
     assert not x[0, :1000].any()

@@ -1,7 +1,8 @@
-"""A ctypes binding of ops/ln_ops.h and cells/ln_cells.h, for any build of the kernels."""
+"""Calls any build of the kernels through ops/ln_ops.h and cells/ln_cells.h."""
 
 import ctypes
-from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
+import runpy
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -14,60 +15,10 @@ DTYPES = {
 }
 KINDS = ("lstm", "gru")
 
-
-def _struct(name, *groups):
-    fields = [(field, kind) for kind, names in groups for field in names.split()]
-    return type(name, (ctypes.Structure,), {"_fields_": fields})
-
-
-Context = _struct(
-    "Context",
-    (c_void_p, "run_tasks pool"),
-    (c_int32, "threads"),
-    (c_void_p, "stream workspace"),
-    (c_size_t, "workspace_bytes"),
-    (c_void_p, "product product_state"),
-)
-Norm = _struct(
-    "Norm", (c_int32, "dtype rms"), (c_int64, "outer width inner"), (c_double, "epsilon")
-)
-NormForward = _struct("NormForward", (c_void_p, "x residual gamma beta y sum stats"))
-NormBackward = _struct("NormBackward", (c_void_p, "dy x gamma stats dx dgamma dbeta"))
-Cell = _struct(
-    "Cell",
-    (c_int32, "kind dtype normalize_input normalize_carry zoneout"),
-    (c_int64, "batch units"),
-    (c_double, "epsilon"),
-)
-Params = _struct("Params", (c_void_p, "input_gamma recurrent_gamma bias state_gamma state_beta"))
-StepInputs = _struct("StepInputs", (c_void_p, "xw hu h c zoneout"), (Params, "params"))
-StepForward = _struct("StepForward", (StepInputs, "inputs"), (c_void_p, "new_h new_c"))
-StepBackward = _struct(
-    "StepBackward",
-    (StepInputs, "inputs"),
-    (c_void_p, "dnew_h dnew_c dxw dhu dh dc"),
-    (Params, "dparams"),
-)
-Sequence = _struct(
-    "Sequence",
-    (Cell, "cell"),
-    (c_int64, "steps"),
-    (c_int32, "time_major reverse zero_masked_output return_sequences"),
-)
-SequenceInputs = _struct(
-    "SequenceInputs", (c_void_p, "xw recurrent_kernel h c mask dropout zoneout"), (Params, "params")
-)
-Saved = _struct("Saved", (c_void_p, "products h c"))
-SequenceForward = _struct(
-    "SequenceForward", (SequenceInputs, "inputs"), (c_void_p, "y last_h last_c"), (Saved, "saved")
-)
-SequenceBackward = _struct(
-    "SequenceBackward",
-    (SequenceInputs, "inputs"),
-    (Saved, "saved"),
-    (c_void_p, "dy dlast_h dlast_c dxw dhu h_in dh dc"),
-    (Params, "dparams"),
-)
+# By path, since importing the package needs Keras, which a GPU machine may lack.
+_binding = runpy.run_path(str(Path(__file__).parents[2] / "ln_layers/_native/abi.py"))
+Runtime, NormProblem, CellProblem = (_binding[n] for n in ("Runtime", "NormProblem", "CellProblem"))
+TENSORS, ZONEOUTS, RECURRENCES = (_binding[n] for n in ("TENSORS", "ZONEOUTS", "RECURRENCES"))
 
 
 class KernelError(RuntimeError):
@@ -94,28 +45,30 @@ class HostMemory:
 
 
 class Library:
-    def __init__(self, path, memory=None, context=None):
+    def __init__(self, path, memory=None, runtime=None):
         self.c = ctypes.CDLL(str(path))
         self.c.ln_last_error.restype = self.c.ln_target.restype = ctypes.c_char_p
         self.memory = memory or HostMemory()
-        self.context = context or Context()
+        self.runtime = runtime or Runtime()
 
     def target(self):
         name = self.c.ln_target()
         return name and name.decode()
 
     def workspace_bytes(self, name, problem):
-        function = getattr(self.c, f"ln_{name}_workspace")
-        function.restype = c_size_t
+        function = getattr(self.c, f"ln_{name}_v2_workspace")
+        function.restype = ctypes.c_size_t
         return function(ctypes.byref(problem))
+
+    def enter(self, name, *arguments):
+        return getattr(self.c, f"ln_{name}_v2")(*map(ctypes.byref, arguments))
 
     def call(self, name, problem, tensors):
         """Runs ln_<name> with a workspace full of NaNs. Returns that, to keep it alive."""
-        context = Context.from_buffer_copy(self.context)
-        context.workspace_bytes = self.workspace_bytes(name, problem)
-        workspace = self.memory.upload(np.full(context.workspace_bytes, 0xFF, np.uint8))
-        context.workspace = self.memory.address(workspace)
-        arguments = (ctypes.byref(value) for value in (problem, tensors, context))
-        if status := getattr(self.c, f"ln_{name}")(*arguments):
+        runtime = Runtime.from_buffer_copy(self.runtime)
+        runtime.workspace_bytes = self.workspace_bytes(name, problem)
+        workspace = self.memory.upload(np.full(runtime.workspace_bytes, 0xFF, np.uint8))
+        runtime.workspace = self.memory.address(workspace)
+        if status := self.enter(name, problem, tensors, runtime):
             raise KernelError(f"status {status}: {self.c.ln_last_error().decode()}")
         return workspace

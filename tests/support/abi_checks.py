@@ -25,6 +25,8 @@ class Tensors:
         self.library, self.dtype, self.offset = library, dtype, offset
         self.rng = np.random.default_rng(seed)
         self.buffers, self.workspaces, self.results = {}, [], {}
+        # A norm of one or two values has almost no gradient: terms of this size cancel in it.
+        self.cancelling = 0.0
 
     def put(self, name, value, dtype=None):
         """Adds an input and returns it, rounded as the kernel sees it."""
@@ -42,24 +44,17 @@ class Tensors:
         else:
             self.put(name, np.full(shape, np.nan), dtype)
 
-    def struct(self, kind, prefix=""):
-        values = []
-        for name, field in kind._fields_:
-            if field is not abi.c_void_p:
-                inner = {"dparams": "d", "saved": "saved_"}.get(name, "")
-                values.append(self.struct(field, inner))
-            elif prefix + name in self.buffers:
-                values.append(self.library.memory.address(self.buffers[prefix + name]))
-            else:
-                values.append(None)
-        return kind(*values)
+    def struct(self, function):
+        kind = abi.TENSORS[function]
+        given = self.buffers.keys() & dict(kind._fields_).keys()
+        return kind(**{name: self.library.memory.address(self.buffers[name]) for name in given})
 
-    def call(self, function, problem, kind):
-        self.workspaces.append(self.library.call(function, problem, self.struct(kind)))
+    def call(self, function, problem):
+        self.workspaces.append(self.library.call(function, problem, self.struct(function)))
 
     def expect(self, name, expected, tolerance):
         self.results[name] = self.library.memory.download(self.buffers[name])
-        assert_close(self.results[name], expected, tolerance, name)
+        assert_close(self.results[name], expected, tolerance, name, self.cancelling)
 
 
 def check_norm(
@@ -82,7 +77,8 @@ def check_norm(
     """`shape` is (outer, width, inner). x is `mean` plus `spread` times normal noise."""
     t = Tensors(library, dtype, offset, seed)
     wide, width = parameter_dtype(dtype), shape[1]
-    problem = abi.Norm(list(abi.DTYPES).index(dtype), rms, *shape, epsilon)
+    t.cancelling = float(width <= 2)
+    problem = abi.NormProblem(list(abi.DTYPES).index(dtype), rms, *shape, epsilon)
     x = t.put("x", mean + spread * t.rng.normal(size=shape))
     if residual:
         x = (x.astype(wide) + t.random("residual", shape).astype(wide)).astype(x.dtype)
@@ -93,7 +89,7 @@ def check_norm(
     y, backward = reference.norm(x, gamma_value, beta_value, 1, epsilon, rms)
     t.output("y", shape, over=in_place and "x")
     t.output("stats", (2, shape[0], shape[2]), wide)
-    t.call("norm_forward", problem, abi.NormForward)
+    t.call("norm_forward", problem)
     t.expect("y", y, TOLERANCE[dtype])
     if "sum" in t.buffers:
         t.expect("sum", x, 0)
@@ -104,7 +100,7 @@ def check_norm(
     wanted = {"dgamma": gamma, "dbeta": beta}
     for name in filter(wanted.get, wanted):
         t.output(name, width, wide)
-    t.call("norm_backward", problem, abi.NormBackward)
+    t.call("norm_backward", problem)
     t.expect("dx", dx, TOLERANCE[dtype])
     for name, expected in zip(wanted, dparams, strict=True):
         if wanted[name]:
@@ -113,24 +109,28 @@ def check_norm(
 
 
 class CellTensors(Tensors):
-    def set_up(self, kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon):
+    def set_up(
+        self, kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon, gain=1
+    ):
         """Adds the states and parameters, and room for their gradients. Returns the problem."""
         self.names, self.state_shape = "hc"[: STATES[kind]], (batch, units)
         self.states = self.random_states("")
         self.params = random_params(self.rng, kind, units, self.dtype, normalize_input)
+        self.params["recurrent_gamma"] *= gain
+        self.cancelling = float(units <= 2)
         for name, value in self.params.items():
             self.put(name, value, value.dtype.name)
             self.output("d" + name, value.shape, value.dtype.name)
         self.output_states("d")
-        return abi.Cell(
-            abi.KINDS.index(kind),
-            list(abi.DTYPES).index(self.dtype),
-            normalize_input,
-            normalize_carry,
-            (None, "scalar", "each").index(zoneout),
-            batch,
-            units,
-            epsilon,
+        return abi.CellProblem(
+            kind=abi.KINDS.index(kind),
+            dtype=list(abi.DTYPES).index(self.dtype),
+            normalize_input=normalize_input,
+            normalize_carry=normalize_carry,
+            zoneout=abi.ZONEOUTS.index(zoneout),
+            batch=batch,
+            units=units,
+            epsilon=epsilon,
         )
 
     def zoneout_weights(self, mode, shape):
@@ -178,13 +178,13 @@ def check_step(
         kind, xw, hu, t.states, t.params, epsilon, normalize_carry, weights
     )
     t.output_states("new_")
-    t.call("step_forward", problem, abi.StepForward)
+    t.call("step_forward", problem)
     t.expect_states("new_", new, tolerance)
 
     dxw, dhu, dstates, dparams = backward(t.random_states("dnew_"))
     t.output("dxw", shape)
     t.output("dhu", shape)
-    t.call("step_backward", problem, abi.StepBackward)
+    t.call("step_backward", problem)
     t.expect("dxw", dxw, tolerance)
     t.expect("dhu", dhu, tolerance)
     t.expect_gradients(dstates, dparams, tolerance)
@@ -203,11 +203,15 @@ def check_sequence(
     normalize_carry=True,
     zoneout=None,
     mask=False,
+    reset=False,
     dropout=False,
     time_major=False,
     reverse=False,
     zero_masked_output=False,
     return_sequences=True,
+    max_gradient_growth=0,
+    recurrence="stepwise",
+    loss_scale=1.0,
     save=True,
     in_place=False,
     offset=0,
@@ -216,8 +220,13 @@ def check_sequence(
 ):
     """With `save=False`, only the forward call is checked."""
     t = CellTensors(library, dtype, offset, seed)
-    cell = t.set_up(kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon)
-    problem = abi.Sequence(cell, steps, time_major, reverse, zero_masked_output, return_sequences)
+    # The guard's cases need a gradient that grows.
+    gain = 4 if max_gradient_growth == 1 else 1
+    problem = t.set_up(kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon, gain)
+    problem.steps, problem.time_major, problem.reverse = steps, time_major, reverse
+    problem.zero_masked_output, problem.return_sequences = zero_masked_output, return_sequences
+    problem.max_gradient_growth = max_gradient_growth
+    problem.recurrence = abi.RECURRENCES.index(recurrence)
     gates = GATES[kind] * units
     # The state is rounded at every step, and the recurrence amplifies that.
     tolerance = 5 * TOLERANCE[dtype]
@@ -242,32 +251,42 @@ def check_sequence(
         put("zoneout", t.zoneout_weights(zoneout, (batch, steps, units))) if zoneout else None,
         reverse,
         zero_masked_output,
+        reset=put("reset", t.rng.random((batch, steps)) < 0.3, "uint8") if reset else None,
+        max_gradient_growth=max_gradient_growth,
         epsilon=epsilon,
         normalize_carry=normalize_carry,
     )
     wide, narrow = laid(xw).shape, laid(y).shape
     t.output("y", narrow if return_sequences else t.state_shape)
-    t.output_states("last_")
+    t.output_states("new_")
     if save:
         t.output("saved_products", wide)
         for name in t.names:
             t.output("saved_" + name, narrow)
-    t.call("sequence_forward", problem, abi.SequenceForward)
+    t.call("sequence_forward", problem)
     t.expect("y", laid(y) if return_sequences else y[:, -1:].sum(1), tolerance)
-    t.expect_states("last_", last, tolerance)
+    t.expect_states("new_", last, tolerance)
     if not save:
         return t.results
+    for name in ("products", *t.names):
+        saved = library.memory.download(t.buffers["saved_" + name])
+        assert np.isfinite(saved.astype(float)).all(), f"saved_{name} was not wholly written"
+
+    def upstream(shape):
+        return loss_scale * t.rng.normal(size=shape)
 
     if return_sequences:
-        dy = put("dy", t.rng.normal(size=y.shape))
+        dy = put("dy", upstream(y.shape))
     else:
         dy = np.zeros_like(y)
-        dy[:, -1:] = t.random("dy", t.state_shape)[:, None]
-    grads = backward(dy, t.random_states("dlast_"))
+        dy[:, -1:] = t.put("dy", upstream(t.state_shape))[:, None]
+    grads = backward(dy, [t.put("dnew_" + name, upstream(t.state_shape)) for name in t.names])
+    if max_gradient_growth == 1 and batch * steps >= 20:
+        assert grads["times_limited"], "this case never reaches the guard's bound"
     t.output("dxw", wide, over=in_place and "xw")
     t.output("dhu", wide, over=in_place and "saved_products")
     t.output("h_in", narrow, over=in_place and "saved_h")
-    t.call("sequence_backward", problem, abi.SequenceBackward)
+    t.call("sequence_backward", problem)
     for name, key in [("dxw", "xw"), ("dhu", "hu"), ("h_in", "h_in")]:
         t.expect(name, laid(grads[key]), tolerance)
     t.expect_gradients(grads["states"], grads["params"], tolerance)

@@ -10,13 +10,18 @@ GATES = {"lstm": 4, "gru": 3}
 STATES = {"lstm": 2, "gru": 1}
 
 
-def assert_close(actual, expected, tolerance, name="value"):
-    """The largest error, relative to the largest expected value or to 1, is within `tolerance`."""
+def assert_close(actual, expected, tolerance, name="value", scale=0.0):
+    """The largest error, relative to the largest expected value, is within `tolerance`.
+
+    Where terms cancel, as in the gradient of a norm of width 1, `scale` gives the terms' size.
+    """
     actual, expected = f64(actual), f64(expected)
     assert actual.shape == expected.shape, f"{name}: shape {actual.shape}, not {expected.shape}"
     if expected.size:
-        error = np.abs(actual - expected).max() / max(np.abs(expected).max(), 1)
-        assert error <= tolerance, f"{name}: error {error:.3g} is over {tolerance:.3g}"
+        error, scale = np.abs(actual - expected).max(), max(np.abs(expected).max(), scale)
+        assert error <= tolerance * scale, (
+            f"{name}: error {error:.3g} is over {tolerance:.3g} of {scale:.3g}"
+        )
 
 
 def parameter_dtype(dtype):

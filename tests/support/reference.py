@@ -101,6 +101,10 @@ def step(kind, xw, hu, states, params, epsilon=1e-3, normalize_carry=True, zoneo
     return [keep * states[0] + (1 - keep) * new[0], *new[1:]], backward
 
 
+def row_norms(*parts):
+    return np.linalg.norm(np.concatenate(parts, 1), axis=1, keepdims=True)
+
+
 def sequence(
     kind,
     xw,
@@ -112,6 +116,8 @@ def sequence(
     zoneout=None,
     reverse=False,
     zero_masked_output=False,
+    reset=None,
+    max_gradient_growth=None,
     **step_options,
 ):
     """Batch-major. Returns y, the last states, and backward(dy, dstates) -> a dict of gradients."""
@@ -119,10 +125,12 @@ def sequence(
     batch, steps, _ = xw.shape
     units = kernel.shape[0]
     mask = np.ones((batch, steps), bool) if mask is None else np.asarray(mask, bool)
+    reset = mask & (False if reset is None else np.asarray(reset, bool))
     dropout = 1.0 if dropout is None else f64(dropout)
     y, output, tape = np.zeros((batch, steps, units)), np.zeros((batch, units)), []
     for s, t in enumerate(range(steps)[::-1] if reverse else range(steps)):
         live = mask[:, t, None]
+        states = [np.where(reset[:, t, None], 0, state) for state in states]
         h_in = np.where(live, states[0] * dropout, 0)
         weight = zoneout[:, t] if np.ndim(zoneout) else zoneout
         xw_t = np.where(live, xw[:, t], 0)
@@ -136,11 +144,21 @@ def sequence(
         grads = {"xw": np.zeros_like(xw), "hu": np.zeros_like(xw), "h_in": np.zeros_like(y)}
         dparams = {name: np.zeros(np.shape(value)) for name, value in params.items()}
         doutput = np.zeros((batch, units))
+        largest, grads["times_limited"] = row_norms(*dstates), 0
         for s, t, live, h_in, back in reversed(tape):
+            repeats = not zero_masked_output and mask[:, [e[1] for e in tape[:s]]].any(1)[:, None]
+            largest = np.maximum(largest, np.where(live | repeats, row_norms(dy[:, s]), 0))
             doutput = doutput + dy[:, s]
             dnew = [dstates[0] + doutput, *dstates[1:]]
             dxw, dhu, dold, dstep = back([np.where(live, d, 0) for d in dnew])
             dold[0] = dold[0] + dhu @ kernel.T * dropout
+            dold = [np.where(reset[:, t, None], 0, d) for d in dold]
+            if max_gradient_growth:
+                size, bound = row_norms(*dold), max_gradient_growth * largest
+                dold = [
+                    d * np.divide(bound, size, np.ones_like(size), where=size > bound) for d in dold
+                ]
+                grads["times_limited"] += (size > bound).sum()
             dstates = [np.where(live, d, kept) for d, kept in zip(dold, dstates, strict=True)]
             doutput = np.where(live | zero_masked_output, 0, doutput)
             grads["xw"][:, t], grads["hu"][:, t], grads["h_in"][:, t] = dxw, dhu, h_in

@@ -16,13 +16,13 @@ set(checks ${sanitizers} -fno-sanitize-recover=all --param=asan-stack=0)
 add_link_options(${sanitizers})
 
 file(GLOB kernels CONFIGURE_DEPENDS ${root}/ops/cuda/*.cu ${root}/cells/cuda/*.cu)
+file(GLOB api ${root}/ops/api*.cc ${root}/cells/api*.cc)
 file(GLOB host CONFIGURE_DEPENDS ${root}/ops/cuda/*.cc ${root}/cells/cuda/*.cc)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "-xc++;${checks}")
 set_source_files_properties(cublas.cc PROPERTIES COMPILE_OPTIONS "${checks}")
 set_source_files_properties(${host} PROPERTIES COMPILE_OPTIONS "${checks}")
 
-add_library(ln_layers_emulated SHARED ${kernels} ${host} ${root}/ops/api.cc ${root}/cells/api.cc
-            conversions.cc runtime.cc scheduler.cc)
+add_library(ln_layers_emulated SHARED ${kernels} ${host} ${api} conversions.cc runtime.cc scheduler.cc)
 target_compile_definitions(ln_layers_emulated PRIVATE LN_CUDA_TARGET="emulated")
 target_link_libraries(ln_layers_emulated PRIVATE ${CMAKE_DL_LIBS})
 

@@ -1,0 +1,34 @@
+// The CPU library's backend for the cells.
+#include "ops/cpu/dispatch.h"
+
+#include "cells/cpu/target.h"
+
+namespace ln {
+
+LN_DISPATCH(CellKernels, kCellKernels)
+
+namespace backend {
+
+size_t StepForwardWorkspace(const LnCellProblem&) { return 0; }
+size_t StepBackwardWorkspace(const LnCellProblem&) { return 0; }
+size_t SequenceForwardWorkspace(const LnCellProblem&) { return 0; }
+size_t SequenceBackwardWorkspace(const LnCellProblem&) { return 0; }
+
+void StepForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
+  ChosenCellKernels().step_forward(p, t, runtime);
+}
+void StepBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
+  ChosenCellKernels().step_backward(p, t, runtime);
+}
+void SequenceForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
+  ChosenCellKernels().sequence_forward(p, t, runtime);
+}
+void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
+  ChosenCellKernels().sequence_backward(p, t, runtime);
+}
+
+void PrepareSequence(const LnCellProblem&, const LnRuntime&) {}
+std::string RecurrenceReport() { return ""; }
+
+}  // namespace backend
+}  // namespace ln

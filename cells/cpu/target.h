@@ -1,0 +1,21 @@
+// The cell kernels of one instruction set, as ops/cpu/target.h has the norm's.
+#ifndef LN_CELLS_CPU_TARGET_H_
+#define LN_CELLS_CPU_TARGET_H_
+
+#include "cells/backend.h"
+
+namespace ln {
+
+struct CellKernels {
+  backend::CellKernel *step_forward, *step_backward, *sequence_forward, *sequence_backward;
+};
+
+#ifdef LN_TARGET
+namespace LN_TARGET {
+backend::CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
+}
+#endif
+
+}  // namespace ln
+
+#endif  // LN_CELLS_CPU_TARGET_H_
