@@ -11,18 +11,26 @@ namespace ln::cuda {
 namespace {
 
 // Giving cuBLAS a workspace keeps it from allocating, and makes its results repeat when several
-// streams are busy.
-constexpr size_t kWorkspaceBytes = 4 << 20, kWorkspaceAlignment = 256;
+// streams are busy. NVIDIA recommends 32 MiB from Hopper on, and 4 MiB before. A workspace's size
+// may not depend on the card, so all get the larger.
+constexpr size_t kWorkspaceBytes = 32 << 20;
 
 constexpr int kNoTranspose = 0, kTranspose = 1;    // cublasOperation_t
-constexpr int kCompute32F = 68, kCompute64F = 70;  // cublasComputeType_t; neither allows TF32
-constexpr int kDefaultAlgorithm = -1;              // cublasGemmAlgo_t
-constexpr int kFullPrecisionReduction = 16;        // cublasMath_t
+constexpr int kCompute32F = 68, kCompute64F = 70;  // cublasComputeType_t
+constexpr int kCompute32FFastTf32 = 77;
+constexpr int kDefaultAlgorithm = -1;        // cublasGemmAlgo_t
+constexpr int kFullPrecisionReduction = 16;  // cublasMath_t
+constexpr int kAllocationFailed = 3;         // cublasStatus_t
 
 int DataType(int32_t dtype) {
   constexpr int kR32F = 0, kR64F = 1, kR16F = 2, kR16BF = 14;  // cudaDataType_t
   constexpr int kByDtype[] = {kR32F, kR64F, kR16F, kR16BF};
   return kByDtype[dtype];
+}
+
+int ComputeType(const LnProduct& p) {
+  if (p.dtype == LN_FLOAT64) return kCompute64F;
+  return p.dtype == LN_FLOAT32 && p.allow_tf32 ? kCompute32FFastTf32 : kCompute32F;
 }
 
 void* OpenCublas() {
@@ -47,6 +55,12 @@ class Cublas {
     return *instance;
   }
 
+  void Prepare() {
+    Device& device = Current();
+    const std::lock_guard lock(device.mutex);
+    CreateHandle(device);
+  }
+
   void Enqueue(const LnProduct& p, void* workspace) {
     const double wide[] = {1, 0};
     const float narrow[] = {1, 0};
@@ -58,14 +72,14 @@ class Cublas {
     Device& device = Current();
     // The stream and the workspace are the handle's state, so they are set and used under one lock.
     const std::lock_guard lock(device.mutex);
-    if (!device.handle) Expect(create_(&device.handle), "cublasCreate");
+    CreateHandle(device);
     Expect(set_math_mode_(device.handle, kFullPrecisionReduction), "cublasSetMathMode");
     Expect(set_stream_(device.handle, p.stream), "cublasSetStream");
     Expect(set_workspace_(device.handle, workspace, kWorkspaceBytes), "cublasSetWorkspace");
     // cuBLAS is column-major, so it is asked for the transpose of c, with the factors swapped.
     Expect(gemm_(device.handle, p.transpose_b ? kTranspose : kNoTranspose, kNoTranspose, Int(p.n),
                  Int(p.m), Int(p.k), one, p.b, type, Int(p.ldb), p.a, type, Int(p.lda), zero, p.c,
-                 type, Int(p.ldc), is_wide ? kCompute64F : kCompute32F, kDefaultAlgorithm),
+                 type, Int(p.ldc), ComputeType(p), kDefaultAlgorithm),
            "cublasGemmEx");
   }
 
@@ -90,15 +104,22 @@ class Cublas {
     if (!function) throw Error(LN_DEVICE_ERROR, std::string("cuBLAS has no ") + name);
   }
 
+  void CreateHandle(Device& device) const {
+    if (device.handle) return;
+    void* handle = nullptr;
+    Expect(create_(&handle), "cublasCreate");
+    device.handle = handle;
+  }
+
   static int Int(int64_t size) {
     if (size <= INT_MAX) return static_cast<int>(size);
-    throw Error(LN_INVALID_ARGUMENT, "cuBLAS needs sizes and row strides under 2^31, got " +
-                                         std::to_string(size) + "; time_major has shorter strides");
+    throw Error(LN_INVALID_ARGUMENT, "cuBLAS needs sizes under 2^31, got " + std::to_string(size));
   }
 
   void Expect(int status, const char* call) const {
     if (status == 0) return;
-    throw Error(LN_DEVICE_ERROR, std::string(call) + " failed with " + status_name_(status));
+    throw Error(status == kAllocationFailed ? LN_OUT_OF_MEMORY : LN_DEVICE_ERROR,
+                std::string(call) + " failed with " + status_name_(status));
   }
 
   // A handle belongs to the device that was current when it was created.
@@ -122,9 +143,10 @@ class Cublas {
 
 }  // namespace
 
-Multiplier::Multiplier(Arena& arena) {
-  const auto start = reinterpret_cast<intptr_t>(arena.Take(kWorkspaceBytes + kWorkspaceAlignment));
-  cublas_workspace_ = reinterpret_cast<void*>(RoundUp(start, kWorkspaceAlignment));
+Multiplier::Multiplier(Arena& arena) : cublas_workspace_(arena.TakeAligned(kWorkspaceBytes)) {}
+
+void Multiplier::Prepare(const LnRuntime& context) {
+  if (!context.product) Cublas::Instance().Prepare();
 }
 
 void Multiplier::Enqueue(const LnRuntime& context, const LnProduct& product) const {

@@ -9,6 +9,10 @@ namespace ln::cuda {
 class Multiplier {
  public:
   explicit Multiplier(Arena& arena);
+
+  // Loads cuBLAS and creates the current device's handle, unless the caller has its own product.
+  static void Prepare(const LnRuntime& context);
+
   void Enqueue(const LnRuntime& context, const LnProduct& product) const;
 
  private:

@@ -83,6 +83,11 @@ class Arena {
     return buffer;
   }
 
+  // For cuBLAS, which wants 256 bytes' alignment.
+  void* TakeAligned(int64_t bytes) {
+    return reinterpret_cast<void*>(RoundUp(reinterpret_cast<intptr_t>(Take(bytes + 256)), 256));
+  }
+
   size_t used() const { return used_; }
 
  private:
@@ -91,10 +96,10 @@ class Arena {
 };
 
 // How much a `User` takes from the arena that it is constructed with.
-template <class User, class Problem>
-size_t WorkspaceOf(const Problem& problem) {
+template <class User, class... Arguments>
+size_t WorkspaceOf(const Arguments&... arguments) {
   Arena arena;
-  [[maybe_unused]] const User user(problem, arena);
+  [[maybe_unused]] const User user(arguments..., arena);
   return arena.used();
 }
 

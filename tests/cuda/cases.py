@@ -117,13 +117,40 @@ def sequences(dtype, count=16):
     """Random combinations of every option."""
     rng = np.random.default_rng(list(abi.DTYPES).index(dtype))
     switches = ["normalize_input", "normalize_carry", "dropout", "time_major", "reverse"]
-    switches += ["zero_masked_output", "return_sequences", "in_place"]
+    switches += ["zero_masked_output", "return_sequences", "in_place", "reset"]
     for seed, kind in itertools.product(range(count), abi.KINDS):
         options = {name: bool(rng.integers(2)) for name in switches}
         options["zoneout"] = (None, "scalar", "each")[seed % 3]
         options |= {"mask": seed % 4 > 0, "save": seed % 7 != 6, "offset": int(rng.integers(2))}
+        options["max_gradient_growth"] = (0, 1.5, 0, 1, 100)[seed % 5]
         units = int(rng.choice([12, 33, 70]))
         yield sequence(kind, 6, int(rng.integers(1, 7)), units, dtype, seed=seed, **options)
+
+
+def hard_cell_rows():
+    """Rows whose squares overflow or underflow, or whose mean dwarfs their deviation."""
+    largest = float(np.finfo(np.float32).max)
+    rows = [(0, 1e15), (0, 1e25), (0, largest), (largest / 2, 1e34), (largest, 0), (1e4, 1)]
+    for kind, name, row in itertools.product(abi.KINDS, ("xw", "hu"), rows):
+        yield step(kind, 3, 70, rows={name: row})
+    for row in rows[:3]:
+        yield step("lstm", 3, 70, rows={"c": row})
+    for kind in abi.KINDS:
+        yield step(kind, 3, 70, rows={"xw": (0, 1e-30), "hu": (1e-25, 1e-28)}, epsilon=0)
+        yield step(kind, 3, 70, rows={"xw": (0, 1e-30)})
+        yield step(kind, 3, 70, "bfloat16", rows={"xw": (0, 1e30)})
+        yield step(kind, 3, 70, "float64", rows={"xw": (0, 1e152)})
+        yield sequence(kind, 3, 4, 20, spread=1e25, mask=True)
+
+
+def guarded():
+    """The bound is a ratio, so it holds at any scale of the loss."""
+    for kind, power in itertools.product(abi.KINDS, (-80, 0, 80)):
+        options = {"max_gradient_growth": 1, "loss_scale": 2.0**power}
+        yield sequence(kind, 5, 6, 20, **options, mask=True, reset=True)
+        yield sequence(kind, 5, 4, 40, **options, return_sequences=False, dropout=True)
+    # More steps than a warp has lanes to look for a row's first unmasked one.
+    yield sequence("gru", 8, 70, 4, "float64", max_gradient_growth=2, mask=True, reverse=True)
 
 
 def large_sequences():
@@ -140,7 +167,15 @@ GROUPS = {
     },
     **{
         group.__name__: list(group())
-        for group in (norm_options, hard_rows, many_parts, empty, large_sequences)
+        for group in (
+            norm_options,
+            hard_rows,
+            many_parts,
+            empty,
+            large_sequences,
+            hard_cell_rows,
+            guarded,
+        )
     },
 }
 

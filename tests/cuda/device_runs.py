@@ -14,14 +14,14 @@ from tests.support.compare import GATES, TOLERANCE, assert_close, parameter_dtyp
 PERIOD = 13
 
 
-def prepare(t, name, problem, kind):
+def prepare(t, name, problem):
     """A function that calls ln_<name> on t's buffers, with everything else done beforehand."""
     library, context = t.library, abi.Runtime.from_buffer_copy(t.library.runtime)
     context.workspace_bytes = library.workspace_bytes(name, problem)
     t.workspaces.append(library.memory.upload(np.full(context.workspace_bytes, 0xFF, np.uint8)))
     context.workspace = library.memory.address(t.workspaces[-1])
-    function = getattr(library.c, f"ln_{name}")
-    arguments = [ctypes.byref(value) for value in (problem, t.struct(kind), context)]
+    function = getattr(library.c, f"ln_{name}_v2")
+    arguments = [ctypes.byref(value) for value in (problem, t.struct(name), context)]
 
     def call():
         if function(*arguments):
@@ -85,14 +85,14 @@ def time_sequence(library, kind, batch, steps, units, dtype):
     """Seconds for us and the peer, as above. Both include the products outside the loop."""
     device, gates, rows = library.memory, GATES[kind] * units, steps * batch
     t = CellTensors(library, dtype, 0, 0)
-    cell = t.set_up(kind, batch, units, True, True, None, EPSILON)
-    problem = abi.Sequence(cell, steps, True, False, False, True)
+    problem = t.set_up(kind, batch, units, True, True, None, EPSILON)
+    problem.steps, problem.time_major, problem.return_sequences = steps, True, True
     for name in ("kernel", "recurrent_kernel"):
         t.put(name, t.rng.normal(size=(units, gates)) / np.sqrt(units))
     for name in ("x", "dy"):
         t.random(name, (rows, units))
-    t.random_states("dlast_")
-    t.output_states("last_")
+    t.random_states("dnew_")
+    t.output_states("new_")
     for name in ("y", "saved_h", "saved_c", "h_in"):
         t.output(name, (rows, units))
     for name in ("xw", "saved_products", "dxw", "dhu"):

@@ -17,11 +17,14 @@ import traceback
 from ctypes import c_int, c_uint, c_void_p
 from pathlib import Path
 
+import numpy as np
+
 from tests.cuda.toolchain import ROOT, cmake_build, run
 from tests.support import abi
 
 LIBRARY = "libln_layers_emulated.so"
 STREAM = 0x5EED0
+CUBLAS_BYTES = 32 << 20  # at the start of a sequence's workspace
 
 
 class Settings(ctypes.Structure):
@@ -53,6 +56,16 @@ class EmulatedLibrary(abi.Library):
         self.settings.stream = STREAM
         self.c.emulator_device.restype = ctypes.POINTER(c_int)
         self.c.emulator_try_launch.restype = ctypes.c_char_p
+
+    def call(self, name, problem, tensors):
+        """As the base class, but quicker: it leaves alone the part that is only for cuBLAS."""
+        runtime = abi.Runtime.from_buffer_copy(self.runtime)
+        runtime.workspace_bytes = self.workspace_bytes(name, problem)
+        workspace = np.empty(runtime.workspace_bytes, np.uint8)
+        workspace[CUBLAS_BYTES if name.startswith("sequence") else 0 :] = 0xFF
+        runtime.workspace = workspace.ctypes.data
+        if status := self.enter(name, problem, tensors, runtime):
+            raise abi.KernelError(f"status {status}: {self.c.ln_last_error().decode()}")
 
     def load_cublas(self, path):
         self.cublas = CublasState.in_dll(ctypes.CDLL(str(path)), "cublas_state")

@@ -33,14 +33,14 @@ def test_no_float32_or_16_bit_kernel_spills(built):
     }
     # In a mangled name, "Id" opens template arguments that start with double.
     narrow = {name: size for name, size in kernels.items() if not re.search(r"Id(L|EE)", name)}
-    counts = {"NormForward": 6, "NormBackward": 3, "CellForward": 2, "CellBackward": 2}
-    for family, for_each_dtype in counts.items():
-        assert sum(family + "I" in name for name in narrow) == 3 * for_each_dtype
+    counts = {"NormForward": 18, "NormBackward": 9, "CellStep": 4}
+    for family, count in counts.items():
+        assert sum(family + "I" in name for name in narrow) == count
     assert [name for name, size in narrow.items() if size] == []
 
 
 def test_only_the_c_interface_is_exported(built):
-    headers = (ROOT / "ops/ln_ops.h").read_text() + (ROOT / "cells/ln_cells.h").read_text()
+    headers = "".join(path.read_text() for path in ROOT.glob("*/ln_*.h"))
     declared = set(re.findall(r"^LN_API .*?(ln_\w+)\(", headers, re.MULTILINE))
     exported = run(["nm", "--dynamic", "--defined-only", "--format=posix", built[0]])
     assert {line.split()[0] for line in exported.splitlines()} == declared

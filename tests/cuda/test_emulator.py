@@ -19,7 +19,7 @@ MUTANTS = {
         WRONG_RESULT,
     ),
     "one buffer for all sums": (
-        ("cells/cuda/step_forward.cu", "ops/cuda/reduce.cuh", "turn_ ^= 1;", ""),
+        ("cells/cuda/step.cu", "ops/cuda/reduce.cuh", "turn_ ^= 1;", ""),
         cases.step("gru", 2, 100),
         WRONG_RESULT,
     ),
@@ -33,8 +33,8 @@ MUTANTS = {
         cases.norm((1, 4092, 1)),
         "heap-buffer-overflow",
     ),
-    "no tail guard on a grid": (
-        ("cells/cuda/sequence.cu", "cells/cuda/sequence.cu", "if (i >= a.size) return;", ""),
+    "no tail guard on a cell's row": (
+        ("cells/cuda/step.cu", "cells/cuda/visit.cuh", "if (!unit.present) return;", ""),
         cases.sequence("gru", 3, 1, 8, dropout=True),
         "heap-buffer-overflow",
     ),

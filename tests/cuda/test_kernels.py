@@ -11,7 +11,7 @@ import pytest
 
 from tests.cuda import cases
 from tests.cuda.emulated import STREAM, CheckFailedError, Emulator
-from tests.support import abi, reference
+from tests.support import abi, abi_0_1, reference
 from tests.support.abi_checks import Tensors
 from tests.support.compare import TOLERANCE, assert_close
 
@@ -80,6 +80,34 @@ def test_a_step_costs_one_product_and_one_launch_each_way(emulator, kind):
         for steps in (2, 12)
     )
     assert np.subtract(long, short).tolist() == [20, 20]
+
+
+def through_version_0_1(library, group):
+    old = abi_0_1.Library(library.c._name, runtime=library.runtime)
+    for case in group:
+        cases.run_repeatably(old, case, runs=1)
+    return library.settings.launches
+
+
+@pytest.mark.parametrize("kind", abi.KINDS)
+def test_the_entry_points_of_0_1_work(emulator, kind):
+    group = [
+        cases.norm((3, 40, 2), residual=True),
+        cases.step(kind, 3, 9, zoneout="each", normalize_carry=False),
+        cases.sequence(kind, 5, 4, 9, mask=True, dropout=True, reverse=True, zoneout="scalar"),
+        cases.sequence(kind, 5, 4, 9, time_major=True, return_sequences=False, in_place=True),
+    ]
+    assert emulator.run(through_version_0_1, group) > 0
+
+
+@pytest.mark.parametrize("kind", abi.KINDS)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_guard_leaves_a_healthy_gradient_as_it_is(emulator, kind, dtype):
+    plain, guarded = (
+        emulator.run(cases.sequence(kind, 5, 6, 40, dtype, mask=True, max_gradient_growth=growth))
+        for growth in (0, 100)
+    )
+    assert [name for name in plain if plain[name].tobytes() != guarded[name].tobytes()] == []
 
 
 def with_one_nan(library, shape):

@@ -165,14 +165,22 @@ def check_step(
     zoneout=None,
     offset=0,
     spread=1.0,
+    rows=None,
     epsilon=1e-3,
     seed=0,
 ):
-    """`zoneout` is None, "scalar" or "each". `spread` scales xw."""
+    """`zoneout` is None, "scalar" or "each". `spread` scales xw.
+
+    `rows` may give "xw", "hu" or "c" a (mean, spread). Values are then uniform within that.
+    """
     t = CellTensors(library, dtype, offset, seed)
     problem = t.set_up(kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon)
     shape, tolerance = (batch, GATES[kind] * units), TOLERANCE[dtype]
     xw, hu = t.put("xw", spread * t.rng.normal(size=shape)), t.random("hu", shape)
+    given = dict(zip(t.names, t.states, strict=True), xw=xw, hu=hu)
+    for name, (mean, size) in (rows or {}).items():
+        given[name] = t.put(name, mean + size * t.rng.uniform(-1, 1, given[name].shape))
+    xw, hu, t.states = given["xw"], given["hu"], [given[name] for name in t.names]
     weights = t.put("zoneout", t.zoneout_weights(zoneout, t.state_shape)) if zoneout else None
     new, backward = reference.step(
         kind, xw, hu, t.states, t.params, epsilon, normalize_carry, weights
@@ -211,14 +219,16 @@ def check_sequence(
     return_sequences=True,
     max_gradient_growth=0,
     recurrence="stepwise",
+    allow_tf32=False,
     loss_scale=1.0,
+    spread=1.0,
     save=True,
     in_place=False,
     offset=0,
     epsilon=1e-3,
     seed=0,
 ):
-    """With `save=False`, only the forward call is checked."""
+    """With `save=False`, only the forward call is checked. `spread` scales xw."""
     t = CellTensors(library, dtype, offset, seed)
     # The guard's cases need a gradient that grows.
     gain = 4 if max_gradient_growth == 1 else 1
@@ -229,7 +239,9 @@ def check_sequence(
     problem.recurrence = abi.RECURRENCES.index(recurrence)
     gates = GATES[kind] * units
     # The state is rounded at every step, and the recurrence amplifies that.
-    tolerance = 5 * TOLERANCE[dtype]
+    # TF32 has the precision of float16.
+    problem.allow_tf32 = allow_tf32
+    tolerance = 5 * TOLERANCE["float16" if allow_tf32 and dtype == "float32" else dtype]
 
     def laid(value):
         return np.swapaxes(value, 0, 1) if time_major and np.ndim(value) else value
@@ -238,7 +250,7 @@ def check_sequence(
         return laid(t.put(name, laid(value), dtype))
 
     live = put("mask", random_mask(t.rng, batch, steps), "uint8") if mask else None
-    xw = t.rng.normal(size=(batch, steps, gates))
+    xw = spread * t.rng.normal(size=(batch, steps, gates))
     xw = put("xw", np.where(live[..., None], xw, np.nan) if mask else xw)
     y, last, backward = reference.sequence(
         kind,

@@ -21,7 +21,9 @@ namespace {
 
 constexpr int kSuccess = 0, kInvalidValue = 7;
 constexpr int kR32F = 0, kR64F = 1, kR16F = 2, kR16BF = 14, kCompute32F = 68, kCompute64F = 70;
+constexpr int kCompute32FFastTf32 = 77;
 constexpr int kDisallowReducedPrecisionReduction = 16;
+constexpr size_t kHopperWorkspace = 32 << 20;
 
 struct Handle {
   int device;
@@ -35,6 +37,14 @@ double Load(const void* matrix, int type, int64_t i) {
   if (type == kR16BF) return __bfloat162float(static_cast<const __nv_bfloat16*>(matrix)[i]);
   return type == kR64F ? static_cast<const double*>(matrix)[i]
                        : static_cast<const float*>(matrix)[i];
+}
+
+float RoundToTf32(float value) {
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  bits = (bits + 0x1000) & 0xffffe000;
+  std::memcpy(&value, &bits, sizeof bits);
+  return value;
 }
 
 void Store(void* matrix, int type, int64_t i, double value) {
@@ -69,7 +79,8 @@ EXPORT int cublasSetStream_v2(Handle* handle, void* stream) {
 }
 
 EXPORT int cublasSetWorkspace_v2(Handle* handle, char* workspace, size_t bytes) {
-  if (reinterpret_cast<uintptr_t>(workspace) % 256) return kInvalidValue;
+  if (reinterpret_cast<uintptr_t>(workspace) % 256 || bytes < kHopperWorkspace)
+    return kInvalidValue;
   // Spoils whatever overlaps either end.
   std::memset(workspace, 0xff, 256);
   std::memset(workspace + bytes - 256, 0xff, 256);
@@ -85,8 +96,13 @@ EXPORT int cublasGemmEx(Handle* handle, int transpose_a, int transpose_b, int m,
   const bool handle_ready = handle->device == *cublas_state.device() && handle->workspace &&
                             handle->stream == *cublas_state.stream &&
                             handle->math_mode == kDisallowReducedPrecisionReduction;
-  const bool types_agree =
-      a_type == type && b_type == type && compute == (type == kR64F ? kCompute64F : kCompute32F);
+  const bool tf32 = type == kR32F && compute == kCompute32FFastTf32;
+  const bool types_agree = a_type == type && b_type == type &&
+                           (tf32 || compute == (type == kR64F ? kCompute64F : kCompute32F));
+  const auto factor = [&](const void* matrix, int64_t i) {
+    const double value = Load(matrix, type, i);
+    return tf32 ? RoundToTf32(value) : value;
+  };
   const bool strides_fit = lda >= (transpose_a ? k : m) && ldb >= (transpose_b ? n : k) && ldc >= m;
   if (!handle_ready || !types_agree || !strides_fit || Load(beta, scalar, 0) != 0) {
     return kInvalidValue;
@@ -95,8 +111,8 @@ EXPORT int cublasGemmEx(Handle* handle, int transpose_a, int transpose_b, int m,
     for (int64_t i = 0; i < m; ++i) {
       double sum = 0;
       for (int64_t l = 0; l < k; ++l) {
-        sum += Load(a, type, transpose_a ? l + i * lda : i + l * lda) *
-               Load(b, type, transpose_b ? j + l * ldb : l + j * ldb);
+        sum += factor(a, transpose_a ? l + i * lda : i + l * lda) *
+               factor(b, transpose_b ? j + l * ldb : l + j * ldb);
       }
       Store(c, type, i + j * ldc, Load(alpha, scalar, 0) * sum);
     }

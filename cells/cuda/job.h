@@ -1,0 +1,54 @@
+// What every cell kernel is given: the caller's problem and tensors, and the call's own buffers.
+#ifndef LN_CELLS_CUDA_JOB_H_
+#define LN_CELLS_CUDA_JOB_H_
+
+#include "cells/kinds.h"
+#include "ops/cuda/launch.h"
+
+namespace ln::cuda {
+
+enum Direction { kForward, kBackward };
+
+// Where each parameter starts among a unit's, and so in a row of partial sums of their gradients.
+struct ParameterLayout {
+  constexpr explicit ParameterLayout(const Kind& kind)
+      : recurrent_gamma(kind.gates),
+        bias(2 * kind.gates),
+        state_gamma(bias + kind.bias_rows * kind.gates),
+        state_beta(state_gamma + kind.state_norm),
+        size(state_beta + kind.state_norm) {}
+
+  int input_gamma = 0, recurrent_gamma, bias, state_gamma, state_beta, size;
+};
+
+// A sequence of S steps visits each row S + 1 times, with a product between each two visits. The
+// extra visit is step -1: going forward it feeds the first product, and going back it takes in the
+// last. A single step is one visit, as step 0 of 1.
+struct Job {
+  Job(const LnCellProblem& p, const LnCellTensors& t) : p(p), t(t) {}
+
+  // Takes what a sequence's rows keep between visits. Forward keeps the state in new_h and new_c.
+  void TakeRowBuffers(Direction direction, Arena& arena) {
+    first_live = static_cast<int64_t*>(arena.Take(p.batch * sizeof(int64_t)));
+    if (direction == kForward) return;
+    largest = arena.Take(p.batch * WideBytes(p.dtype));
+    for (int i = 0; i < KindOf(p).states; ++i) {
+      gradients[i] = arena.Take(p.batch * p.units * WideBytes(p.dtype));
+    }
+  }
+
+  LnCellProblem p;
+  LnCellTensors t;
+  bool single = false;
+  int64_t* first_live = nullptr;  // [B], each row's first unmasked step
+  void* largest = nullptr;        // P [B], the guard's largest norm so far
+  void* gradients[2] = {};        // P [B, H], of the running h and c
+};
+
+// The widths of a product's factor and result, in multiples of the units.
+constexpr int FactorParts(const Kind& kind, Direction d) { return d == kForward ? 1 : kind.gates; }
+constexpr int ResultParts(const Kind& kind, Direction d) { return d == kForward ? kind.gates : 1; }
+
+}  // namespace ln::cuda
+
+#endif  // LN_CELLS_CUDA_JOB_H_

@@ -1,0 +1,98 @@
+#ifndef LN_CELLS_CUDA_LSTM_CUH_
+#define LN_CELLS_CUDA_LSTM_CUH_
+
+#include "cells/cuda/cell.cuh"
+
+namespace ln::cuda {
+
+template <class P>
+class Cell<LN_LSTM, P> : public CellBase<LN_LSTM, P, 6> {
+  using Base = CellBase<LN_LSTM, P, 6>;
+  using Gates = LstmGates<Math, P>;
+  // The four from kGate hold the gates, and then their arguments' gradients.
+  static constexpr int kGate = Base::kOwn, kRaw = kGate + 4, kSquashed = kRaw + 1;
+  static constexpr int kC = Base::kState + 1, kDh = Base::kGradient, kDc = kDh + 1;
+
+ public:
+  template <class Share>
+  LN_DEVICE void Activate(Share& share, const LnCellProblem& p) {
+    share.ForEach([&](auto unit) LN_INLINED {
+      P z[4];
+      LN_UNROLLED(g, 4) z[g] = Base::Input(unit, g) + Base::Recurrent(unit, g);
+      const Gates gates = Gates::Activate(z[0], z[1], z[2], z[3]);
+      unit[kRaw] = gates.Raw(unit[kC]);
+      Keep(unit, gates);
+    });
+    Measure<1>(share, p, kRaw, state_);
+    share.ForEach([&](auto unit) LN_INLINED { unit[kSquashed] = Math::Tanh(Norm(unit)); });
+  }
+
+  template <class Unit>
+  LN_DEVICE void Advance(Unit unit, const LnCellProblem& p, P (&next)[2]) const {
+    next[0] = Kept(unit).Output(unit[kSquashed]);
+    next[1] = p.normalize_carry ? Norm(unit) : unit[kRaw];
+  }
+
+  template <class Share>
+  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) const {
+    const auto dnorm = [&](auto unit) LN_INLINED {
+      return Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) +
+             (p.normalize_carry ? unit[kDc] : 0);
+    };
+    const auto dunit = [&](auto unit) LN_INLINED {
+      return RoundedProduct(dnorm(unit), unit.Parameter(Base::kStateGamma));
+    };
+    P means[2];
+    SumOverRow(share, means, [&](auto unit, P* terms) LN_INLINED {
+      const P normalised = state_[0].Normalise(unit[kRaw]);
+      terms[0] = dunit(unit);
+      terms[1] = terms[0] * normalised;
+      const P dparameters[] = {dnorm(unit) * normalised, dnorm(unit)};
+      unit.AddGradients(Base::kStateGamma, dparameters);
+    });
+    LN_UNROLLED(i, 2) means[i] = Divide(means[i], static_cast<P>(static_cast<int>(p.units)));
+    share.ForEach([&](auto unit) LN_INLINED {
+      const P draw =
+          state_[0].Gradient(dunit(unit), state_[0].Normalise(unit[kRaw]), means[0], means[1]) +
+          (p.normalize_carry ? 0 : unit[kDc]);
+      const Gates gates = Kept(unit);
+      Keep(unit, gates.Backward(unit[kC], unit[kSquashed], unit[kDh], draw));
+      unit[kDh] = 0;
+      unit[kDc] = draw * gates.f;
+    });
+  }
+
+  template <class Unit>
+  static LN_DEVICE P DInput(Unit unit, int g) {
+    return unit[kGate + g];
+  }
+  template <class Unit>
+  static LN_DEVICE P DRecurrent(Unit unit, int g) {
+    return unit[kGate + g];
+  }
+
+ private:
+  template <class Unit>
+  LN_DEVICE P Norm(Unit unit) const {
+    return state_[0].Normalise(unit[kRaw]) * unit.Parameter(Base::kStateGamma) +
+           unit.Parameter(Base::kStateBeta);
+  }
+
+  template <class Unit>
+  static LN_DEVICE void Keep(Unit unit, const Gates& gates) {
+    unit[kGate] = gates.i;
+    unit[kGate + 1] = gates.f;
+    unit[kGate + 2] = gates.g;
+    unit[kGate + 3] = gates.o;
+  }
+  template <class Unit>
+  static LN_DEVICE Gates Kept(Unit unit) {
+    return {unit[kGate], unit[kGate + 1], unit[kGate + 2], unit[kGate + 3]};
+  }
+
+  RowNorm<P> state_[1];
+};
+
+}  // namespace ln::cuda
+
+#endif  // LN_CELLS_CUDA_LSTM_CUH_

@@ -1,0 +1,23 @@
+// The row logic of each direction, by name.
+#ifndef LN_CELLS_CUDA_VISITS_CUH_
+#define LN_CELLS_CUDA_VISITS_CUH_
+
+#include "cells/cuda/visit_backward.cuh"
+#include "cells/cuda/visit_forward.cuh"
+
+namespace ln::cuda {
+
+template <class Cell, Direction kDirection>
+using VisitOf = std::conditional_t<kDirection == kForward, ForwardVisit<Cell>, BackwardVisit<Cell>>;
+
+// How many numbers a visit keeps for each unit.
+inline int FieldCount(const LnCellProblem& p, Direction direction) {
+  return WithKind(p.kind, [&](auto kind) {
+    using Any = Cell<decltype(kind)::value, float>;
+    return direction == kForward ? ForwardVisit<Any>::kFields : BackwardVisit<Any>::kFields;
+  });
+}
+
+}  // namespace ln::cuda
+
+#endif  // LN_CELLS_CUDA_VISITS_CUH_
