@@ -2,7 +2,9 @@
 #ifndef LN_CELLS_CPU_CELL_NORM_H_
 #define LN_CELLS_CPU_CELL_NORM_H_
 
-#include "ops/cpu/row.h"
+#include <vector>
+
+#include "ops/cpu/extreme_row.h"
 
 namespace ln::LN_TARGET {
 
@@ -19,20 +21,26 @@ class CellNorm {
   // The normalised row without its offset, a vector at a time.
   struct View {
     const P* x;
+    const P* source;  // x, or a standardised copy of an extreme row
     Standardizer<P> standardize;
     Parameter<P> gamma;
 
     template <class Lanes>
     LN_INLINE Vec<P> operator()(int64_t i, Lanes lanes) const {
-      return standardize(lanes.Load(x + i)) * lanes.Load(gamma + i);
+      return standardize(lanes.Load(source + i)) * lanes.Load(gamma + i);
     }
   };
 
+  // The view lasts until the next call.
   View Measure(const P* x) const {
-    return {x, enabled_ ? MeasureRow(x, width_, averages_) : Standardizer<P>{0, 1, 0}, gamma_};
+    if (!enabled_) return {x, x, kIdentity, gamma_};
+    const Standardizer<P> standardize = MeasureRow(x, width_, averages_);
+    if (IsExtreme(standardize.rstd)) return {x, StandardizeExtreme(x), kIdentity, gamma_};
+    return {x, x, standardize, gamma_};
   }
 
   void Backward(const View& row, const P* dy, P* dx, P* dgamma, P* dbeta) const {
+    if (row.source != row.x) return BackwardExtreme(row.x, dy, dx, dgamma, dbeta);
     if (enabled_) {
       const Standardizer<P>& s = row.standardize;
       const Sums<P, 3> sums = SumGradients(dy, row.x, width_, s.mean, gamma_);
@@ -48,10 +56,24 @@ class CellNorm {
   }
 
  private:
+  static constexpr Standardizer<P> kIdentity{0, 1, 0};
+
+  LN_RARE const P* StandardizeExtreme(const P* x) const {
+    copy_.resize(width_);
+    ExtremeRow<P>(x, width_, 1, averages_)
+        .Forward(Parameter<P>::OrOnes(nullptr), Parameter<P>::OrZeros(nullptr), copy_.data());
+    return copy_.data();
+  }
+
+  LN_RARE void BackwardExtreme(const P* x, const P* dy, P* dx, P* dgamma, P* dbeta) const {
+    ExtremeRow<P>(x, width_, 1, averages_).Backward(dy, gamma_, dx, dgamma, dbeta);
+  }
+
   const int64_t width_;
   const bool enabled_;
   const Averages<P> averages_;
   const Parameter<P> gamma_;
+  mutable std::vector<P> copy_;
 };
 
 }  // namespace ln::LN_TARGET

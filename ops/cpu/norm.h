@@ -2,7 +2,7 @@
 #ifndef LN_OPS_CPU_NORM_H_
 #define LN_OPS_CPU_NORM_H_
 
-#include "ops/cpu/row.h"
+#include "ops/cpu/extreme_row.h"
 #include "ops/cpu/scratch.h"
 
 namespace ln::LN_TARGET {
@@ -33,11 +33,17 @@ void NormColumns(const LnNormProblem& problem, const LnNormBackwardTensors& tens
 
 template <class P>
 struct NormShape {
-  int64_t rows, width;
+  int64_t rows, width, inner;
   Averages<P> averages;
 
   explicit NormShape(const LnNormProblem& p)
-      : rows(p.outer * p.inner), width(p.width), averages(p.width, p.rms, p.epsilon) {}
+      : rows(p.outer * p.inner),
+        width(p.width),
+        inner(p.inner),
+        averages(p.width, p.rms, p.epsilon) {}
+
+  // Where a row's first element is.
+  int64_t Start(int64_t row) const { return row / inner * width * inner + row % inner; }
 
   // A rough cost for one trip over the tensor, to decide how many threads to wake.
   double Cycles() const { return rows * (0.7 * width + 16); }
@@ -83,6 +89,24 @@ struct ForwardJob : NormShape<P> {
       lanes.Store(out + i, lanes.Load(a + i) + lanes.Load(b + i));
     });
   }
+
+  void RunExtreme(int64_t row) const {
+    const int64_t start = this->Start(row);
+    const ExtremeRow<T> extreme(input() + start, this->width, this->inner, this->averages);
+    extreme.Forward(gamma, beta, y.data() + start);
+    if (!mean) return;
+    mean[row] = extreme.mean();
+    rstd[row] = extreme.rstd();
+  }
+
+  // The job for rows that AddResidual has covered, in runs that may start anywhere.
+  ForwardJob Resumed() const {
+    ForwardJob job = *this;
+    job.x = input();
+    job.residual = nullptr;
+    job.y = Output<T>(y.data());
+    return job;
+  }
 };
 
 // LnNormBackwardTensors with types.
@@ -104,6 +128,19 @@ struct BackwardJob : NormShape<P> {
         rstd(mean + this->rows),
         dgamma(static_cast<P*>(t.dgamma)),
         dbeta(static_cast<P*>(t.dbeta)) {}
+
+  void RunExtreme(int64_t row, P* dgamma, P* dbeta) const {
+    const int64_t start = this->Start(row);
+    ExtremeRow<T>(x + start, this->width, this->inner, this->averages)
+        .Backward(dy + start, gamma, dx.data() + start, dgamma, dbeta);
+  }
+
+  // The job for runs of rows that may start anywhere.
+  BackwardJob Resumed() const {
+    BackwardJob job = *this;
+    job.dx = Output<T>(dx.data());
+    return job;
+  }
 
   // How many rows share one partial sum of dgamma and dbeta. There should be enough chunks to feed
   // many threads, each short enough to sum accurately, and on a large tensor long enough that the
@@ -131,6 +168,27 @@ struct BackwardJob : NormShape<P> {
     SumPartials(context, partials, chunks, half, this->width, dbeta);
   }
 };
+
+// Finishes `count` rows from `first`, of which some are extreme. Each run of the
+// others goes through kernel(job, begin, end, sums...), so it gets the bits that it would get
+// alone. `job` is a copy so that the caller's can stay in registers.
+template <class Job, class P, class Kernel, class... PartialSums>
+LN_RARE void RunAroundExtremes(const Job job, int64_t first, int64_t count, const P* rstd,
+                               Kernel kernel, PartialSums... sums) {
+  for (int64_t begin = 0, end = 0; begin < count; begin = ++end) {
+    while (end < count && !IsExtreme(rstd[end])) ++end;
+    if (begin < end) kernel(job.Resumed(), first + begin, first + end, sums...);
+    if (end < count) job.RunExtreme(first + end, sums...);
+  }
+}
+
+// Backward knows its extreme rows beforehand, from the statistics, so its kernels never meet one.
+template <class T, class P, class Kernel>
+LN_INLINE void RunBackward(const BackwardJob<T>& job, int64_t begin, int64_t end, P* dgamma,
+                           P* dbeta, Kernel kernel) {
+  if (!AnyExtreme(job.rstd + begin, end - begin)) return kernel(job, begin, end, dgamma, dbeta);
+  RunAroundExtremes(job, begin, end - begin, job.rstd + begin, kernel, dgamma, dbeta);
+}
 
 }  // namespace ln::LN_TARGET
 

@@ -73,9 +73,8 @@ int64_t Ahead(const Tiling& tiling, int64_t index) {
 }
 
 template <class T, class P = Wide<T>>
-void Forward(const ForwardJob<T> job, const Tiling& tiling, int64_t index) {
-  const Tile tile = tiling[index];
-  const int64_t stride = tiling.inner, ahead = Ahead<T>(tiling, index);
+void Forward(const ForwardJob<T> job, const Tile tile, int64_t ahead) {
+  const int64_t stride = job.inner;
   for (int64_t c = 0; c < job.width; ++c) job.AddResidual(tile.start + c * stride, tile.length);
   const T* x = job.input() + tile.start;
 
@@ -102,13 +101,24 @@ void Forward(const ForwardJob<T> job, const Tiling& tiling, int64_t index) {
                 sums[0] += d;
                 sums[1] += d * d;
               });
+  ExtremeWatch<P> watch;
   ForEachVector<P>(tile.length, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
     auto& s = standardizers[i];
     s = MakeStandardizer(job.averages, s.mean, totals[i][0], totals[i][1]);
+    watch.See(s.rstd, lanes);
     if (!job.mean) return;
     lanes.Store(job.mean + tile.row + i, s.mean + totals[i][0] * job.averages.centring);
     lanes.Store(job.rstd + tile.row + i, s.rstd);
   });
+  if (watch.Found()) {
+    P rstd[kLongestTile];
+    for (int64_t i = 0; i < tile.length; i += kLanes<P>)
+      kPadded.Store(rstd + i, standardizers[i].rstd);
+    const auto part = [](const ForwardJob<T>& resumed, int64_t begin, int64_t end) {
+      Forward(resumed, {resumed.Start(begin), begin, end - begin}, 0);
+    };
+    return RunAroundExtremes(job, tile.row, tile.length, rstd, part);
+  }
 
   for (int64_t c = 0; c < job.width; ++c, x += stride) {
     const P gamma = *(job.gamma + c), beta = *(job.beta + c);
@@ -124,9 +134,8 @@ void Forward(const ForwardJob<T> job, const Tiling& tiling, int64_t index) {
 }
 
 template <class T, class P = Wide<T>>
-void Backward(const BackwardJob<T> job, const Tiling& tiling, int64_t index, P* dgamma, P* dbeta) {
-  const Tile tile = tiling[index];
-  const int64_t stride = tiling.inner, ahead = Ahead<T>(tiling, index);
+void Backward(const BackwardJob<T> job, const Tile tile, int64_t ahead, P* dgamma, P* dbeta) {
+  const int64_t stride = job.inner;
   const T *dy = job.dy + tile.start, *x = job.x + tile.start;
   const P *mean = job.mean + tile.row, *rstd = job.rstd + tile.row;
 
@@ -169,15 +178,26 @@ void Backward(const BackwardJob<T> job, const Tiling& tiling, int64_t index, P* 
   }
 }
 
+template <class T, class P = Wide<T>>
+void Backward(const BackwardJob<T>& job, const Tiling& tiling, int64_t index, P* dgamma, P* dbeta) {
+  const Tile tile = tiling[index];
+  const auto part = [tile, ahead = Ahead<T>(tiling, index)](
+                        const BackwardJob<T>& own, int64_t begin, int64_t end, auto... sums) {
+    Backward(own, Tile{tile.start + begin - tile.row, begin, end - begin}, ahead, sums...);
+  };
+  RunBackward(job, tile.row, tile.row + tile.length, dgamma, dbeta, part);
+}
+
 }  // namespace
 
 void NormColumns(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
                  const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
-    const ForwardJob<decltype(type)> job(problem, tensors, problem.inner);
+    using T = decltype(type);
+    const ForwardJob<T> job(problem, tensors, problem.inner);
     const Tiling tiling(problem);
     ParallelFor(context, tiling.count, job.Cycles(), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) Forward(job, tiling, i);
+      for (int64_t i = begin; i < end; ++i) Forward(job, tiling[i], Ahead<T>(tiling, i));
     });
   });
 }

@@ -86,6 +86,7 @@ void Forward(const ForwardJob<T> job, int64_t begin, int64_t end) {
         shift[Narrow<P>::kRows];
     for (int r = 0; r < Narrow<P>::kRows; ++r)
       rough[r] = job.averages.centring ? in.values[r * n] : 0;
+    ExtremeWatch<P> watch;
     for (int first = 0; first < count; first += kLanes<P>) {
       Vec<P> d[kLanes<P>], squares[kLanes<P>];
       LN_UNROLL
@@ -101,6 +102,12 @@ void Forward(const ForwardJob<T> job, int64_t begin, int64_t end) {
       kPadded.Store(mean + first, s.mean + sum * job.averages.centring);
       kPadded.Store(rstd + first, s.rstd);
       kPadded.Store(shift + first, s.shift);
+      watch.See(s.rstd);
+    }
+    // Lanes past `count` may look extreme, so the watch only says when to look closer.
+    if (watch.Found() && AnyExtreme(rstd, count)) {
+      RunAroundExtremes(job, row, count, rstd, Forward<T>);
+      continue;
     }
     for (int r = 0; r < count; ++r) {
       const Standardizer<P> standardize{rough[r], rstd[r], shift[r]};
@@ -166,8 +173,10 @@ void Backward(const BackwardJob<T> job, int64_t begin, int64_t end, P* dgamma, P
   }
   own_dgamma.Store(x.values);
   own_dbeta.Store(dy.values);
-  Convert(x.values, n, dgamma);
-  Convert(dy.values, n, dbeta);
+  ForEachVector<P>(n, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
+    kPadded.Store(dgamma + i, kPadded.Load(dgamma + i) + lanes.Keep(kPadded.Load(x.values + i)));
+    kPadded.Store(dbeta + i, kPadded.Load(dbeta + i) + lanes.Keep(kPadded.Load(dy.values + i)));
+  });
 }
 
 }  // namespace
@@ -184,9 +193,10 @@ void NormNarrow(const LnNormProblem& problem, const LnNormForwardTensors& tensor
 void NormNarrow(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
                 const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
-    const BackwardJob<decltype(type)> job(problem, tensors, kRowsPerRun * problem.width);
+    using T = decltype(type);
+    const BackwardJob<T> job(problem, tensors, kRowsPerRun * problem.width);
     job.ForEachChunk(context, job.rows, job.RowsPerChunk(),
-                     [&](auto... chunk) { Backward(job, chunk...); });
+                     [&](auto... chunk) { RunBackward(job, chunk..., Backward<T>); });
   });
 }
 

@@ -92,6 +92,17 @@ void Forward(const ForwardJob<T> job, int64_t begin, int64_t end) {
     const Moments<P> m = together ? MeasureTogether(x, count, n, job.averages)
                                   : MeasureEach(x, count, n, job.averages);
     const auto s = MakeStandardizer(job.averages, m.rough, m.sum, m.squares);
+    // Lanes past `count` may look extreme, so the watch only says when to look closer.
+    ExtremeWatch<P> watch;
+    watch.See(s.rstd);
+    if (__builtin_expect(watch.Found(), false)) {
+      P rstd[kLanes<P>];
+      kPadded.Store(rstd, s.rstd);
+      if (AnyExtreme(rstd, count)) {
+        RunAroundExtremes(job, row, count, rstd, Forward<T>);
+        continue;
+      }
+    }
     for (int r = 0; r < count; ++r) {
       WriteNormalized(x + r * n, n, Standardizer<P>{s.mean[r], s.rstd[r], s.shift[r]}, job.gamma,
                       job.beta, job.y.From((row + r) * n), ahead);
@@ -149,9 +160,10 @@ void NormRows(const LnNormProblem& problem, const LnNormForwardTensors& tensors,
 void NormRows(const LnNormProblem& problem, const LnNormBackwardTensors& tensors,
               const LnRuntime& context) {
   WithDtype(problem.dtype, [&](auto type) {
-    const BackwardJob<decltype(type)> job(problem, tensors, problem.width);
+    using T = decltype(type);
+    const BackwardJob<T> job(problem, tensors, problem.width);
     job.ForEachChunk(context, job.rows, job.RowsPerChunk(),
-                     [&](auto... chunk) { Backward(job, chunk...); });
+                     [&](auto... chunk) { RunBackward(job, chunk..., Backward<T>); });
   });
 }
 

@@ -58,14 +58,18 @@ void Forward(const ForwardJob<T>& job, const LnRuntime& context) {
   ParallelFor(context, job.rows, 10.0 * job.rows * segments.count, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const auto s = standardizers[0][row] = Combine(moments[row], segments, job.averages);
-      if (!job.mean) continue;
-      job.mean[row] = s.mean;
-      job.rstd[row] = s.rstd;
+      if (IsExtreme(s.rstd)) {
+        job.RunExtreme(row);
+      } else if (job.mean) {
+        job.mean[row] = s.mean;
+        job.rstd[row] = s.rstd;
+      }
     }
   });
   ParallelFor(context, segments.count, job.Cycles(), [&](int64_t begin, int64_t end) {
     for (int64_t s = begin; s < end; ++s) {
       for (int64_t row = 0; row < job.rows; ++row) {
+        if (IsExtreme(standardizers[0][row].rstd)) continue;
         const int64_t start = segments.Start(row, s);
         WriteNormalized(job.input() + start, segments.Length(s), standardizers[0][row],
                         job.gamma.From(s * kSegment), job.beta.From(s * kSegment),
@@ -104,12 +108,20 @@ void Backward(const BackwardJob<T>& job, const LnRuntime& context) {
       const int64_t n = segments.Length(s), column = s * kSegment;
       Clear(partial[0], 2 * kSegment);
       for (int64_t row = 0; row < job.rows; ++row) {
+        if (IsExtreme(job.rstd[row])) continue;
         const int64_t start = segments.Start(row, s);
         WriteGradients(job.dy + start, job.x + start, n, backpropagators[0][row],
                        job.gamma.From(column), job.dx.From(start), partial[0], partial[1], 2048);
       }
       if (job.dgamma) Convert(partial[0], n, job.dgamma + column);
       if (job.dbeta) Convert(partial[1], n, job.dbeta + column);
+    }
+  });
+  if (!AnyExtreme(job.rstd, job.rows)) return;
+  // One item, since these rows add to the same sums.
+  ParallelFor(context, 1, 0, [&](int64_t, int64_t) {
+    for (int64_t row = 0; row < job.rows; ++row) {
+      if (IsExtreme(job.rstd[row])) job.RunExtreme(row, job.dgamma, job.dbeta);
     }
   });
 }

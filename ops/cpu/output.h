@@ -25,6 +25,8 @@ class Output {
                 (reinterpret_cast<uintptr_t>(data) | run * sizeof(T)) % kPiece == 0;
   }
 
+  T* data() const { return data_; }
+
   LN_INLINE Output From(int64_t i) const {
     Output rest = *this;
     rest.data_ += i;

@@ -26,9 +26,10 @@ struct Standardizer {
 template <class P>
 struct Averages {
   P share, centring, epsilon;
+  double exact_epsilon;
 
   Averages(int64_t width, bool rms, double epsilon)
-      : share(1.0 / width), centring(rms ? 0 : share), epsilon(epsilon) {}
+      : share(1.0 / width), centring(rms ? 0 : share), epsilon(epsilon), exact_epsilon(epsilon) {}
 };
 
 // From the sums of d and d², where d = x - mean.

@@ -83,6 +83,19 @@ LN_INLINE Vec<P> Sqrt(Vec<P> v) {
 #endif
 }
 
+// Whether a comparison held in any lane.
+template <class Mask>
+LN_INLINE bool AnyLane(Mask mask) {
+#if defined(LN_TARGET_AVX512)
+  return _mm512_movepi32_mask(BitCast<__m512i>(mask));
+#elif defined(LN_TARGET_AVX2)
+  return _mm256_movemask_epi8(BitCast<__m256i>(mask));
+#else
+  const auto words = BitCast<Vec<uint64_t>>(mask);
+  return words[0] | words[1];
+#endif
+}
+
 // Lane i of the result is lane I_i of `a` followed by `b`.
 template <class P, int... I>
 LN_INLINE Vec<P> Shuffle(Vec<P> a, Vec<P> b) {

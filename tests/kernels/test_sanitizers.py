@@ -1,4 +1,4 @@
-"""Runs test_cpu.py against a build with ASan and UBSan."""
+"""Runs test_cpu.py and test_huge_rows.py against a build with ASan and UBSan."""
 
 import os
 import subprocess
@@ -29,6 +29,7 @@ def test_the_kernels_are_clean(tmp_path, machine_targets):
             "-p",
             "no:cacheprovider",
             "tests/kernels/test_cpu.py",
+            "tests/kernels/test_huge_rows.py",
         ],
         cwd=ROOT,
         env={**os.environ, **environment},
