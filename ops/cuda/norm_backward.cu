@@ -3,6 +3,7 @@
 // The grid is `slices` blocks for each segment. A block walks through its slice of the rows, and
 // keeps running sums for dgamma and dbeta in shared memory. SumColumns then adds up the slices.
 #include "ops/cuda/column_sums.h"
+#include "ops/cuda/norm_scale.cuh"
 #include "ops/cuda/norm_share.cuh"
 
 namespace ln::cuda {
@@ -81,9 +82,16 @@ class Accumulators {
   Sums* words_;
 };
 
+// Allowing for this many threads holds float32's usual tile to the registers that let three usual
+// blocks share a multiprocessor.
+template <class T, Tile kTile>
+constexpr int kThreadBound =
+    kTile == Tile::kSmall && sizeof(T) == 4 ? 3 * kUsualThreads : kMaxThreads;
+
 // 16-bit threads have few bytes in flight, so twice as many must fit on a multiprocessor.
 template <class T, Tile kTile>
-__global__ void __launch_bounds__(kMaxThreads, kTile == Tile::kSmall && sizeof(T) == 2 ? 2 : 1)
+__global__ void __launch_bounds__((kThreadBound<T, kTile>),
+                                  kTile == Tile::kSmall && sizeof(T) == 2 ? 2 : 1)
     NormBackward(const Args<T> a) {
   using P = Wide<T>;
   using Mine = Share<T, kTile>;
@@ -104,6 +112,13 @@ __global__ void __launch_bounds__(kMaxThreads, kTile == Tile::kSmall && sizeof(T
     share.Load(a.dy, dy);
     Moments<P> moments = {};
     if (row < plan.rows) moments = {a.stats[row], 0, a.stats[plan.rows + row]};
+    P rstd = moments.rstd;  // The row's own, where `moments` may be for a scaled one.
+    if (kMayNeedScale<T> && row < plan.rows && IsExtreme(rstd)) {
+      const auto scaled = ScaledMoments<P>::FromStats(moments.centre, rstd);
+      Scale(x, scaled.scale);
+      moments = scaled.moments;
+      rstd = moments.rstd * scaled.scale;
+    }
 
     RowSums<P> sums = {};
     if (a.phase == Phase::kApply) {
@@ -142,7 +157,7 @@ __global__ void __launch_bounds__(kMaxThreads, kTile == Tile::kSmall && sizeof(T
         upstream[i] = Widen(dy[k].at[i]);
         scaled[i] = upstream[i] * unit;
         const P g = RoundedProduct(upstream[i], gamma.at[i]);
-        dx.at[i] = Narrow<T>(NormInputGradient(g, unit, mean_g, mean_g_unit, moments.rstd));
+        dx.at[i] = Narrow<T>(NormInputGradient(g, unit, mean_g, mean_g_unit, rstd));
       }
       Store(to, dx);
       if (a.dgamma) dgamma.Add(k, scaled);

@@ -1,13 +1,20 @@
 // Layer norm and RMS norm, forward. norm_plan.h describes the phases.
+#include "ops/cuda/norm_scale.cuh"
 #include "ops/cuda/norm_share.cuh"
 
 namespace ln::cuda {
 namespace {
 
 template <class P>
-struct SegmentSums {
+struct Sums {
   P centre;
   P sum, squares;  // of x - centre
+};
+
+template <class P>
+struct SegmentSums {
+  Sums<P> sums;  // of the segment times `scale`
+  P scale;
 };
 
 // Where statistics go. Only split rows use `segments` and `merged`.
@@ -15,15 +22,53 @@ template <class P>
 struct Statistics {
   P* stats;                  // [2, rows], or null
   SegmentSums<P>* segments;  // [rows, segments]
-  Moments<P>* merged;        // [rows]
-  P epsilon;
+  ScaledMoments<P>* merged;  // [rows]
+  Epsilons<P> epsilons;
 
-  LN_DEVICE void Publish(const NormPlan& plan, int64_t row, const Moments<P>& moments) const {
+  LN_DEVICE ScaledMoments<P> Finish(const Sums<P>& s, P count) const {
+    return ScaledMoments<P>::Unscaled(
+        Moments<P>::From(s.centre, s.sum, s.squares, count, epsilons.plain()));
+  }
+  LN_DEVICE ScaledMoments<P> Finish(const Sums<P>& s, P count, P scale) const {
+    return epsilons.Finish(scale, s.centre, s.sum, s.squares, count);
+  }
+
+  LN_DEVICE void Publish(const NormPlan& plan, int64_t row, const ScaledMoments<P>& found) const {
     if (!stats) return;
-    stats[row] = moments.centre + moments.correction;
-    stats[plan.rows + row] = moments.rstd;
+    stats[row] = found.Mean();
+    stats[plan.rows + row] = found.stored_rstd;
   }
 };
+
+// Two passes over a team's registers.
+template <class T, Tile kTile, int V, int N, class P = Wide<T>>
+LN_DEVICE Sums<P> Measure(Member<P>& me, const Share<T, kTile>& share, const Pack<T, V> (&x)[N],
+                          P count, bool rms) {
+  P centre = 0;
+  if (!rms) {
+    P total[1] = {};
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+#pragma unroll
+      for (int i = 0; i < V; ++i) total[0] += Widen(x[k].at[i]);
+    }
+    me.Sum(total);
+    centre = Divide(total[0], count);
+  }
+  P sums[2] = {};
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    if (!share.Has(k)) continue;
+#pragma unroll
+    for (int i = 0; i < V; ++i) {
+      const P centred = Widen(x[k].at[i]) - centre;
+      sums[0] += centred;
+      sums[1] += centred * centred;
+    }
+  }
+  me.Sum(sums);
+  return {centre, rms ? 0 : sums[0], sums[1]};
+}
 
 template <class T>
 struct Args {
@@ -38,11 +83,11 @@ struct Args {
 
 // Where the registers allow, two full blocks share a multiprocessor, so that one loads while the
 // other reduces. A residual doubles the registers, but also the bytes in flight.
-template <class T, Tile kTile, bool kResidual>
-constexpr int kBlocksEach = kResidual || kTile == Tile::kScalar || sizeof(T) == 8 ? 1 : 2;
+template <class T, bool kResidual>
+constexpr int kBlocksEach = kResidual || sizeof(T) == 8 ? 1 : 2;
 
 template <class T, Tile kTile, bool kResidual>
-__global__ void __launch_bounds__(kMaxThreads, (kBlocksEach<T, kTile, kResidual>))
+__global__ void __launch_bounds__(kMaxThreads, (kBlocksEach<T, kResidual>))
     NormForward(const Args<T> a) {
   using P = Wide<T>;
   using Mine = Share<T, kTile>;
@@ -70,42 +115,27 @@ __global__ void __launch_bounds__(kMaxThreads, (kBlocksEach<T, kTile, kResidual>
     }
   }
 
-  Moments<P> moments = {};
+  ScaledMoments<P> found = ScaledMoments<P>::Unscaled({});
   if (a.phase == Phase::kApply) {
-    if (row < plan.rows) moments = a.statistics.merged[row];
+    if (row < plan.rows) found = a.statistics.merged[row];
+    if (kMayNeedScale<T> && found.scale != 1) Scale(x, found.scale);
   } else {
     const P count = Mine::SegmentWidth(plan, segment);
-    P centre = 0;
-    if (!a.rms) {
-      P total[1] = {};
-#pragma unroll
-      for (int k = 0; k < N; ++k) {
-#pragma unroll
-        for (int i = 0; i < V; ++i) total[0] += Widen(x[k].at[i]);
-      }
-      me.Sum(total);
-      centre = Divide(total[0], count);
+    Sums<P> sums = Measure(me, share, x, count, a.rms);
+    found = a.statistics.Finish(sums, count);
+    const bool extreme = row < plan.rows && IsExtreme(found.moments.rstd);
+    if (kMayNeedScale<T> && me.Any(extreme)) {
+      const P scale = extreme ? ChooseScale(sums.centre, found.moments.rstd) : 1;
+      Scale(x, scale);
+      const Sums<P> again = Measure(me, share, x, count, a.rms);
+      if (extreme) found = a.statistics.Finish(sums = again, count, scale);
     }
-    P sums[2] = {};
-#pragma unroll
-    for (int k = 0; k < N; ++k) {
-      if (!share.Has(k)) continue;
-#pragma unroll
-      for (int i = 0; i < V; ++i) {
-        const P centred = Widen(x[k].at[i]) - centre;
-        sums[0] += centred;
-        sums[1] += centred * centred;
-      }
-    }
-    me.Sum(sums);
-    if (a.rms) sums[0] = 0;
     const bool leads = me.lane == 0 && row < plan.rows;
     if (a.phase == Phase::kSegmentSums) {
-      if (leads) a.statistics.segments[row * segments + segment] = {centre, sums[0], sums[1]};
+      if (leads) a.statistics.segments[row * segments + segment] = {sums, found.scale};
       return;
     }
-    moments = Moments<P>::From(centre, sums[0], sums[1], count, a.statistics.epsilon);
-    if (leads) a.statistics.Publish(plan, row, moments);
+    if (leads) a.statistics.Publish(plan, row, found);
   }
 
   share.ForEach(a.y, [&](int k, T* to) {
@@ -114,7 +144,7 @@ __global__ void __launch_bounds__(kMaxThreads, (kBlocksEach<T, kTile, kResidual>
     Pack<T, V> y;
 #pragma unroll
     for (int i = 0; i < V; ++i) {
-      y.at[i] = Narrow<T>(moments.Normalise(Widen(x[k].at[i])) * gamma.at[i] + beta.at[i]);
+      y.at[i] = Narrow<T>(found.moments.Normalise(Widen(x[k].at[i])) * gamma.at[i] + beta.at[i]);
     }
     Store(to, y);
   });
@@ -124,46 +154,65 @@ template <class P>
 struct MergeArgs {
   NormPlan plan;
   Teams teams;
+  bool may_need_scale;
   Statistics<P> statistics;
 };
 
-// The same two passes as above, over segments: find a common centre, then move their sums to it.
+// The same two passes, over segments: find a common centre, then move their sums to it. The result
+// is for the row times `scale`.
 template <class P>
-__global__ void __launch_bounds__(kMaxThreads) MergeForward(const MergeArgs<P> a) {
+LN_DEVICE Sums<P> Merge(const MergeArgs<P>& a, Member<P>& me, int64_t row, P scale) {
   const NormPlan& plan = a.plan;
-  Member<P> me(a.teams);
-  const int64_t row = int64_t{blockIdx.x} * a.teams.rows + me.row;
   const int64_t segments = row < plan.rows ? plan.segments : 0;
   const P width = plan.width;
+  const auto read = [&](int64_t s) -> Sums<P> {
+    const auto [part, own_scale] = a.statistics.segments[row * segments + s];
+    const P ratio = own_scale == scale ? 1 : scale * Unscale(own_scale);
+    return {part.centre * ratio, part.sum * ratio, part.squares * ratio * ratio};
+  };
 
   P centre[1] = {};
   for (int64_t s = me.lane; s < segments; s += a.teams.lanes) {
     const P count = Share<P, Tile::kScalar>::SegmentWidth(plan, s);
-    centre[0] += a.statistics.segments[row * segments + s].centre * (count / width);
+    centre[0] += read(s).centre * (count / width);
   }
   me.Sum(centre);
   P sums[2] = {};
   for (int64_t s = me.lane; s < segments; s += a.teams.lanes) {
     const P count = Share<P, Tile::kScalar>::SegmentWidth(plan, s);
-    const SegmentSums<P> part = a.statistics.segments[row * segments + s];
+    const Sums<P> part = read(s);
     const P shift = part.centre - centre[0];
     sums[0] += part.sum + count * shift;
     sums[1] += part.squares + shift * (2 * part.sum + count * shift);
   }
   me.Sum(sums);
-  if (me.lane != 0 || row >= plan.rows) return;
-  const auto moments = Moments<P>::From(centre[0], sums[0], sums[1], width, a.statistics.epsilon);
-  a.statistics.merged[row] = moments;
-  a.statistics.Publish(plan, row, moments);
+  return {centre[0], sums[0], sums[1]};
+}
+
+template <class P>
+__global__ void __launch_bounds__(kMaxThreads) MergeForward(const MergeArgs<P> a) {
+  Member<P> me(a.teams);
+  const int64_t row = int64_t{blockIdx.x} * a.teams.rows + me.row;
+  const P width = a.plan.width;
+  ScaledMoments<P> found = a.statistics.Finish(Merge(a, me, row, P{1}), width);
+  const bool extreme = a.may_need_scale && row < a.plan.rows && IsExtreme(found.moments.rstd);
+  if (me.Any(extreme)) {
+    const P scale = ChooseScale(found.moments.centre, found.moments.rstd);
+    const Sums<P> again = Merge(a, me, row, scale);
+    if (extreme) found = a.statistics.Finish(again, width, scale);
+  }
+  if (me.lane != 0 || row >= a.plan.rows) return;
+  a.statistics.merged[row] = found;
+  a.statistics.Publish(a.plan, row, found);
 }
 
 template <class P>
 Statistics<P> TakeStatistics(Arena& arena, const NormPlan& plan, void* stats, double epsilon) {
   const int64_t split_rows = plan.segments > 1 ? plan.rows : 0;
   void* segments = arena.Take(split_rows * plan.segments * sizeof(SegmentSums<P>));
-  void* merged = arena.Take(split_rows * sizeof(Moments<P>));
+  void* merged = arena.Take(split_rows * sizeof(ScaledMoments<P>));
   return {static_cast<P*>(stats), static_cast<SegmentSums<P>*>(segments),
-          static_cast<Moments<P>*>(merged), static_cast<P>(epsilon)};
+          static_cast<ScaledMoments<P>*>(merged), Epsilons<P>(epsilon)};
 }
 
 template <class T, bool kResidual>
@@ -199,7 +248,8 @@ void Forward(const LnNormProblem& p, const LnNormForwardTensors& t, const LnRunt
     const Teams teams = MergeTeams(plan);
     const Kernel<MergeArgs<P>> merge("merging the norm's statistics", MergeForward<P>,
                                      teams.threads(), teams.SharedBytes(sizeof(P)));
-    merge.Launch(CeilDiv(plan.rows, teams.rows), {plan, teams, args.statistics}, context.stream);
+    merge.Launch(CeilDiv(plan.rows, teams.rows), {plan, teams, kMayNeedScale<T>, args.statistics},
+                 context.stream);
     args.phase = Phase::kApply;
   }
   kernel.Launch(blocks, args, context.stream);

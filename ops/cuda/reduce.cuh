@@ -34,17 +34,7 @@ class Member {
     }
     if (teams_.warps == 1) return;
 
-    // Two buffers take turns, so one barrier is enough: a buffer is not written again until every
-    // thread has passed the next sum's barrier, and so has finished reading.
-    Entry* entries = reinterpret_cast<Entry*>(shared_memory) + turn_ * EntryCount();
-    turn_ ^= 1;
-    const int in_warp = threadIdx.x % kWarp;
-    if (in_warp < teams_.per_warp) {
-      Entry& mine = entries[threadIdx.x / kWarp * teams_.per_warp + in_warp];
-#pragma unroll
-      for (int k = 0; k < K; ++k) mine.at[k] = values[k];
-    }
-    __syncthreads();
+    const Entry* entries = Exchange(values);
     entries += teams_.interleaved ? row : row * teams_.warps;
 #pragma unroll
     for (int k = 0; k < K; ++k) values[k] = 0;
@@ -53,6 +43,27 @@ class Member {
 #pragma unroll
       for (int k = 0; k < K; ++k) values[k] += entries[warp * teams_.per_warp].at[k];
     }
+  }
+
+  // `flag` is the same throughout a team. Returns whether it is set for any team that must call Sum
+  // together with this one, so the result can guard a Sum. Every thread of the block must call it.
+  LN_DEVICE bool Any(bool flag) {
+    if (teams_.rows == 1) return flag;
+    P count[1] = {static_cast<P>(flag)};
+    if (teams_.warps == 1 || teams_.interleaved) {
+      // This warp has a member of each of those teams.
+      if (teams_.shuffles == kWarp - 1) return flag;
+#pragma unroll
+      for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+        if (teams_.shuffles & distance) continue;
+        count[0] += __shfl_xor_sync(0xffffffff, count[0], distance);
+      }
+    } else {
+      const Entry* entries = Exchange(count);
+#pragma unroll 1
+      for (int team = 0; team < teams_.rows; ++team) count[0] += entries[team * teams_.warps].at[0];
+    }
+    return count[0] > 0;
   }
 
   // The shared memory after Teams::SharedBytes. It is 16-byte aligned.
@@ -66,6 +77,23 @@ class Member {
 
  private:
   LN_DEVICE int EntryCount() const { return blockDim.x / kWarp * teams_.per_warp; }
+
+  // Returns every warp's values, with an entry for each of its teams.
+  template <int K>
+  LN_DEVICE const Entry* Exchange(const P (&values)[K]) {
+    // Two buffers take turns, so one barrier is enough: a buffer is not written again until every
+    // thread has passed the next sum's barrier, and so has finished reading.
+    Entry* entries = reinterpret_cast<Entry*>(shared_memory) + turn_ * EntryCount();
+    turn_ ^= 1;
+    const int in_warp = threadIdx.x % kWarp;
+    if (in_warp < teams_.per_warp) {
+      Entry& mine = entries[threadIdx.x / kWarp * teams_.per_warp + in_warp];
+#pragma unroll
+      for (int k = 0; k < K; ++k) mine.at[k] = values[k];
+    }
+    __syncthreads();
+    return entries;
+  }
 
   const Teams& teams_;
   int turn_ = 0;
