@@ -12,7 +12,6 @@ every_dtype = pytest.mark.parametrize("dtype", extreme_rows.DTYPES)
 # several blocks. Then a middle axis, whole and split.
 SHAPES = [(40, 4, 1), (13, 37, 1), (12, 512, 1), (7, 1024, 1), (4, 8200, 1), (6, 8195, 1)]
 SHAPES += [(1, 40, 13), (1, 1100, 12)]
-CHECKS = [extreme_rows.check_huge, extreme_rows.check_tiny, extreme_rows.check_neighbours]
 
 
 def test_a_huge_row_and_its_statistics(emulator):
@@ -20,7 +19,7 @@ def test_a_huge_row_and_its_statistics(emulator):
 
 
 @every_dtype
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("check", extreme_rows.CHECKS)
 def test_extreme_rows(emulator, check, dtype):
     # Over the dtypes, each shape meets three sets of options, and each order of threads.
     turns = itertools.count(extreme_rows.DTYPES.index(dtype))

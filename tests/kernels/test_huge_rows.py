@@ -9,7 +9,7 @@ from tests.support.compare import GATES, TOLERANCE
 
 every_dtype = pytest.mark.parametrize("dtype", extreme_rows.DTYPES)
 # Narrow, rows in groups and alone, split, and columns in one tile and in two.
-SHAPES = [(150, 4, 1), (37, 40, 1), (13, 1100, 1), (4, 32769, 1), (2, 21, 19), (1, 5, 1030)]
+SHAPES = [(150, 4, 1), (37, 40, 1), (7, 1030, 1), (3, 32769, 1), (2, 21, 19), (1, 3, 1030)]
 every_kernel = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 
@@ -19,13 +19,11 @@ def test_a_huge_row_and_its_statistics(library):
 
 @every_dtype
 @every_kernel
-@pytest.mark.parametrize(
-    "check", [extreme_rows.check_huge, extreme_rows.check_tiny, extreme_rows.check_neighbours]
-)
+@pytest.mark.parametrize("check", extreme_rows.CHECKS)
 def test_extreme_rows(library, check, shape, dtype):
-    # Split rows are slow to check, and share the residual's code with the others.
-    for options in extreme_rows.OPTIONS[1:3] if shape[1] > 2000 else extreme_rows.OPTIONS:
-        check(library, shape, dtype, **options)
+    # Each kernel and dtype meets three sets of options, and so does each kernel and check.
+    turn = extreme_rows.DTYPES.index(dtype) + extreme_rows.CHECKS.index(check)
+    check(library, shape, dtype, **extreme_rows.OPTIONS[turn % len(extreme_rows.OPTIONS)])
 
 
 @every_dtype

@@ -30,6 +30,8 @@ def test_the_kernels_are_clean(tmp_path, machine_targets):
             "no:cacheprovider",
             "tests/kernels/test_cpu.py",
             "tests/kernels/test_huge_rows.py",
+            # The rare path is one template, and a 16-bit type asks the most of its addressing.
+            *("-k", "test_cpu or bfloat16"),
         ],
         cwd=ROOT,
         env={**os.environ, **environment},

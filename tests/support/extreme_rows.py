@@ -163,7 +163,7 @@ def check_tiny(library, shape, dtype, **options):
 def check_subnormal_spread(library, shape, dtype):
     """Normal values so close together that rstd, and with it dx, is out of range."""
     least = limits(dtype)[0]
-    for x in tensors_of(shape, [lambda noise: least * (2 + noise / 8), ordinary]):
+    for x in tensors_of(shape, [lambda noise: least * (2 + last_is(2)(noise) / 16), ordinary]):
         check(library, x, dtype, 0, check_dx=False)
 
 
@@ -179,6 +179,9 @@ def check_neighbours(library, shape, dtype, **options):
         for name in ("y", "stats", "dx"):
             where = np.broadcast_to(plain, mixed[name].shape)
             assert mixed[name][where].tobytes() == alone[name][where].tobytes(), name
+
+
+CHECKS = [check_huge, check_tiny, check_neighbours]
 
 
 def check_example(library):
