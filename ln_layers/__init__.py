@@ -1,8 +1,9 @@
-"""Fused layer norm, and layer-normalised LSTM and GRU, for Keras 3 and Sonnet on TensorFlow."""
+"""Fused layer norm, and layer-normalised LSTM and GRU, for Keras 3 and Sonnet."""
 
 import importlib
 from types import ModuleType
 
+from ln_layers._backends import saved_models as _saved_models
 from ln_layers._functions.choice import standard_ops
 from ln_layers._functions.norm import layer_norm, rms_norm
 from ln_layers._info import info
@@ -27,6 +28,8 @@ __all__ = [
     "rms_norm",
     "standard_ops",
 ]
+
+_saved_models.prepare()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -2,46 +2,50 @@
 
 import argparse
 import sys
+from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 import ln_layers
+from ln_layers import _backends
 
-
-def _output_and_gradients(layer: keras.Layer, x: np.ndarray) -> list[np.ndarray]:
-    inputs = tf.constant(x, layer.compute_dtype)
-    with tf.GradientTape() as tape:
-        tape.watch(inputs)
-        y = layer(inputs)
-        loss = tf.reduce_sum(tf.sin(3 * y))
-    return [t.numpy() for t in (y, *tape.gradient(loss, [inputs, *layer.trainable_weights]))]
+_SHAPE = 3, 4, 21
 
 
 def _error(layer: keras.Layer) -> float:
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(3, 4, 21))
+    """The largest in the output and all the gradients."""
+    native, rng = _backends.of_keras().native, np.random.default_rng(0)
     exact = type(layer).from_config({**layer.get_config(), "dtype": "float64"})
-    layer.build(x.shape)
-    exact.build(x.shape)
-    layer.set_weights([rng.normal(0, 0.5, weight.shape) for weight in layer.weights])
-    exact.set_weights(layer.get_weights())
+    layer.build(_SHAPE)
+    shapes = [_SHAPE, *(weight.shape for weight in layer.trainable_weights)]
+    arrays = [rng.normal(0, 0.5, shape).astype("float32") for shape in shapes]
+
+    def results(model: keras.Layer, on: Any) -> list[np.ndarray]:
+        def call(x: Any, *weights: Any) -> Any:
+            if not model.built:  # Here, because JAX has float64 only within `evaluate`.
+                model.build(_SHAPE)
+            return model.stateless_call(weights, model.non_trainable_variables, x)[0]
+
+        return list(native.evaluate(call, arrays, [model.compute_dtype] * len(arrays), on))
+
     with ln_layers.standard_ops():
-        expected = _output_and_gradients(exact, x)
-    pairs = zip(_output_and_gradients(layer, x), expected, strict=True)
+        expected = results(exact, native.device(None))
+    with native.without_tf32():
+        pairs = zip(results(layer, native.device(None)), expected, strict=True)
     return float(np.max([np.abs(a - b).max() / np.abs(b).max() for a, b in pairs]))
 
 
 def main() -> int:
     argparse.ArgumentParser(prog="python -m ln_layers", description=__doc__).parse_args()
+    try:
+        _backends.of_keras()
+    except RuntimeError as error:
+        print(f"self-check: FAILED: {error}")
+        return 1
     for name, value in ln_layers.info().items():
         if value is not None:
             print(f"{name}: {value}")
-    if (backend := keras.backend.backend()) != "tensorflow":
-        print(f"self-check: FAILED: Keras' backend is {backend!r}. Set KERAS_BACKEND=tensorflow")
-        return 1
-    tf.config.experimental.enable_tensor_float_32_execution(False)
     layers = [
         ln_layers.FusedLayerNorm(),
         ln_layers.FusedRMSNorm(),

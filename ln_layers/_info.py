@@ -4,41 +4,62 @@ import platform
 from typing import Any
 
 import keras
-import tensorflow as tf
 
-from ln_layers._native import probes
-from ln_layers._native.loading import kernels
+from ln_layers import _backends
+from ln_layers._functions import choice
+from ln_layers._native import checks
+from ln_layers._native.libraries import libraries
 from ln_layers._version import __version__
 
 
-def info() -> dict[str, Any]:
-    """Versions, which kernels are in use, and why not where they are not.
+def _recurrence() -> str:
+    if libraries.recurrence == "stepwise":
+        return "stepwise, as LN_LAYERS_RECURRENCE says"
+    if libraries.recurrence == "resident":
+        return "resident where the weights fit, as LN_LAYERS_RECURRENCE says"
+    trials = libraries.cuda.ln_recurrence_report().decode().strip()
+    return trials or "stepwise, until a trial at a layer's first use finds resident faster"
 
-    This initialises TensorFlow's devices, to check the kernels on each GPU and under XLA.
+
+def info() -> dict[str, Any]:
+    """Versions, which kernels Keras' backend uses, and why not where it does not.
+
+    This initialises the backend's devices, and checks the kernels on the current one.
+
+    >>> sorted(info().keys() & {"native", "cuda", "xla"})
+    ['cuda', 'native', 'xla']
 
     Returns:
         A dict. `native`, `cuda` and `xla` are booleans, and `native_problem`, `cuda_problem` and
-        `xla_problem` give the reason for each that is false. `instruction_set` names the CPU code.
+        `xla_problem` give the reason for each that is false. `instruction_set` names the CPU code,
+        and `recurrence` tells which loop runs sequences on the GPU.
     """
-    native = kernels.ops is not None
-    cuda_problem = kernels.cuda_problem or probes.gpu_problem()
-    if not cuda_problem and not probes.gpus():
-        cuda_problem = "TensorFlow sees no GPU"
+    xp = _backends.of_keras()
+    on, problem = xp.native.device(None), xp.native.problem()
+    cuda_problem = "the native kernels are not in use" if problem else libraries.cuda_problem
+    if not cuda_problem and on.kind != "cuda":
+        cuda_problem = f"{xp.NAME} sees no GPU, or is not set to use one"
+    for part in checks.PARTS:
+        cuda_problem = cuda_problem or choice.cuda_problem(xp, part, "float32", on)
+    details = xp.native.details(xp, xp.native.CPU if cuda_problem else on)
+    adapter, xla_problem = details.pop("adapter"), details.pop("xla_problem")
     return {
         "ln_layers": __version__,
-        "tensorflow": tf.__version__,
+        "tensorflow": None,
+        **details,
         "keras": keras.__version__,
         "keras_backend": keras.backend.backend(),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
-        "mode": kernels.mode,
-        "native": native,
-        "native_problem": kernels.problem,
-        "instruction_set": kernels.instruction_set,
-        "adapter": str(kernels.adapter_path) if native else None,
+        "mode": libraries.mode,
+        "native": problem is None,
+        "native_problem": problem,
+        "instruction_set": None if problem else libraries.instruction_set,
+        "adapter": adapter,
         "cuda": cuda_problem is None,
-        "cuda_architectures": kernels.cuda_architectures,
+        "cuda_architectures": libraries.cuda_architectures,
         "cuda_problem": cuda_problem,
-        "xla": probes.xla_problem() is None,
-        "xla_problem": probes.xla_problem(),
+        "recurrence": None if cuda_problem else _recurrence(),
+        "xla": xla_problem is None,
+        "xla_problem": xla_problem,
     }

@@ -80,6 +80,11 @@ typedef struct LnRuntime {
   void* product_state;
 } LnRuntime;
 
+/* A `run_tasks` for an OpenMP runtime, in the CPU library only. The `pool` that goes with it is the
+ * address of that runtime's GOMP_parallel. */
+LN_API void ln_run_tasks_on_openmp(void* pool, int32_t count,
+                                   void (*task)(void* argument, int32_t i), void* argument);
+
 /* A tensor seen as [outer, width, inner] and normalised along `width`. A "row" is one of the
  * outer × inner sets of `width` values. For the last axis, inner is 1.
  *

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
-from ln_layers._native.loading import kernels
+from ln_layers._backends.tensorflow.loading import kernels
 from tests.install.scenarios import native_op_types
 from tests.support import reference
 from tests.support.compare import GATES, STATES, TOLERANCE, assert_close, random_mask

@@ -1,4 +1,5 @@
-// The cell ops' definitions. SavedModels store these signatures: only add attributes with defaults.
+// The cell ops' definitions. SavedModels store these signatures: only add attributes with defaults,
+// and last inputs that are lists and empty by default.
 // cells/ln_cells.h gives the meaning and shape of each tensor.
 #include "cells/tensorflow/cell_plans.h"
 #include "ops/tensorflow/kernel.h"
@@ -48,7 +49,7 @@ absl::Status SequenceGradShapes(InferenceContext* c) {
 
 // `states` is [h, c] for the LSTM and [h] for the GRU. `params` is input_gamma (only with
 // normalize_input), recurrent_gamma, bias, and for the LSTM state_gamma and state_beta. `zoneout`,
-// `dropout` and `mask` each hold one tensor or none, and get no gradient.
+// `dropout`, `mask` and `reset` each hold one tensor or none, and get no gradient.
 #define LN_REGISTER_CELL_OP(name)           \
   LN_REGISTER_OP(name)                      \
       .Input("states: num_states * T")      \
@@ -58,7 +59,7 @@ absl::Status SequenceGradShapes(InferenceContext* c) {
       .Attr("num_states: int >= 1")         \
       .Attr("num_params: int >= 1")         \
       .Attr("num_zoneout: int >= 0")        \
-      .Attr("cell: {'lstm', 'gru'}")        \
+      .Attr("cell: string")                 \
       .Attr("normalize_input: bool = true") \
       .Attr("normalize_carry: bool = true")
 
@@ -69,6 +70,8 @@ absl::Status SequenceGradShapes(InferenceContext* c) {
       .Input("mask: num_mask * bool")           \
       .Attr("num_dropout: int >= 0")            \
       .Attr("num_mask: int >= 0")               \
+      .Attr("num_reset: int >= 0 = 0")          \
+      .Attr("max_gradient_growth: float = 0")   \
       .Attr("time_major: bool = false")         \
       .Attr("reverse: bool = false")            \
       .Attr("zero_masked_output: bool = false") \
@@ -90,6 +93,7 @@ LN_REGISTER_CELL_OP("LnLayersCellStepGrad")
 
 // The saved buffers are opaque, and empty without `save`.
 LN_REGISTER_SEQUENCE_OP("LnLayersSequence")
+    .Input("reset: num_reset * bool")
     .Output("y: T")
     .Output("last_states: num_states * T")
     .Output("saved_products: T")
@@ -104,6 +108,7 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Input("saved_products: T")
     .Input("saved_h: T")
     .Input("saved_c: T")
+    .Input("reset: num_reset * bool")
     .Output("dstates: num_states * T")
     .Output("dparams: num_params * P")
     .Output("dxw: T")

@@ -2,135 +2,143 @@
 #ifndef LN_CELLS_TENSORFLOW_CELL_PLANS_H_
 #define LN_CELLS_TENSORFLOW_CELL_PLANS_H_
 
-#include "cells/ln_cells.h"
+#include "cells/fields.h"
+#include "cells/kinds.h"
 #include "ops/tensorflow/plan.h"
+#include "tsl/platform/tensor_float_32_utils.h"
+
+#define LN_CELL_SLOT(field) LN_SLOT(LnCellTensors, field)
 
 namespace ln {
-
-static_assert(sizeof(LnSequenceBackward) <= sizeof(Slots));
 
 class CellBase {
  protected:
   explicit CellBase(const Attributes& attributes)
-      : types_(attributes),
-        lstm_(attributes.Get<std::string>("cell") == "lstm"),
-        states_(lstm_ ? 2 : 1),
-        zoneout_(attributes.Has("num_zoneout")),
-        normalize_input_(attributes.Get<bool>("normalize_input")),
-        normalize_carry_(attributes.Get<bool>("normalize_carry")),
-        epsilon_(attributes.Epsilon()) {
+      : types_(attributes), zoneout_(attributes.Has("num_zoneout")) {
+    options_.kind = KindNamed(attributes.Get<std::string>("cell"));
+    options_.dtype = types_.code;
+    options_.normalize_input = attributes.Get<bool>("normalize_input");
+    options_.normalize_carry = attributes.Get<bool>("normalize_carry");
+    options_.epsilon = attributes.Epsilon();
     const int states = attributes.Get<int>("num_states"),
               params = attributes.Get<int>("num_params");
-    const int wanted = (lstm_ ? 4 : 2) + normalize_input_;
-    Require(states == states_, "states must hold ", states_, " tensors, got ", states);
+    const int wanted = Params(options_).size();
+    Require(states == kind().states, "states must hold ", kind().states, " tensors, got ", states);
     Require(params == wanted, "params must hold ", wanted, " tensors, got ", params);
   }
 
-  int64_t GateWidth(const LnCell& cell) const { return (lstm_ ? 4 : 3) * cell.units; }
+  const Kind& kind() const { return KindOf(options_); }
 
   // Every op starts with the inputs states, params and zoneout. This declares the first two.
-  template <class Inputs>
-  LnCell StatesAndParams(Plan& plan) const {
+  LnCellProblem StatesAndParams(Plan& plan) const {
     const tf::TensorShape& h = plan.NextShape("states[0]", 2);
     Require(h.dim_size(1) >= 1 && h.dim_size(1) < 1 << 30,
             "states[0] must have between 1 and 2^30 units, got ", h.dim_size(1));
-    const LnCell cell{lstm_ ? LN_LSTM : LN_GRU, types_.code,   normalize_input_, normalize_carry_,
-                      LN_ZONEOUT_NONE,          h.dim_size(0), h.dim_size(1),    epsilon_};
-    StateInputs(plan, cell, "each of states", LN_SLOT(Inputs, h));
-    ForEachParam(cell, LN_SLOT(Inputs, params), [&](const char* name, int slot, const auto& shape) {
-      plan.Input(name, slot, shape);
-    });
-    return cell;
+    LnCellProblem p = options_;
+    p.batch = h.dim_size(0);
+    p.units = h.dim_size(1);
+    StateInputs(plan, p, "each of states", LN_CELL_SLOT(h));
+    for (const Param& param : Params(p)) plan.Input(param.name, param.slot, param.shape);
+    return p;
   }
 
   // Returns the LN_ZONEOUT_* mode.
-  int32_t Zoneout(Plan& plan, int slot, const tf::TensorShape& each) const {
+  int32_t Zoneout(Plan& plan, const tf::TensorShape& each) const {
     if (!zoneout_) return LN_ZONEOUT_NONE;
     const bool scalar = plan.NextShape().dims() == 0;
-    plan.Input("zoneout, unless a scalar,", slot, scalar ? tf::TensorShape() : each);
+    plan.Input("zoneout, unless a scalar,", LN_CELL_SLOT(zoneout),
+               scalar ? tf::TensorShape() : each);
     return scalar ? LN_ZONEOUT_SCALAR : LN_ZONEOUT_EACH;
   }
 
-  // In the C structs, the field for c always follows that for h.
-  void StateInputs(Plan& plan, const LnCell& cell, const char* name, int slot) const {
-    for (int i = 0; i < states_; ++i) plan.Input(name, slot + i, Shape({cell.batch, cell.units}));
+  // In the C struct, the field for c always follows that for h.
+  void StateInputs(Plan& plan, const LnCellProblem& p, const char* name, int slot) const {
+    for (int i = 0; i < kind().states; ++i) plan.Input(name, slot + i, Shape({p.batch, p.units}));
   }
 
-  void StateOutputs(Plan& plan, const LnCell& cell, int slot) const {
-    for (int i = 0; i < states_; ++i) {
-      plan.outputs.push_back({slot + i, types_.stored, Shape({cell.batch, cell.units})});
+  void StateOutputs(Plan& plan, const LnCellProblem& p, int slot) const {
+    for (int i = 0; i < kind().states; ++i) {
+      plan.outputs.push_back({slot + i, types_.stored, Shape({p.batch, p.units})});
     }
   }
 
   // Every gradient op starts with the outputs dstates and dparams.
-  template <class Tensors>
-  void StateAndParamGradients(Plan& plan, const LnCell& cell) const {
-    StateOutputs(plan, cell, LN_SLOT(Tensors, dh));
-    ForEachParam(cell, LN_SLOT(Tensors, dparams), [&](const char*, int slot, const auto& shape) {
-      plan.outputs.push_back({slot, types_.wide, shape});
-    });
+  void StateAndParamGradients(Plan& plan, const LnCellProblem& p) const {
+    StateOutputs(plan, p, LN_CELL_SLOT(dh));
+    for (const Param& param : Params(p)) {
+      plan.outputs.push_back({param.gradient_slot, types_.wide, param.shape});
+    }
   }
 
   const Types types_;
-  const bool lstm_;
-  const int states_;
   const bool zoneout_;
+  LnCellProblem options_{sizeof(LnCellProblem)};  // what the attributes give
 
  private:
-  // The order of the `params` list.
-  template <class Body>
-  void ForEachParam(const LnCell& cell, int first_slot, Body body) const {
-    using P = LnCellParams;
-    const tf::TensorShape gates = Shape({GateWidth(cell)}), units = Shape({cell.units});
-    if (normalize_input_) body("input_gamma", first_slot + LN_SLOT(P, input_gamma), gates);
-    body("recurrent_gamma", first_slot + LN_SLOT(P, recurrent_gamma), gates);
-    body("bias", first_slot + LN_SLOT(P, bias), lstm_ ? gates : Shape({2, GateWidth(cell)}));
-    if (!lstm_) return;
-    body("state_gamma", first_slot + LN_SLOT(P, state_gamma), units);
-    body("state_beta", first_slot + LN_SLOT(P, state_beta), units);
+  struct Param {
+    const char* name;
+    int slot, gradient_slot;
+    tf::TensorShape shape;
+  };
+
+  static int32_t KindNamed(const std::string& name) {
+    const Kind* found = std::find_if(kKinds, kKinds + kKindCount,
+                                     [&](const Kind& kind) { return name == kind.name; });
+    Require(found != kKinds + kKindCount, "cell must name a kind of cell, got '", name, "'");
+    return found - kKinds;
   }
 
-  const bool normalize_input_, normalize_carry_;
-  const double epsilon_;
+  // The `params` list.
+  static absl::InlinedVector<Param, 5> Params(const LnCellProblem& p) {
+#define LN_PARAM(name, ...) \
+  params.push_back({#name, LN_CELL_SLOT(name), LN_CELL_SLOT(d##name), Shape({__VA_ARGS__})})
+    absl::InlinedVector<Param, 5> params;
+    const int rows = KindOf(p).bias_rows;
+    if (p.normalize_input) LN_PARAM(input_gamma, GateWidth(p));
+    LN_PARAM(recurrent_gamma, GateWidth(p));
+    rows == 1 ? LN_PARAM(bias, GateWidth(p)) : LN_PARAM(bias, rows, GateWidth(p));
+    if (KindOf(p).state_norm) LN_PARAM(state_gamma, p.units), LN_PARAM(state_beta, p.units);
+    return params;
+#undef LN_PARAM
+  }
 };
 
 class StepOp : protected CellBase {
  public:
-  static constexpr char kFunction[] = "ln_step_forward";
+  using Kernel = StepForward;
 
   explicit StepOp(const Attributes& attributes) : CellBase(attributes) {}
 
-  void Describe(Plan& plan) const {
-    StateOutputs(plan, Inputs(plan), LN_SLOT(LnStepForward, new_h));
+  LnCellProblem Describe(Plan& plan) const {
+    const LnCellProblem p = Inputs(plan);
+    StateOutputs(plan, p, LN_CELL_SLOT(new_h));
+    return p;
   }
 
  protected:
-  // The inputs come first in both directions' structs, so their slots are the same.
-  LnCell Inputs(Plan& plan) const {
-    using T = LnStepInputs;
-    LnCell cell = StatesAndParams<T>(plan);
-    cell.zoneout = Zoneout(plan, LN_SLOT(T, zoneout), Shape({cell.batch, cell.units}));
-    plan.Input("xw", LN_SLOT(T, xw), Shape({cell.batch, GateWidth(cell)}));
-    plan.Input("hu", LN_SLOT(T, hu), Shape({cell.batch, GateWidth(cell)}));
-    plan.problem.Set(cell);
-    return cell;
+  LnCellProblem Inputs(Plan& plan) const {
+    LnCellProblem p = StatesAndParams(plan);
+    p.zoneout = Zoneout(plan, Shape({p.batch, p.units}));
+    plan.Input("xw", LN_CELL_SLOT(xw), Shape({p.batch, GateWidth(p)}));
+    plan.Input("hu", LN_CELL_SLOT(hu), Shape({p.batch, GateWidth(p)}));
+    return p;
   }
 };
 
 class StepGradOp : StepOp {
  public:
-  static constexpr char kFunction[] = "ln_step_backward";
+  using Kernel = StepBackward;
 
   explicit StepGradOp(const Attributes& attributes) : StepOp(attributes) {}
 
-  void Describe(Plan& plan) const {
-    using T = LnStepBackward;
-    const LnCell cell = Inputs(plan);
-    StateInputs(plan, cell, "each of dnew_states", LN_SLOT(T, dnew_h));
-    StateAndParamGradients<T>(plan, cell);
-    for (const int slot : {LN_SLOT(T, dxw), LN_SLOT(T, dhu)}) {
-      plan.outputs.push_back({slot, types_.stored, Shape({cell.batch, GateWidth(cell)})});
+  LnCellProblem Describe(Plan& plan) const {
+    const LnCellProblem p = Inputs(plan);
+    StateInputs(plan, p, "each of dnew_states", LN_CELL_SLOT(dnew_h));
+    StateAndParamGradients(plan, p);
+    for (const int slot : {LN_CELL_SLOT(dxw), LN_CELL_SLOT(dhu)}) {
+      plan.outputs.push_back({slot, types_.stored, Shape({p.batch, GateWidth(p)})});
     }
+    return p;
   }
 };
 
@@ -140,66 +148,76 @@ class SequenceBase : protected CellBase {
       : CellBase(attributes),
         dropout_(attributes.Has("num_dropout")),
         mask_(attributes.Has("num_mask")),
-        time_major_(attributes.Get<bool>("time_major")),
-        reverse_(attributes.Get<bool>("reverse")),
-        zero_masked_output_(attributes.Get<bool>("zero_masked_output")),
-        return_sequences_(attributes.Get<bool>("return_sequences")) {}
+        reset_(attributes.Has("num_reset")) {
+    options_.time_major = attributes.Get<bool>("time_major");
+    options_.reverse = attributes.Get<bool>("reverse");
+    options_.zero_masked_output = attributes.Get<bool>("zero_masked_output");
+    options_.return_sequences = attributes.Get<bool>("return_sequences");
+    options_.max_gradient_growth = attributes.Get<float>("max_gradient_growth");
+    options_.recurrence = LN_RECURRENCE_AUTO;
+  }
 
   struct Layout {
-    LnCell cell;
-    tf::TensorShape wide, narrow, y;  // [B, S, G], [B, S, H], and that or [B, H]
+    LnCellProblem problem;
+    tf::TensorShape grid, wide, narrow, y;  // [B, S], [B, S, G], [B, S, H], and that or [B, H]
+    tf::TensorShape saved_products, saved_h, saved_c;  // flat
     int xw;
-
-    // The three saved buffers, which are flat.
-    tf::TensorShape Saved(int i) const {
-      if (i == 2 && cell.kind != LN_LSTM) return Shape({0});
-      return Shape({(i == 0 ? wide : narrow).num_elements()});
-    }
   };
 
+  // All but `reset`, which comes last in both ops.
   Layout Inputs(Plan& plan) const {
-    using T = LnSequenceInputs;
-    LnCell cell = StatesAndParams<T>(plan);
+    Layout layout{StatesAndParams(plan)};
+    LnCellProblem& p = layout.problem;
     const tf::TensorShape& xw = plan.input_shapes[plan.input_slots.size() + zoneout_];
     Require(xw.dims() == 3, "xw must have rank 3, got rank ", xw.dims());
-    const int64_t steps = xw.dim_size(time_major_ ? 0 : 1);
-    const int64_t first = time_major_ ? steps : cell.batch,
-                  second = time_major_ ? cell.batch : steps;
-    const tf::TensorShape wide = Shape({first, second, GateWidth(cell)});
-    const tf::TensorShape narrow = Shape({first, second, cell.units});
-    const tf::TensorShape state = Shape({cell.batch, cell.units});
+    p.steps = xw.dim_size(p.time_major ? 0 : 1);
+    p.allow_tf32 = tsl::tensor_float_32_execution_enabled();
+    const int64_t first = p.time_major ? p.steps : p.batch,
+                  second = p.time_major ? p.batch : p.steps;
+    const tf::TensorShape state = Shape({p.batch, p.units});
+    layout.grid = Shape({first, second});
+    layout.wide = Shape({first, second, GateWidth(p)});
+    layout.narrow = Shape({first, second, p.units});
+    layout.y = p.return_sequences ? layout.narrow : state;
+    layout.saved_products = Shape({layout.wide.num_elements()});
+    layout.saved_h = Shape({layout.narrow.num_elements()});
+    layout.saved_c = kind().states > 1 ? layout.saved_h : Shape({0});
 
-    cell.zoneout = Zoneout(plan, LN_SLOT(T, zoneout), narrow);
-    const int xw_index = plan.Input("xw", LN_SLOT(T, xw), wide);
-    plan.Input("recurrent_kernel", LN_SLOT(T, recurrent_kernel),
-               Shape({cell.units, GateWidth(cell)}));
-    if (dropout_) plan.Input("dropout", LN_SLOT(T, dropout), state);
-    if (mask_) plan.Input("mask", LN_SLOT(T, mask), Shape({first, second}));
-    plan.problem.Set(
-        LnSequence{cell, steps, time_major_, reverse_, zero_masked_output_, return_sequences_});
-    return {cell, wide, narrow, return_sequences_ ? narrow : state, xw_index};
+    p.zoneout = Zoneout(plan, layout.narrow);
+    layout.xw = plan.Input("xw", LN_CELL_SLOT(xw), layout.wide);
+    plan.Input("recurrent_kernel", LN_CELL_SLOT(recurrent_kernel), Shape({p.units, GateWidth(p)}));
+    if (dropout_) plan.Input("dropout", LN_CELL_SLOT(dropout), state);
+    if (mask_) plan.Input("mask", LN_CELL_SLOT(mask), layout.grid);
+    return layout;
+  }
+
+  void ResetInput(Plan& plan, const Layout& layout) const {
+    if (reset_) plan.Input("reset", LN_CELL_SLOT(reset), layout.grid);
   }
 
  private:
-  const bool dropout_, mask_, time_major_, reverse_, zero_masked_output_, return_sequences_;
+  const bool dropout_, mask_, reset_;
 };
 
 class SequenceOp : SequenceBase {
  public:
-  static constexpr char kFunction[] = "ln_sequence_forward";
+  using Kernel = SequenceForward;
 
   explicit SequenceOp(const Attributes& attributes)
       : SequenceBase(attributes), save_(attributes.Get<bool>("save")) {}
 
-  void Describe(Plan& plan) const {
-    using T = LnSequenceForward;
+  LnCellProblem Describe(Plan& plan) const {
     const Layout layout = Inputs(plan);
-    plan.outputs.push_back({LN_SLOT(T, y), types_.stored, layout.y});
-    StateOutputs(plan, layout.cell, LN_SLOT(T, last_h));
-    for (int i = 0; i < 3; ++i) {
-      plan.outputs.push_back({save_ ? LN_SLOT(T, saved) + i : Plan::kNone, types_.stored,
-                              layout.Saved(i), Plan::kNone, save_ ? 0 : Plan::kNone});
-    }
+    ResetInput(plan, layout);
+    plan.outputs.push_back({LN_CELL_SLOT(y), types_.stored, layout.y});
+    StateOutputs(plan, layout.problem, LN_CELL_SLOT(new_h));
+    const auto saved = [&](int slot, const tf::TensorShape& shape) {
+      plan.outputs.push_back({save_ ? slot : Plan::kNone, types_.stored, shape, Plan::kNone, 0});
+    };
+    saved(LN_CELL_SLOT(saved_products), layout.saved_products);
+    saved(LN_CELL_SLOT(saved_h), layout.saved_h);
+    saved(LN_CELL_SLOT(saved_c), layout.saved_c);
+    return layout.problem;
   }
 
  private:
@@ -208,22 +226,27 @@ class SequenceOp : SequenceBase {
 
 class SequenceGradOp : SequenceBase {
  public:
-  static constexpr char kFunction[] = "ln_sequence_backward";
+  using Kernel = SequenceBackward;
 
   explicit SequenceGradOp(const Attributes& attributes) : SequenceBase(attributes) {}
 
-  void Describe(Plan& plan) const {
-    using T = LnSequenceBackward;
+  LnCellProblem Describe(Plan& plan) const {
     const Layout layout = Inputs(plan);
-    plan.Input("dy", LN_SLOT(T, dy), layout.y);
-    StateInputs(plan, layout.cell, "each of dlast_states", LN_SLOT(T, dlast_h));
-    const int products = plan.Input("saved_products", LN_SLOT(T, saved.products), layout.Saved(0));
-    const int h = plan.Input("saved_h", LN_SLOT(T, saved.h), layout.Saved(1));
-    plan.Input("saved_c", LN_SLOT(T, saved.c), layout.Saved(2));
-    StateAndParamGradients<T>(plan, layout.cell);
-    plan.outputs.push_back({LN_SLOT(T, dxw), types_.stored, layout.wide, layout.xw});
-    plan.outputs.push_back({LN_SLOT(T, dhu), types_.stored, layout.wide, products});
-    plan.outputs.push_back({LN_SLOT(T, h_in), types_.stored, layout.narrow, h});
+    plan.Input("dy", LN_CELL_SLOT(dy), layout.y);
+    StateInputs(plan, layout.problem, "each of dlast_states", LN_CELL_SLOT(dnew_h));
+    const int products =
+        plan.Input("saved_products", LN_CELL_SLOT(saved_products), layout.saved_products);
+    const int h = plan.Input("saved_h", LN_CELL_SLOT(saved_h), layout.saved_h);
+    plan.Input("saved_c", LN_CELL_SLOT(saved_c), layout.saved_c);
+    ResetInput(plan, layout);
+    StateAndParamGradients(plan, layout.problem);
+    const auto in_place = [&](int slot, const tf::TensorShape& shape, int input) {
+      plan.outputs.push_back({slot, types_.stored, shape, input, Plan::kNone, /*consumes=*/true});
+    };
+    in_place(LN_CELL_SLOT(dxw), layout.wide, layout.xw);
+    in_place(LN_CELL_SLOT(dhu), layout.wide, products);
+    in_place(LN_CELL_SLOT(h_in), layout.narrow, h);
+    return layout.problem;
   }
 };
 

@@ -3,9 +3,9 @@
 
 namespace ln {
 
-REGISTER_XLA_OP(Name("LnLayersCellStep"), XlaKernel<StepOp>);
-REGISTER_XLA_OP(Name("LnLayersCellStepGrad"), XlaKernel<StepGradOp>);
-REGISTER_XLA_OP(Name("LnLayersSequence"), XlaKernel<SequenceOp>);
-REGISTER_XLA_OP(Name("LnLayersSequenceGrad"), XlaKernel<SequenceGradOp>);
+LN_REGISTER_XLA_KERNEL("LnLayersCellStep", StepOp);
+LN_REGISTER_XLA_KERNEL("LnLayersCellStepGrad", StepGradOp);
+LN_REGISTER_XLA_KERNEL("LnLayersSequence", SequenceOp);
+LN_REGISTER_XLA_KERNEL("LnLayersSequenceGrad", SequenceGradOp);
 
 }  // namespace ln

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-_FLOATS = frozenset({tf.float32, tf.float64, tf.float16, tf.bfloat16})
-_LARGEST_EPSILON = float(np.finfo(np.float32).max)
+from ln_layers import _backends
+from ln_layers._backends import Backend
+from ln_layers._native.abi import DTYPES
+from ln_layers._problem import Tensor
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _number(name: str, value: Any) -> float:
@@ -21,7 +24,7 @@ def _number(name: str, value: Any) -> float:
 
 
 def check_epsilon(value: Any, name: str = "epsilon") -> float:
-    if not 0 <= (epsilon := _number(name, value)) <= _LARGEST_EPSILON:
+    if not 0 <= (epsilon := _number(name, value)) <= _LARGEST:
         raise ValueError(f"{name} must be finite and >= 0, got {value!r}")
     return epsilon
 
@@ -32,21 +35,34 @@ def check_rate(name: str, value: Any) -> float:
     return rate
 
 
-def float_tensor(name: str, value: Any) -> tf.Tensor:
-    tensor = value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value)
-    if tensor.dtype not in _FLOATS:
-        raise TypeError(
-            f"{name} must be float32, float64, float16 or bfloat16, got {tensor.dtype.name}"
-        )
-    return tensor
+def check_flag(name: str, value: Any) -> bool | None:
+    if value is not None and not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True, False or None, got {value!r}")
+    return None if value is None else bool(value)
 
 
-def cast(name: str, value: Any, dtype: tf.DType) -> tf.Tensor:
+def check_growth(value: Any) -> float | None:
+    if value is not None and not 1 <= _number("max_gradient_growth", value) <= _LARGEST:
+        raise ValueError(f"max_gradient_growth must be None, or finite and >= 1, got {value!r}")
+    return None if value is None else float(value)
+
+
+def tensor(xp: Backend, value: Any, like: Tensor = None) -> Tensor:
+    return xp.convert(_backends.unwrapped(value), like=like)
+
+
+def float_tensor(xp: Backend, name: str, value: Any, like: Tensor = None) -> Tensor:
+    converted = tensor(xp, value, like)
+    if (dtype := xp.dtype(converted)) not in DTYPES:
+        raise TypeError(f"{name} must be float32, float64, float16 or bfloat16, got {dtype}")
+    return converted
+
+
+def cast(xp: Backend, name: str, value: Any, dtype: str, like: Tensor) -> Tensor:
     """A float tensor, variable or array as `dtype`. Plain Python numbers may be integers."""
     if not hasattr(value, "dtype"):
-        return tf.convert_to_tensor(value, dtype)
-    tensor = float_tensor(name, value)
-    return tensor if tensor.dtype == dtype else tf.cast(tensor, dtype)
+        return xp.convert(value, dtype, like)
+    return xp.cast(float_tensor(xp, name, value, like), dtype)
 
 
 def check_axes(axis: Any, rank: int | None) -> tuple[int, ...]:
@@ -64,8 +80,18 @@ def check_axes(axis: Any, rank: int | None) -> tuple[int, ...]:
     return tuple(sorted(axes))
 
 
-def check_shape(name: str, tensor: tf.Tensor, expected: Sequence[int | None]) -> None:
-    """Checks as much as is known before the graph runs."""
-    shape = tensor.shape
-    if shape != expected and not shape.is_compatible_with(expected):
-        raise ValueError(f"{name} must have shape {tuple(expected)}, got {shape}")
+def compatible(a: Sequence[int | None] | None, b: Sequence[int | None] | None) -> bool:
+    """Whether two shapes agree, as far as they are known."""
+    if a is None or b is None:
+        return True
+    return len(a) == len(b) and all(
+        m is None or n is None or m == n for m, n in zip(a, b, strict=True)
+    )
+
+
+def check_shape(
+    xp: Backend, name: str, value: Tensor, expected: Sequence[int | None] | None
+) -> None:
+    """Checks as much as is known before a graph runs."""
+    if not compatible(shape := xp.shape(value), expected):
+        raise ValueError(f"{name} must have shape {tuple(expected or ())}, got {shape}")

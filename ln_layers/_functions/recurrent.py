@@ -1,161 +1,149 @@
-"""One step, or a whole sequence, of the layer-normalised LSTM and GRU."""
+"""One step, or a whole sequence, of the layer-normalised cells."""
 
-import dataclasses
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import tensorflow as tf
-from tensorflow.python.eager import record
-
+from ln_layers._backends import Backend
 from ln_layers._functions import arguments, choice
+from ln_layers._functions.noise import Noise, is_static
 from ln_layers._functions.norm import layer_norm
-from ln_layers._ops import native_cells, standard, standard_sequence
-from ln_layers._ops.problem import (
-    GATES,
-    STATES,
+from ln_layers._kinds import KINDS
+from ln_layers._problem import (
     CellOptions,
+    NormOptions,
     SequenceInputs,
     SequenceOptions,
     StepInputs,
+    Tensor,
+    wide,
 )
-
-# The default initial values. With a gamma of 1 the recurrence is chaotic, and with zero offsets a
-# zero-padded step gives every norm zero variance, so each multiplies the gradient by 1 / sqrt(ε).
-RECURRENT_GAMMA = 0.1
-OFFSET_STDDEV = 0.1
+from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import sequence as standard_sequence
 
 
-def warn_of_single_feature(name: str, features: int, normalize_input: bool) -> None:
-    if features == 1 and normalize_input:
-        warnings.warn(
-            f"{name} has one input feature, and normalising its projection leaves only that "
-            "feature's sign. Pass normalize_input=False to keep its size.",
-            stacklevel=3,
-        )
-
-
-@dataclasses.dataclass
-class Cell:
+class Cell(NamedTuple):
     """A cell's options and weights, which may be tensors or variables of any float dtype."""
 
     options: CellOptions
     kernel: Any
     recurrent_kernel: Any
-    input_gamma: Any  # None without normalize_input
-    recurrent_gamma: Any
-    offsets: list[Any]  # all added to the gates; the GRU's are [2, 3H]
-    state_norm: list[Any]  # the LSTM's gamma and beta
-
-    @property
-    def units(self) -> int:
-        return int(self.recurrent_kernel.shape[0])
-
-    def params(self, dtype: tf.DType) -> list[tf.Tensor]:
-        def read(values: list[Any]) -> list[tf.Tensor]:
-            wide = standard.wide(dtype)
-            return [arguments.cast("a weight", v, wide) for v in values if v is not None]
-
-        gammas, offsets = read([self.input_gamma, self.recurrent_gamma]), read(self.offsets)
-        if not offsets:
-            gates = GATES[self.options.cell] * self.units
-            shape = [gates] if self.options.cell == "lstm" else [2, gates]
-            offsets = [tf.zeros(shape, standard.wide(dtype))]
-        bias = tf.add_n(offsets) if len(offsets) > 1 else offsets[0]
-        return [*gammas, bias, *read(self.state_norm)]
-
-    def kernels(self, dtype: tf.DType) -> list[tf.Tensor]:
-        return [arguments.cast("a weight", k, dtype) for k in (self.kernel, self.recurrent_kernel)]
-
-    def checked_states(self, states: Sequence[Any], batch: int | None, dtype: tf.DType) -> list:
-        if len(states) != (count := STATES[self.options.cell]):
-            raise ValueError(f"the state must hold {count} tensors, got {len(states)}")
-        tensors = [arguments.cast("the state", state, dtype) for state in states]
-        for tensor in tensors:
-            arguments.check_shape("each tensor of the state", tensor, [batch, self.units])
-        return tensors
+    norms: dict[str, Any]  # the kind's parameters, except the bias
+    biases: list[Any]  # the bias is their sum; any may be None
+    input_offset: Any = None
+    activations: tuple[Callable, Callable] | None = None  # in place of tanh and sigmoid
 
 
-def zoneout_weights(
-    rate: float, training: Any, like: tf.Tensor, units: int, uniform: Callable[[Any], tf.Tensor]
-) -> tf.Tensor | None:
-    """How much of the old h each unit keeps. `like` is the input; `uniform` draws from [0, 1)."""
-    if not rate:
+def _weight(xp: Backend, value: Any, x: Tensor) -> Tensor:
+    return arguments.cast(xp, "a weight", value, xp.dtype(x), x)
+
+
+def _params(xp: Backend, cell: Cell, x: Tensor) -> dict[str, Tensor]:
+    dtype, units = wide(xp.dtype(x)), cell.recurrent_kernel.shape[0]
+    shapes = KINDS[cell.options.cell].parameter_shapes(units, cell.options.normalize_input)
+    params = {}
+    for name, shape in shapes.items():
+        given = cell.biases if name == "bias" else [cell.norms[name]]
+        terms = [arguments.cast(xp, "a weight", v, dtype, x) for v in given if v is not None]
+        params[name] = sum(terms[1:], terms[0]) if terms else xp.zeros(shape, dtype, like=x)
+    return params
+
+
+def _states(xp: Backend, cell: Cell, states: Sequence[Any], batch: int | None, x: Tensor) -> list:
+    if len(states) != (count := len(KINDS[cell.options.cell].states)):
+        raise ValueError(f"the state must hold {count} tensors, got {len(states)}")
+    tensors = [arguments.cast(xp, "the state", state, xp.dtype(x), x) for state in states]
+    for tensor in tensors:
+        expected = [batch, cell.recurrent_kernel.shape[0]]
+        arguments.check_shape(xp, "each tensor of the state", tensor, expected)
+    return tensors
+
+
+def _recurrent_kernel(xp: Backend, cell: Cell, noise: Noise, x: Tensor) -> Tensor:
+    kernel = _weight(xp, cell.recurrent_kernel, x)
+    return kernel if noise.dropconnect is None else kernel * noise.dropconnect
+
+
+def _project(xp: Backend, cell: Cell, rows: Tensor) -> Tensor:
+    xw = xp.matmul(rows, _weight(xp, cell.kernel, rows))
+    return xw if cell.input_offset is None else xw + _weight(xp, cell.input_offset, rows)
+
+
+def _fused_norm(_: Backend, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
+    return layer_norm(x, gamma, beta, options.axes, options.epsilon)
+
+
+def _math(cell: Cell) -> standard_cells.Math | None:
+    return standard_cells.Math(*cell.activations, _fused_norm) if cell.activations else None
+
+
+def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:
+    """The new states, h first."""
+    x = arguments.float_tensor(xp, "inputs", x)
+    arguments.check_shape(xp, "inputs", x, [None, cell.kernel.shape[0]])
+    states = _states(xp, cell, states, (xp.shape(x) or [None])[0], x)
+    xw = _project(xp, cell, x if noise.dropout is None else x * noise.dropout)
+    h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
+    hu = xp.matmul(h, _recurrent_kernel(xp, cell, noise, x))
+    inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout)
+    if not cell.activations and choice.use_native(xp, "step", x):
+        return list(xp.native.step(inputs, cell.options))
+    return standard_cells.step(xp, inputs, cell.options, _math(cell))
+
+
+def step_flags(xp: Backend, name: str, value: Any, x: Tensor) -> Tensor:
+    """A mask or resets, as booleans that line up with the first two axes of `x`."""
+    if value is None:
         return None
-    if not training:
-        return tf.constant(rate, like.dtype)
-    shape = [standard.size(like, a) for a in range(like.shape.rank - 1)]
-    return tf.cast(uniform([*shape, units]) < rate, like.dtype)
+    flags = xp.cast(arguments.tensor(xp, value, x), "bool")
+    shape = xp.shape(flags)
+    if shape is not None and len(shape) == 3 and shape[2] == 1:
+        flags = flags[:, :, 0]
+    arguments.check_shape(xp, name, flags, (xp.shape(x) or (None, None))[:2])
+    return flags
 
 
-@tf.autograph.experimental.do_not_convert
-def step(
-    cell: Cell,
-    x: Any,
-    states: Sequence[Any],
-    dropout: tf.Tensor | None = None,
-    recurrent_dropout: tf.Tensor | None = None,
-    zoneout: tf.Tensor | None = None,
-    activations: tuple[standard.Activation, standard.Activation] | None = None,
-) -> list[tf.Tensor]:
-    """The new states, h first. `activations` replaces (tanh, sigmoid)."""
-    x = arguments.float_tensor("inputs", x)
-    arguments.check_shape("inputs", x, [None, cell.kernel.shape[0]])
-    states = cell.checked_states(states, x.shape[0], x.dtype)
-    kernel, recurrent_kernel = cell.kernels(x.dtype)
-    xw = tf.matmul(x if dropout is None else x * dropout, kernel)
-    h = states[0] if recurrent_dropout is None else states[0] * recurrent_dropout
-    inputs = StepInputs(states, cell.params(x.dtype), zoneout, xw, tf.matmul(h, recurrent_kernel))
-    if activations:
-        return standard.step(inputs, cell.options, *activations, normalize=layer_norm)
-    return (native_cells if choice.use_native() else standard).step(inputs, cell.options)
+def without_masked_steps(xp: Backend, x: Tensor, mask: Tensor) -> Tensor:
+    """A zero gradient is not enough to keep a NaN there out of the kernel's gradient."""
+    if mask is None:
+        return x
+    return xp.where(xp.reshape(mask, [xp.size(x, 0), xp.size(x, 1), 1]), x, 0.0)
 
 
-@tf.autograph.experimental.do_not_convert
 def sequence(
+    xp: Backend,
     cell: Cell,
     x: Any,
     states: Sequence[Any],
     options: SequenceOptions,
+    noise: Noise,
     mask: Any = None,
-    dropout: tf.Tensor | None = None,
-    recurrent_dropout: tf.Tensor | None = None,
-    zoneout: tf.Tensor | None = None,
+    reset: Any = None,
     training: Any = False,
-) -> tuple[tf.Tensor, list[tf.Tensor]]:
-    """The outputs and the last states. The dropout masks are [batch, width]."""
-    x = arguments.float_tensor("inputs", x)
-    features = cell.kernel.shape[0]
-    arguments.check_shape("inputs", x, [None, None, features])
-    time_axis = 0 if options.time_major else 1
-    states = cell.checked_states(states, x.shape[1 - time_axis], x.dtype)
-    if mask is not None:
-        mask = tf.cast(mask, tf.bool)
-        if mask.shape.rank == 3 and mask.shape[2] == 1:
-            mask = tf.squeeze(mask, 2)
-        arguments.check_shape("mask", mask, x.shape[:2])
-    if dropout is not None:
-        x *= tf.expand_dims(dropout, time_axis)
+) -> tuple[Tensor, list[Tensor]]:
+    """The outputs and the last states."""
+    x = arguments.float_tensor(xp, "inputs", x)
+    features, width = cell.kernel.shape
+    arguments.check_shape(xp, "inputs", x, [None, None, features])
+    batch = (xp.shape(x) or [None, None])[1 if options.time_major else 0]
+    states = _states(xp, cell, states, batch, x)
+    mask, reset = step_flags(xp, "mask", mask, x), step_flags(xp, "reset", reset, x)
+    x = without_masked_steps(xp, x, mask)
+    if noise.dropout is not None:
+        x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
 
-    kernel, recurrent_kernel = cell.kernels(x.dtype)
-    xw = tf.matmul(tf.reshape(x, [-1, features]), kernel)
-    xw = tf.reshape(xw, [standard.size(x, 0), standard.size(x, 1), kernel.shape[1]])
+    xw = _project(xp, cell, xp.reshape(x, [-1, features]))
     inputs = SequenceInputs(
-        states, cell.params(x.dtype), zoneout, xw, recurrent_kernel, recurrent_dropout, mask
+        states,
+        _params(xp, cell, x),
+        xp.reshape(xw, [xp.size(x, 0), xp.size(x, 1), width]),
+        _recurrent_kernel(xp, cell, noise, x),
+        noise.zoneout,
+        noise.recurrent_dropout,
+        mask,
+        reset,
     )
-    if not choice.use_native():
-        return standard_sequence.sequence(inputs, cell.options, options)[:2]
-    # Only a guess that a gradient is coming: a wrong one costs time or memory, never the result.
-    save = bool(training) or record.could_possibly_record()
-    return native_cells.sequence(inputs, cell.options, options, save)
-
-
-def length_mask(sequence_length: Any, x: tf.Tensor) -> tf.Tensor:
-    """The mask of a time-major `x` whose rows have these lengths, or all one length."""
-    lengths = tf.convert_to_tensor(sequence_length)
-    if not lengths.dtype.is_integer:
-        raise TypeError(f"sequence_length must hold integers, got {lengths.dtype.name}")
-    if lengths.shape.rank == 0:
-        lengths = tf.fill([standard.size(x, 1)], lengths)
-    arguments.check_shape("sequence_length", lengths, [x.shape[1]])
-    return tf.range(standard.size(x, 0))[:, None] < tf.cast(lengths, tf.int32)
+    if not cell.activations and choice.use_native(xp, "sequence", x):
+        expects_gradient = is_static(training) and bool(training)
+        return xp.native.sequence(inputs, cell.options, options, expects_gradient)
+    results = standard_sequence.sequence(xp, inputs, cell.options, options, _math(cell))
+    return results.y, results.last_states

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import keras
 
+from ln_layers import _backends
 from ln_layers._functions import choice
 
 Class = TypeVar("Class", bound=type)
@@ -16,29 +17,27 @@ def public(cls: Class) -> Class:
     return cls
 
 
-def own_arguments(scope: dict[str, Any]) -> dict[str, Any]:
-    """A constructor's arguments by name, given the `locals()` of its first line."""
-    named = {k: v for k, v in scope.items() if k not in ("self", "kwargs", "__class__")}
-    return {**named, **scope["kwargs"]}
+def as_float(layer: keras.Layer, x: Any) -> Any:
+    """Keras' own layers take integers and booleans too."""
+    dtype = keras.backend.standardize_dtype(x.dtype)
+    return keras.ops.cast(x, layer.compute_dtype) if "int" in dtype or dtype == "bool" else x
 
 
 class NativeLayer:
     """A mixin, placed before the Keras base class."""
 
-    _is_sequence = False
+    _part: str  # the kernel that it runs
+    compute_dtype: str
     supports_masking: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        if (backend := keras.backend.backend()) != "tensorflow":
-            raise RuntimeError(
-                f"ln-layers needs Keras' TensorFlow backend, but the backend is {backend!r}. Set "
-                "KERAS_BACKEND=tensorflow before importing Keras."
-            )
+        _backends.of_keras()  # It raises for a backend that we lack.
         super().__init__(*args, **kwargs)
 
     @property
     def supports_jit(self) -> bool:
-        return self._allows_jit and choice.supports_jit(self._is_sequence)
+        xp = _backends.of_keras()
+        return self._allows_jit and choice.supports_jit(xp, self._part, self.compute_dtype)
 
     @supports_jit.setter
     def supports_jit(self, value: bool) -> None:

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-from keras.src.saving import serialization_lib
 
+from ln_layers import _private
 from ln_layers._keras import structure
 
 Clones = dict[int, Any]  # By the id of the original.
@@ -76,6 +76,7 @@ def _clone_graph(model: keras.Model, clones: Clones) -> keras.Model:
 
 def _clone_from_config(layer: keras.Layer, clones: Clones) -> keras.Layer:
     """Keras' sharing scope lets the config's inner layers resolve to clones made earlier."""
+    serialization_lib = _private.require("serialization_lib")
     inside = {id(inner): inner for inner in structure.layers(layer)}
     with serialization_lib.ObjectSharingScope():
         for inner in inside.values():  # A layer seen before gets its id written into its config.

@@ -12,6 +12,7 @@ from typing import Any
 
 import keras
 
+from ln_layers import _backends
 from ln_layers._keras import cloning, structure
 from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
 from ln_layers._keras.norms import FusedAddLayerNorm, FusedLayerNorm, FusedRMSNorm
@@ -40,11 +41,7 @@ def convert(model: keras.Model) -> keras.Model:
     """
     if not isinstance(model, keras.Model):
         raise TypeError(f"model must be a keras.Model, got {model!r}")
-    if (backend := keras.backend.backend()) != "tensorflow":
-        raise RuntimeError(
-            f"convert needs Keras' TensorFlow backend, but the backend is {backend!r}. Set "
-            "KERAS_BACKEND=tensorflow before importing Keras."
-        )
+    _backends.of_keras()  # It raises for a backend that we lack.
     copy = cloning.clone(model)
     # A block that takes a layer from a global holds the same one in both models.
     originals = {id(layer) for layer in structure.layers(model)}

@@ -1,27 +1,52 @@
 """Drop-in replacements for Keras' normalisation layers."""
 
 import functools
+import math
+import warnings
 from typing import Any
 
 import keras
-import tensorflow as tf
 
+from ln_layers import _backends
 from ln_layers._functions import arguments
-from ln_layers._functions.norm import Axis, add_layer_norm, layer_norm, rms_norm
-from ln_layers._keras.base import MaskPassingLayer, public
+from ln_layers._functions.norm import Axis, add_layer_norm, is_ragged, layer_norm, rms_norm
+from ln_layers._keras.base import MaskPassingLayer, as_float, public
+from ln_layers._problem import Tensor
 
 
-def _as_dtype(x: tf.Tensor, dtype: str) -> tf.Tensor:
-    return x if x.dtype.name == dtype else tf.cast(x, dtype)
+class _Norm(MaskPassingLayer):
+    _part = "norm"
+    axis: Any
+
+    def _axes_of(self, x: Tensor) -> tuple[Tensor, Axis]:
+        """`build` counts the axes from the front, which says nothing if the rank is unknown."""
+        xp = _backends.of_keras()
+        if is_ragged(x) or xp.shape(x) is not None:
+            return x, self.axis
+        shape = self.get_build_config()["input_shape"]  # type: ignore[attr-defined]
+        rank = len(shape[0] if isinstance(shape[0], list | tuple) else shape)
+        axes = arguments.check_axes(self.axis, rank)
+        if axes[0] + len(axes) == rank:
+            return x, [a - rank for a in axes]
+        return xp.assume_rank(x, rank), axes
+
+    def _warn_of_width(self, shape: Any) -> None:
+        sizes = [shape[a] for a in arguments.check_axes(self.axis, len(shape))]
+        if None not in sizes and math.prod(sizes) == 1:
+            warnings.warn(
+                f"axis={self.axis!r} spans one value of an input with shape {tuple(shape)}, so the "
+                "norm's output ignores its input.",
+                stacklevel=2,
+            )
 
 
 @public
-class FusedLayerNorm(MaskPassingLayer, keras.layers.LayerNormalization):
+class FusedLayerNorm(_Norm, keras.layers.LayerNormalization):
     """`keras.layers.LayerNormalization` in one native op: the same arguments, weights and numbers.
 
         y = gamma * (x - mean) / sqrt(variance + epsilon) + beta
 
-    >>> FusedLayerNorm(epsilon=0.0)(tf.constant([[1.0, 3.0]])).numpy()
+    >>> keras.ops.convert_to_numpy(FusedLayerNorm(epsilon=0.0)(np.float32([[1, 3]])))
     array([[-1.,  1.]], dtype=float32)
     """
 
@@ -29,23 +54,25 @@ class FusedLayerNorm(MaskPassingLayer, keras.layers.LayerNormalization):
         super().__init__(axis, arguments.check_epsilon(epsilon), *args, **kwargs)
 
     def build(self, input_shape: Any) -> None:
-        arguments.check_axes(self.axis, len(input_shape))
+        self._warn_of_width(input_shape)
         super().build(input_shape)
 
-    def call(self, inputs: Any) -> tf.Tensor:
+    def call(self, inputs: Any) -> Tensor:
+        inputs = as_float(self, inputs)
         if self.rms_scaling:  # Deprecated, and not RMS norm, so it has no kernel.
-            return super().call(arguments.float_tensor("inputs", inputs))
-        y = layer_norm(inputs, self.gamma, self.beta, self.axis, self.epsilon)
-        return _as_dtype(y, self.compute_dtype)
+            return super().call(inputs)
+        x, axis = self._axes_of(inputs)
+        y = layer_norm(x, self.gamma, self.beta, axis, self.epsilon)
+        return _backends.of_keras().cast(y, self.compute_dtype)
 
 
 @public
-class FusedRMSNorm(MaskPassingLayer, keras.layers.RMSNormalization):
+class FusedRMSNorm(_Norm, keras.layers.RMSNormalization):
     """`keras.layers.RMSNormalization` in one native op. Unlike that, it passes masks on.
 
         y = scale * x / sqrt(mean(x²) + epsilon)
 
-    >>> FusedRMSNorm(epsilon=0.0)(tf.constant([[-2.0, 2.0]])).numpy()
+    >>> keras.ops.convert_to_numpy(FusedRMSNorm(epsilon=0.0)(np.float32([[-2, 2]])))
     array([[-1.,  1.]], dtype=float32)
     """
 
@@ -57,19 +84,20 @@ class FusedRMSNorm(MaskPassingLayer, keras.layers.RMSNormalization):
         shape = [input_shape[a] for a in arguments.check_axes(self.axis, len(input_shape))]
         self.scale = self.add_weight(name="scale", shape=shape, initializer="ones", autocast=False)
 
-    def call(self, x: Any) -> tf.Tensor:
-        return rms_norm(x, self.scale, self.axis, self.epsilon)
+    def call(self, x: Any) -> Tensor:
+        x, axis = self._axes_of(as_float(self, x))
+        return rms_norm(x, self.scale, axis, self.epsilon)
 
 
 @public
-class FusedAddLayerNorm(MaskPassingLayer, keras.layers.LayerNormalization):
+class FusedAddLayerNorm(_Norm, keras.layers.LayerNormalization):
     """`Add` and then `FusedLayerNorm`, in one pass over memory.
 
     It is called on `[x, residual]`, which have one shape, and takes `FusedLayerNorm`'s arguments.
     With `return_sum=True` it returns `(normalised, x + residual)`, as a pre-norm block needs.
 
-    >>> x = tf.constant([[1.0, 2.0]])
-    >>> FusedAddLayerNorm(epsilon=0.0)([x, x]).numpy()
+    >>> x = np.float32([[1, 2]])
+    >>> keras.ops.convert_to_numpy(FusedAddLayerNorm(epsilon=0.0)([x, x]))
     array([[-1.,  1.]], dtype=float32)
     """
 
@@ -91,19 +119,24 @@ class FusedAddLayerNorm(MaskPassingLayer, keras.layers.LayerNormalization):
     def _common_shape(shapes: Any) -> tuple[int | None, ...]:
         if len(shapes) != 2 or not all(isinstance(shape, list | tuple) for shape in shapes):
             raise ValueError(f"inputs must be the pair [x, residual], got the shape {shapes}")
-        x, residual = map(tf.TensorShape, shapes)
-        if not x.is_compatible_with(residual):
+        x, residual = map(tuple, shapes)
+        if not arguments.compatible(x, residual):
             raise ValueError(f"x and residual must have one shape, got {x} and {residual}")
-        return tuple(x.merge_with(residual))
+        return tuple(m if n is None else n for m, n in zip(x, residual, strict=True))
 
     def build(self, input_shape: Any) -> None:
-        super().build(self._common_shape(input_shape))
+        shape = self._common_shape(input_shape)
+        self._warn_of_width(shape)
+        super().build(shape)
 
     def call(self, inputs: Any) -> Any:
         if not isinstance(inputs, list | tuple) or len(inputs) != 2:
             raise ValueError(f"inputs must be the pair [x, residual], got {inputs!r}")
-        x, residual = inputs
-        y, total = add_layer_norm(x, residual, self.gamma, self.beta, self.axis, self.epsilon)
+        x, residual = (as_float(self, part) for part in inputs)
+        x, axis = self._axes_of(x)
+        y, total = add_layer_norm(
+            x, residual, self.gamma, self.beta, axis, self.epsilon, self.return_sum
+        )
         return (y, total) if self.return_sum else y
 
     def compute_output_shape(self, input_shape: Any) -> Any:

@@ -1,116 +1,32 @@
 """LSTM and GRU layers that run a whole sequence in one native op."""
 
-import inspect
 from typing import Any
 
-import keras
-import tensorflow as tf
-
-from ln_layers._functions import recurrent
-from ln_layers._keras.base import MaskPassingLayer, own_arguments, public
+from ln_layers._keras.base import public
 from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
-from ln_layers._ops.problem import SequenceOptions
-
-
-# Not a subclass of keras.layers.LSTM or GRU: Bidirectional would run those with no norm.
-class _SequenceLayer(MaskPassingLayer, keras.layers.RNN):
-    _is_sequence = True
-    _cell_class: type
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        """Shows the cell's arguments as attributes of the layer, as Keras' layers do."""
-        super().__init_subclass__(**kwargs)
-        for name in cls._cell_arguments():
-            if not hasattr(cls, name):
-                setattr(cls, name, property(lambda self, name=name: getattr(self.cell, name)))  # type: ignore[misc]
-
-    @classmethod
-    def _cell_arguments(cls) -> list[str]:
-        parameters = inspect.signature(vars(cls._cell_class)["__init__"]).parameters
-        return [name for name in parameters if name not in ("self", "kwargs")]
-
-    def __init__(self, use_cudnn: Any, **kwargs: Any) -> None:
-        if use_cudnn not in ("auto", True, False):
-            raise ValueError(f"use_cudnn must be 'auto', True or False, got {use_cudnn!r}")
-        names = [*self._cell_arguments(), "implementation"]
-        cell = self._cell_class(
-            **{name: kwargs.pop(name) for name in names if name in kwargs},
-            dtype=kwargs.get("dtype"),
-            trainable=kwargs.get("trainable", True),
-            name="cell",
-        )
-        super().__init__(cell, **kwargs)
-        self.input_spec = keras.InputSpec(ndim=3)
-        self.supports_masking = True
-
-    def call(
-        self,
-        sequences: tf.Tensor,
-        initial_state: Any = None,
-        mask: Any = None,
-        training: bool = False,
-    ) -> Any:
-        if sequences.shape[1] == 0:
-            raise ValueError(f"sequences must have at least one step, got shape {sequences.shape}")
-        mask = keras.tree.flatten(mask)[0]
-        if mask is None:
-            # Keras fills in `mask` only when a call has one tensor argument, so not with a state.
-            mask = getattr(sequences, "_keras_mask", None)
-        try:
-            return super().call(sequences, initial_state, mask, training)
-        finally:
-            # Keras leaves the masks behind on an error, and the next call would reuse them.
-            self.cell.reset_dropout_mask()
-            self.cell.reset_recurrent_dropout_mask()
-
-    def inner_loop(
-        self, sequences: tf.Tensor, initial_state: Any, mask: Any, training: bool = False
-    ) -> tuple[Any, Any, Any]:
-        if self.unroll or self.cell._other_activations():
-            return super().inner_loop(sequences, initial_state, mask, training)
-        options = SequenceOptions(
-            reverse=bool(self.go_backwards),
-            zero_masked_output=bool(self.zero_output_for_mask),
-            return_sequences=bool(self.return_sequences),
-        )
-        if sequences.dtype.is_floating:
-            sequences = tf.cast(sequences, self.cell.compute_dtype)
-        y, states = recurrent.sequence(
-            self.cell._function_cell(),
-            sequences,
-            initial_state,
-            options,
-            mask,
-            training=training,
-            **self.cell._noise(sequences, initial_state[0], training),
-        )
-        return y, y, states  # RNN.call keeps the one that return_sequences asks for.
-
-    def compute_mask(self, inputs: Any, mask: Any) -> Any:
-        mask = keras.tree.flatten(mask)[0]
-        if mask is not None and self.go_backwards and self.return_sequences:
-            mask = keras.ops.flip(mask, axis=1)  # The outputs are in the order of computation.
-        return super().compute_mask(inputs, mask)
-
-    def get_config(self) -> dict[str, Any]:
-        config, cell = super().get_config(), self.cell.get_config()
-        del config["cell"]
-        config["activity_regularizer"] = keras.regularizers.serialize(self.activity_regularizer)
-        return {**config, **{name: cell[name] for name in self._cell_arguments()}}
+from ln_layers._keras.sequence_base import SequenceLayer, with_cell_attributes
 
 
 @public
-class LayerNormLSTM(_SequenceLayer):
+@with_cell_attributes("unit_forget_bias", "normalize_carry")
+class LayerNormLSTM(SequenceLayer):
     """`keras.layers.RNN(LayerNormLSTMCell(...))` with the time loop in one native op.
 
     It takes the arguments of `keras.layers.LSTM` and of the cell, and passes masks on. With other
     activations or `unroll=True`, it runs the cell step by step. `use_cudnn` has no effect.
 
-    >>> LayerNormLSTM(4, return_sequences=True)(tf.ones([2, 5, 3])).shape
-    TensorShape([2, 5, 4])
-    """
+    >>> tuple(LayerNormLSTM(4, return_sequences=True)(np.ones([2, 5, 3])).shape)
+    (2, 5, 4)
 
-    _cell_class = LayerNormLSTMCell
+    One more argument:
+        max_gradient_growth: Going back through time, a row's state gradient is scaled down to at
+            most this many times the largest gradient that has entered the row so far. 100 leaves
+            a healthy gradient as it is, and keeps an exploding one finite.
+
+    One more call argument:
+        reset: Booleans, [batch, time]. Where true, the row's state is zero before that step, and
+            no gradient crosses. It is ignored at a masked step.
+    """
 
     def __init__(
         self,
@@ -145,23 +61,64 @@ class LayerNormLSTM(_SequenceLayer):
         normalize_input: bool = True,
         normalize_carry: bool = True,
         zoneout: float = 0.0,
+        dropconnect: float = 0.0,
+        input_offset: bool | None = None,
+        max_gradient_growth: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**own_arguments(locals()))
+        cell = LayerNormLSTMCell(
+            units=units,
+            activation=activation,
+            recurrent_activation=recurrent_activation,
+            use_bias=use_bias,
+            kernel_initializer=kernel_initializer,
+            recurrent_initializer=recurrent_initializer,
+            bias_initializer=bias_initializer,
+            unit_forget_bias=unit_forget_bias,
+            kernel_regularizer=kernel_regularizer,
+            recurrent_regularizer=recurrent_regularizer,
+            bias_regularizer=bias_regularizer,
+            kernel_constraint=kernel_constraint,
+            recurrent_constraint=recurrent_constraint,
+            bias_constraint=bias_constraint,
+            dropout=dropout,
+            recurrent_dropout=recurrent_dropout,
+            seed=seed,
+            norm_gamma_initializer=norm_gamma_initializer,
+            norm_beta_initializer=norm_beta_initializer,
+            norm_epsilon=norm_epsilon,
+            normalize_input=normalize_input,
+            normalize_carry=normalize_carry,
+            zoneout=zoneout,
+            dropconnect=dropconnect,
+            input_offset=input_offset,
+            **self._take_cell_keywords(kwargs),
+        )
+        super().__init__(
+            cell,
+            activity_regularizer=activity_regularizer,
+            return_sequences=return_sequences,
+            return_state=return_state,
+            go_backwards=go_backwards,
+            stateful=stateful,
+            unroll=unroll,
+            use_cudnn=use_cudnn,
+            max_gradient_growth=max_gradient_growth,
+            **kwargs,
+        )
 
 
 @public
-class LayerNormGRU(_SequenceLayer):
+@with_cell_attributes("reset_after")
+class LayerNormGRU(SequenceLayer):
     """`keras.layers.RNN(LayerNormGRUCell(...))` with the time loop in one native op.
 
     It takes the arguments of `keras.layers.GRU` and of the cell, and is otherwise like
     `LayerNormLSTM`.
 
-    >>> LayerNormGRU(4)(tf.ones([2, 5, 3])).shape
-    TensorShape([2, 4])
+    >>> tuple(LayerNormGRU(4)(np.ones([2, 5, 3])).shape)
+    (2, 4)
     """
-
-    _cell_class = LayerNormGRUCell
 
     def __init__(
         self,
@@ -195,6 +152,47 @@ class LayerNormGRU(_SequenceLayer):
         norm_epsilon: float = 1e-3,
         normalize_input: bool = True,
         zoneout: float = 0.0,
+        dropconnect: float = 0.0,
+        input_offset: bool | None = None,
+        max_gradient_growth: float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**own_arguments(locals()))
+        cell = LayerNormGRUCell(
+            units=units,
+            activation=activation,
+            recurrent_activation=recurrent_activation,
+            use_bias=use_bias,
+            kernel_initializer=kernel_initializer,
+            recurrent_initializer=recurrent_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            recurrent_regularizer=recurrent_regularizer,
+            bias_regularizer=bias_regularizer,
+            kernel_constraint=kernel_constraint,
+            recurrent_constraint=recurrent_constraint,
+            bias_constraint=bias_constraint,
+            dropout=dropout,
+            recurrent_dropout=recurrent_dropout,
+            seed=seed,
+            reset_after=reset_after,
+            norm_gamma_initializer=norm_gamma_initializer,
+            norm_beta_initializer=norm_beta_initializer,
+            norm_epsilon=norm_epsilon,
+            normalize_input=normalize_input,
+            zoneout=zoneout,
+            dropconnect=dropconnect,
+            input_offset=input_offset,
+            **self._take_cell_keywords(kwargs),
+        )
+        super().__init__(
+            cell,
+            activity_regularizer=activity_regularizer,
+            return_sequences=return_sequences,
+            return_state=return_state,
+            go_backwards=go_backwards,
+            stateful=stateful,
+            unroll=unroll,
+            use_cudnn=use_cudnn,
+            max_gradient_growth=max_gradient_growth,
+            **kwargs,
+        )

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
-from keras.src.models import Functional
 
 _SEARCH_DEPTH = 3
 
 
 def is_graph(layer: Any) -> bool:
     """Whether it is a plain Sequential or Functional model, with no code of the user's."""
-    return type(layer) in (Functional, keras.Sequential)
+    functional = isinstance(layer, keras.Function) and isinstance(layer, keras.Model)
+    return type(layer) is keras.Sequential or (functional and is_from_library(type(layer)))
 
 
 def children(layer: keras.Layer) -> list[keras.Layer]:
@@ -72,6 +72,6 @@ def _parts(value: Any) -> list[Any]:
 
 
 def is_from_library(value: Any) -> bool:
-    """Whether Keras, TensorFlow or this package defines the function, class or object."""
+    """Whether Keras, a backend or this package defines the function, class or object."""
     module = str(getattr(value, "__module__", ""))
-    return module.partition(".")[0] in ("keras", "tensorflow", "ln_layers")
+    return module.partition(".")[0] in ("keras", "tensorflow", "jax", "torch", "ln_layers")

@@ -66,3 +66,12 @@ TENSORS = {
     "sequence_forward": CellTensors,
     "sequence_backward": CellTensors,
 }
+
+
+def declared(library: ctypes.CDLL) -> ctypes.CDLL:
+    """The library, with the result types that are not int."""
+    for text in ("target", "last_error", "recurrence_report"):
+        getattr(library, f"ln_{text}").restype = ctypes.c_char_p
+    for name in TENSORS:
+        getattr(library, f"ln_{name}_v2_workspace").restype = c_size_t
+    return library

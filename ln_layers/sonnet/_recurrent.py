@@ -1,113 +1,15 @@
-import functools
-from typing import Any, TypeAlias
+from typing import Any
 
 import sonnet as snt
 import tensorflow as tf
 
-from ln_layers._functions import arguments, recurrent
-from ln_layers._ops import standard
-from ln_layers._ops.problem import GATES, CellOptions, SequenceOptions
-
-Initializer: TypeAlias = snt.initializers.Initializer | None
-
-
-class _GlorotUniform(snt.initializers.Initializer):
-    """Sonnet's own VarianceScaling fails for float64 inside a tf.function."""
-
-    def __call__(self, shape: list[int], dtype: tf.DType) -> tf.Tensor:
-        limit = (6 / sum(shape)) ** 0.5
-        return tf.random.uniform(shape, -limit, limit, dtype)
+from ln_layers._backends import tensorflow as xp
+from ln_layers._functions import arguments, recurrent, settings
+from ln_layers._problem import SequenceOptions
+from ln_layers.sonnet._base import Base, Initializer
 
 
-class _Base(snt.Module):
-    """The variables, which a core and its unrolled twin name alike and so share checkpoints."""
-
-    _kind: str
-
-    def __init__(
-        self,
-        hidden_size: int,
-        w_i_init: Initializer = None,
-        w_h_init: Initializer = None,
-        b_init: Initializer = None,
-        dtype: tf.DType = tf.float32,
-        name: str | None = None,
-        *,
-        scale_init: Initializer = None,
-        eps: float = 1e-3,
-        normalize_input: bool = True,
-        zoneout: float = 0.0,
-    ) -> None:
-        super().__init__(name=name)
-        if not isinstance(hidden_size, int) or hidden_size < 1:
-            raise ValueError(f"hidden_size must be a positive int, got {hidden_size!r}")
-        initializers = snt.initializers
-        self._hidden_size = hidden_size
-        self._w_i_init = w_i_init or _GlorotUniform()
-        self._w_h_init = w_h_init or initializers.Orthogonal()
-        self._b_init = b_init or initializers.RandomNormal(stddev=recurrent.OFFSET_STDDEV)
-        self._scale_init = scale_init
-        self._dtype = tf.as_dtype(dtype)
-        self._eps = arguments.check_epsilon(eps, "eps")
-        self._normalize_input = bool(normalize_input)
-        self._normalize_carry = True
-        self._zoneout = arguments.check_rate("zoneout", zoneout)
-
-    def _draw(self, initializer: Any, *shape: int) -> tf.Tensor:
-        """Variables are at least float32, whatever the dtype of the inputs and the state."""
-        return initializer(list(shape), standard.wide(self._dtype))
-
-    def _scale(self, name: str, size: int, default: float = 1.0) -> tf.Variable:
-        initializer = self._scale_init or snt.initializers.Constant(default)
-        return tf.Variable(self._draw(initializer, size), name=name)
-
-    def _create_offsets(self, gates: int) -> None:
-        raise NotImplementedError
-
-    def _initialize(self, inputs: tf.Tensor) -> None:
-        features, gates = inputs.shape[-1], GATES[self._kind] * self._hidden_size
-        if features is None:
-            raise ValueError(f"the last axis of inputs must be known, got shape {inputs.shape}")
-        recurrent.warn_of_single_feature(self.name, features, self._normalize_input)
-        self.w_i = tf.Variable(self._draw(self._w_i_init, features, gates), name="w_i")
-        self.w_h = tf.Variable(self._draw(self._w_h_init, self._hidden_size, gates), name="w_h")
-        self.scale_i = self._scale("scale_i", gates) if self._normalize_input else None
-        self.scale_h = self._scale("scale_h", gates, recurrent.RECURRENT_GAMMA)
-        self._create_offsets(gates)
-
-    def _prepare(self, inputs: Any, is_training: bool | None) -> tuple[recurrent.Cell, Any, Any]:
-        """The cell, the inputs and the zoneout weights."""
-        inputs = arguments.float_tensor("inputs", inputs)
-        if inputs.dtype != self._dtype:
-            raise TypeError(f"inputs must be {self._dtype.name}, got {inputs.dtype.name}")
-        if self._zoneout and is_training is None:
-            raise ValueError(f"is_training must be given, since zoneout is {self._zoneout}")
-        if not hasattr(self, "b"):  # Not snt.once, which starts afresh in a process that unpickles.
-            self._initialize(inputs)
-        cell = recurrent.Cell(
-            CellOptions(self._kind, self._eps, self._normalize_input, self._normalize_carry),
-            self.w_i,
-            self.w_h,
-            self.scale_i,
-            self.scale_h,
-            [self.b],
-            [self.scale_c, self.offset_c] if self._kind == "lstm" else [],
-        )
-        zoneout = recurrent.zoneout_weights(
-            self._zoneout, is_training, inputs, self._hidden_size, tf.random.uniform
-        )
-        return cell, inputs, zoneout
-
-    def _state(self, tensors: list[tf.Tensor]) -> Any:
-        return snt.LSTMState(*tensors[:2]) if self._kind == "lstm" else tensors[0]
-
-    def initial_state(self, batch_size: Any) -> Any:
-        """A state of zeros."""
-        zeros = functools.partial(tf.zeros, [batch_size, self._hidden_size], self._dtype)
-        return self._state([zeros(), zeros()])
-
-
-class _Lstm(_Base):
+class _Lstm(Base):
     _kind = "lstm"
 
     def __init__(
@@ -126,6 +28,10 @@ class _Lstm(_Base):
         normalize_input: bool = True,
         normalize_carry: bool = True,
         zoneout: float = 0.0,
+        dropconnect: float = 0.0,
+        input_offset: bool | None = None,
+        max_gradient_growth: float | None = None,
+        seed: int | None = None,
     ) -> None:
         super().__init__(
             hidden_size,
@@ -138,9 +44,13 @@ class _Lstm(_Base):
             eps=eps,
             normalize_input=normalize_input,
             zoneout=zoneout,
+            dropconnect=dropconnect,
+            input_offset=input_offset,
+            max_gradient_growth=max_gradient_growth,
+            seed=seed,
         )
         self._forget_bias = forget_bias
-        self._offset_init = offset_init or snt.initializers.RandomNormal(0, recurrent.OFFSET_STDDEV)
+        self._offset_init = offset_init or snt.initializers.RandomNormal(0, settings.OFFSET_STDDEV)
         self._normalize_carry = bool(normalize_carry)
 
     def _create_offsets(self, gates: int) -> None:
@@ -150,46 +60,73 @@ class _Lstm(_Base):
         offset = self._draw(self._offset_init, self._hidden_size)
         self.offset_c = tf.Variable(offset, name="offset_c")
 
+    def _state_norm(self) -> dict[str, tf.Variable]:
+        return {"state_gamma": self.scale_c, "state_beta": self.offset_c}
 
-class _Gru(_Base):
+    def _state(self, tensors: list[tf.Tensor]) -> snt.LSTMState:
+        return snt.LSTMState(*tensors)
+
+
+class _Gru(Base):
     _kind = "gru"
 
     def _create_offsets(self, gates: int) -> None:
         self.b = tf.Variable(self._draw(self._b_init, 2, gates), name="b")
 
 
-class _Core(_Base, snt.RNNCore):
+class _Core(Base, snt.RNNCore):
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, inputs: Any, prev_state: Any, is_training: bool | None = None) -> tuple:
-        """One step: returns h and the next state. `is_training` is needed only with zoneout."""
-        cell, inputs, zoneout = self._prepare(inputs, is_training)
-        new = recurrent.step(cell, inputs, tf.nest.flatten(prev_state), zoneout=zoneout)
+    def __call__(self, inputs: Any, prev_state: Any, is_training: Any = None) -> tuple:
+        """One step: returns h and the next state. Zoneout and DropConnect need `is_training`."""
+        cell, inputs, noise = self._prepare(inputs, is_training)
+        new = recurrent.step(xp, cell, inputs, tf.nest.flatten(prev_state), noise)
         return new[0], self._state(new)
 
+    def initial_state(self, batch_size: Any) -> Any:
+        """A state of zeros. It starts a sequence, so DropConnect draws a new mask."""
+        self.reset_dropconnect_mask()
+        return super().initial_state(batch_size)
 
-class _Unrolled(_Base, snt.UnrolledRNN):
+
+def _length_mask(sequence_length: Any, x: tf.Tensor) -> tf.Tensor:
+    """The mask of a time-major `x` whose rows have these lengths, or all one length."""
+    lengths = tf.convert_to_tensor(sequence_length)
+    if not lengths.dtype.is_integer:
+        raise TypeError(f"sequence_length must hold integers, got {lengths.dtype.name}")
+    if lengths.shape.rank == 0:
+        lengths = tf.fill([xp.size(x, 1)], lengths)
+    arguments.check_shape(xp, "sequence_length", lengths, [x.shape[1]])
+    return tf.range(xp.size(x, 0))[:, None] < tf.cast(lengths, tf.int32)
+
+
+class _Unrolled(Base, snt.UnrolledRNN):
     @tf.autograph.experimental.do_not_convert
     def __call__(
         self,
         input_sequence: Any,
         initial_state: Any,
         sequence_length: Any = None,
-        is_training: bool | None = None,
+        is_training: Any = None,
+        reset: Any = None,
     ) -> tuple:
         """Returns the outputs, [time, batch, hidden_size], and the last state.
 
         Past its `sequence_length` a row repeats its last output, as in `snt.dynamic_unroll`.
+        Where `reset`, [time, batch], is true, the row's state is zero before that step.
         """
-        cell, x, zoneout = self._prepare(input_sequence, is_training)
-        arguments.check_shape("input_sequence", x, [None, None, None])
+        self.reset_dropconnect_mask()
+        cell, x, noise = self._prepare(input_sequence, is_training)
+        arguments.check_shape(xp, "input_sequence", x, [None, None, None])
         y, last = recurrent.sequence(
+            xp,
             cell,
             x,
             tf.nest.flatten(initial_state),
-            SequenceOptions(time_major=True),
-            None if sequence_length is None else recurrent.length_mask(sequence_length, x),
-            zoneout=zoneout,
-            training=is_training,
+            SequenceOptions(time_major=True, max_gradient_growth=self._max_gradient_growth or 0.0),
+            noise,
+            None if sequence_length is None else _length_mask(sequence_length, x),
+            reset,
+            is_training,
         )
         return y, self._state(last)
 
@@ -206,15 +143,17 @@ class LayerNormLSTM(_Lstm, _Core):
         scale_init: For the norms' scales. By default the recurrent one is 0.1 and the others 1.
         offset_init: For the state norm's offset. By default N(0, 0.1²).
         eps: Added to each variance.
-        normalize_input, normalize_carry, zoneout: As in `ln_layers.LayerNormLSTMCell`.
+        normalize_input, normalize_carry, zoneout, dropconnect, input_offset: As in
+            `ln_layers.LayerNormLSTMCell`.
+        seed: For zoneout and DropConnect.
     """
 
 
 class LayerNormGRU(_Gru, _Core):
     """An `snt.RNNCore` with the equations of `ln_layers.LayerNormGRUCell`. Its state is h.
 
-    It takes the arguments of `snt.GRU`, and `scale_init`, `eps`, `normalize_input` and `zoneout`
-    as `LayerNormLSTM` does.
+    It takes the arguments of `snt.GRU`, and those that `LayerNormLSTM` adds, except `offset_init`
+    and `normalize_carry`.
 
     >>> core = LayerNormGRU(4)
     >>> core(tf.ones([2, 3]), core.initial_state(2))[0].shape
@@ -225,6 +164,8 @@ class LayerNormGRU(_Gru, _Core):
 class UnrolledLayerNormLSTM(_Lstm, _Unrolled):
     """`LayerNormLSTM` over a time-major sequence, in one native op.
 
+    It also takes `max_gradient_growth`, as `ln_layers.LayerNormLSTM` does.
+
     >>> lstm = UnrolledLayerNormLSTM(4)
     >>> lstm(tf.ones([5, 2, 3]), lstm.initial_state(2), sequence_length=[5, 3])[0].shape
     TensorShape([5, 2, 4])
@@ -232,4 +173,9 @@ class UnrolledLayerNormLSTM(_Lstm, _Unrolled):
 
 
 class UnrolledLayerNormGRU(_Gru, _Unrolled):
-    """`LayerNormGRU` over a time-major sequence, in one native op."""
+    """`LayerNormGRU` over a time-major sequence, in one native op.
+
+    >>> gru = UnrolledLayerNormGRU(4, max_gradient_growth=100)
+    >>> gru(tf.ones([5, 2, 3]), gru.initial_state(2), reset=tf.eye(5, 2))[0].shape
+    TensorShape([5, 2, 4])
+    """

@@ -86,3 +86,15 @@ void ParallelFor(const LnRuntime& context, int64_t items, double cycles,
 }
 
 }  // namespace ln
+
+void ln_run_tasks_on_openmp(void* pool, int32_t count, void (*task)(void*, int32_t),
+                            void* argument) {
+  std::atomic<int32_t> started{0};
+  auto work = [&] {
+    for (int32_t i; (i = started++) < count;) task(argument, i);
+  };
+  const auto parallel =
+      reinterpret_cast<void (*)(void (*)(void*), void*, unsigned, unsigned)>(pool);
+  // The whole team, since OpenMP ends and starts threads whenever a team's size changes.
+  parallel([](void* closure) { (*static_cast<decltype(work)*>(closure))(); }, &work, 0, 0);
+}

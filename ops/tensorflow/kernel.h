@@ -2,6 +2,7 @@
 #ifndef LN_OPS_TENSORFLOW_KERNEL_H_
 #define LN_OPS_TENSORFLOW_KERNEL_H_
 
+#include "ops/adapter/pool.h"
 #include "ops/huge_pages.h"
 #include "ops/tensorflow/plan.h"
 #include "ops/tensorflow/recycled_buffer.h"
@@ -14,6 +15,8 @@ namespace ln {
 
 template <class Op>
 class Kernel : public tf::OpKernel {
+  using Slots = ln::Slots<typename Op::Kernel::Tensors>;
+
  public:
   explicit Kernel(tf::OpKernelConstruction* node)
       : OpKernel(node), gpu_(node->device_type() == tf::DEVICE_GPU), planner_(node, gpu_) {}
@@ -21,28 +24,30 @@ class Kernel : public tf::OpKernel {
   void Compute(tf::OpKernelContext* tensors) override {
     Plan plan;
     for (int i = 0; i < num_inputs(); ++i) plan.input_shapes.push_back(tensors->input(i).shape());
-    OP_REQUIRES_OK(tensors, planner_.Describe(plan));
-    Slots slots = {};
+    typename Op::Kernel::Problem problem;
+    OP_REQUIRES_OK(tensors, planner_.Describe(plan, problem));
+    Slots slots;
     for (int i = 0; i < num_inputs(); ++i) slots[plan.input_slots[i]] = tensors->input(i).data();
     for (int i = 0; i < num_outputs(); ++i) {
       OP_REQUIRES_OK(tensors, Allocate(plan, i, tensors, slots));
     }
 
-    const Function& function = planner_.function;
-    LnRuntime context{};
+    const auto& function = planner_.function;
+    LnRuntime runtime{sizeof(LnRuntime)};
     tf::Tensor workspace;
-    if (const int64_t bytes = function.workspace(&plan.problem)) {
+    if (const int64_t bytes = function.workspace(&problem)) {
       OP_REQUIRES_OK(tensors, tensors->allocate_temp(tf::DT_UINT8, {bytes}, &workspace));
-      context.workspace = workspace.data();
-      context.workspace_bytes = bytes;
+      runtime.workspace = workspace.data();
+      runtime.workspace_bytes = bytes;
     }
     if (gpu_) {
-      context.stream = tensors->op_device_context()->stream()->platform_specific_handle().stream;
+      runtime.stream = tensors->op_device_context()->stream()->platform_specific_handle().stream;
     } else {
       const auto* threads = tensors->device()->tensorflow_cpu_worker_threads();
-      UsePool(threads->workers, threads->num_threads, context);
+      UsePool(threads->workers, threads->num_threads, runtime);
     }
-    const int status = function.run(&plan.problem, slots, &context);
+    int status = function.Prepare(problem, runtime);
+    if (status == LN_OK) status = function.run(&problem, &slots, &runtime);
     OP_REQUIRES(tensors, status == LN_OK,
                 absl::Status(status == LN_INVALID_ARGUMENT ? absl::StatusCode::kInvalidArgument
                              : status == LN_OUT_OF_MEMORY  ? absl::StatusCode::kResourceExhausted
@@ -53,7 +58,8 @@ class Kernel : public tf::OpKernel {
  private:
   bool Wanted(const Plan& plan, int index, tf::OpKernelContext* tensors) const {
     const int group = plan.outputs[index].optional_group;
-    if (group == Plan::kNone) return plan.outputs[index].slot != Plan::kNone;
+    if (plan.outputs[index].slot == Plan::kNone) return false;
+    if (group == Plan::kNone) return true;
     for (int i = 0; i < num_outputs(); ++i) {
       if (plan.outputs[i].optional_group == group && tensors->output_required(i)) return true;
     }

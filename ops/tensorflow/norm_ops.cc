@@ -17,13 +17,21 @@ absl::Status ParameterShape(InferenceContext* c, ShapeHandle* shape) {
   return c->Subshape(c->input(0), first, first + count, shape);
 }
 
+// The outputs that `unread` names are empty.
+absl::Status EmptyUnread(InferenceContext* c) {
+  std::vector<std::string> unread;
+  TF_RETURN_IF_ERROR(c->GetAttr("unread", &unread));
+  for (const std::string& name : unread) TF_RETURN_IF_ERROR(c->set_output(name, {c->Vector(0)}));
+  return absl::OkStatus();
+}
+
 absl::Status NormShapes(InferenceContext* c) {
   ShapeHandle parameter;
   TF_RETURN_IF_ERROR(ParameterShape(c, &parameter));
   c->set_output(0, c->input(0));
   c->set_output(1, c->MakeShape({2, c->UnknownDim(), c->UnknownDim()}));
   for (int i = 2; i < c->num_outputs(); ++i) c->set_output(i, c->input(0));
-  return absl::OkStatus();
+  return EmptyUnread(c);
 }
 
 absl::Status NormGradShapes(InferenceContext* c) {
@@ -32,12 +40,13 @@ absl::Status NormGradShapes(InferenceContext* c) {
   c->set_output(0, c->input(0));
   c->set_output(1, parameter);
   c->set_output(2, parameter);
-  return absl::OkStatus();
+  return EmptyUnread(c);
 }
 
 }  // namespace
 
-// Normalises along `axis_count` neighbouring axes, starting at `axis`.
+// Normalises along `axis_count` neighbouring axes, starting at `axis`. Outputs that `unread` names
+// are left empty: XLA cannot drop a part of a call by itself.
 #define LN_REGISTER_NORM_OP(name)       \
   LN_REGISTER_OP(name)                  \
       .Attr("axis: int = -1")           \
@@ -56,6 +65,7 @@ LN_REGISTER_NORM_OP("LnLayersNorm")
     .Attr("num_residual: int >= 0")
     .Attr("Tgamma: list({float, double}) >= 0")
     .Attr("Tbeta: list({float, double}) >= 0")
+    .Attr("unread: list({'stats', 'sum'}) = []")
     .SetShapeFn(NormShapes);
 
 LN_REGISTER_NORM_OP("LnLayersNormGrad")
@@ -67,6 +77,7 @@ LN_REGISTER_NORM_OP("LnLayersNormGrad")
     .Output("dgamma: P")
     .Output("dbeta: P")
     .Attr("num_gamma: int >= 0")
+    .Attr("unread: list({'dgamma', 'dbeta'}) = []")
     .SetShapeFn(NormGradShapes);
 
 LN_REGISTER_KERNELS("LnLayersNorm", NormOp);

@@ -3,7 +3,7 @@
 
 namespace ln {
 
-REGISTER_XLA_OP(Name("LnLayersNorm"), XlaKernel<NormOp>);
-REGISTER_XLA_OP(Name("LnLayersNormGrad"), XlaKernel<NormGradOp>);
+LN_REGISTER_XLA_KERNEL("LnLayersNorm", NormOp);
+LN_REGISTER_XLA_KERNEL("LnLayersNormGrad", NormGradOp);
 
 }  // namespace ln

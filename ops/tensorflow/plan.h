@@ -1,9 +1,9 @@
 // Each op is described once, by a class that checks input shapes and says what to allocate and
 // which pointer goes where. kernel.h and xla_kernel.h run that description. Such a class has
 //
-//   static constexpr char kFunction[];    the C function
+//   using Kernel = ...;                   the C function, from LN_KERNEL
 //   explicit Op(const Attributes&);
-//   void Describe(Plan&) const;
+//   Kernel::Problem Describe(Plan&) const;
 //
 // Both members throw std::invalid_argument on bad input.
 #ifndef LN_OPS_TENSORFLOW_PLAN_H_
@@ -14,7 +14,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
-#include "ops/tensorflow/call.h"
+#include "ops/adapter/library.h"
 #include "tensorflow/core/framework/op_kernel.h"
 
 namespace ln {
@@ -107,12 +107,13 @@ struct Plan {
     int reusable = kNone;  // the input whose memory it may take
     // Outputs of one group are all left out if the graph reads none of them.
     int optional_group = kNone;
+    // Whether nothing reads the reusable input afterwards. XLA would otherwise copy it first.
+    bool consumes = false;
   };
 
   absl::InlinedVector<tf::TensorShape, 20> input_shapes;
   absl::InlinedVector<int, 20> input_slots;
   absl::InlinedVector<Output, 10> outputs;
-  Problem problem{};
 
   const tf::TensorShape& NextShape() const { return input_shapes[input_slots.size()]; }
 
@@ -139,20 +140,22 @@ struct Plan {
 template <class Op>
 class Planner {
  public:
-  Planner(tf::OpKernelConstruction* node, bool gpu) {
+  using Problem = typename Op::Kernel::Problem;
+
+  Planner(tf::OpKernelConstruction* node, bool gpu)
+      : function(Function<typename Op::Kernel>::On(gpu)) {
     OP_REQUIRES_OK(node, Checked([&] { op_ = std::make_unique<Op>(Attributes(node)); }));
-    const Library& library = gpu ? gpu_library : cpu_library;
-    function = Function(library, Op::kFunction);
-    OP_REQUIRES(node, function.run,
-                absl::FailedPreconditionError(absl::StrCat("ln-layers has no ", gpu ? "GPU" : "CPU",
-                                                           " kernels: ", library.problem)));
+    OP_REQUIRES(
+        node, function.run,
+        absl::FailedPreconditionError(absl::StrCat("ln-layers has no ", gpu ? "GPU" : "CPU",
+                                                   " kernels: ", function.library.problem)));
   }
 
-  absl::Status Describe(Plan& plan) const {
-    return Checked([&] { op_->Describe(plan); });
+  absl::Status Describe(Plan& plan, Problem& problem) const {
+    return Checked([&] { problem = op_->Describe(plan); });
   }
 
-  Function function;
+  const Function<typename Op::Kernel>& function;
 
  private:
   std::unique_ptr<Op> op_;

@@ -2,13 +2,13 @@
 #ifndef LN_OPS_TENSORFLOW_XLA_KERNEL_H_
 #define LN_OPS_TENSORFLOW_XLA_KERNEL_H_
 
-#include "absl/strings/escaping.h"
-#include "ops/huge_pages.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "ops/tensorflow/plan.h"
+#include "ops/xla/handler.h"
 #include "tensorflow/compiler/tf2xla/type_util.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
-#include "xla/ffi/api/ffi.h"
 #include "xla/hlo/builder/xla_builder.h"
 
 // Declared here because its header cannot be included together with ffi/api/ffi.h.
@@ -17,15 +17,6 @@ const XLA_FFI_Api* GetXlaFfiApi();
 }
 
 namespace ln {
-
-namespace ffi = xla::ffi;
-
-// Stored in the custom call in hexadecimal. The last result is the workspace.
-struct StoredCall {
-  Problem problem;
-  char function[32];
-  int8_t input_slots[kMaxSlots], output_slots[kMaxSlots];
-};
 
 template <class Op>
 class XlaKernel : public tf::XlaOpKernel {
@@ -48,31 +39,70 @@ class XlaKernel : public tf::XlaOpKernel {
                       "under XLA, ln-layers' kernels need shapes that do not depend on the data. "
                       "Trace this function inside `with ln_layers.standard_ops():`"));
     }
-    OP_REQUIRES_OK(context, planner_.Describe(plan));
+    Problem problem;
+    OP_REQUIRES_OK(context, planner_.Describe(plan, problem));
 
-    StoredCall call{plan.problem, {}, {}, {}};
-    std::strcpy(call.function, Op::kFunction);
-    std::copy(plan.input_slots.begin(), plan.input_slots.end(), call.input_slots);
-    for (int i = 0; i < num_outputs(); ++i) {
-      const Plan::Output& output = plan.outputs[i];
-      call.output_slots[i] = output.slot;
-      result_shapes.push_back(
-          RowMajor(output.dtype, output.slot == Plan::kNone ? Shape({0}) : output.shape));
+    std::vector<int> output_slots;
+    std::vector<std::pair<xla::ShapeIndex, std::pair<int64_t, xla::ShapeIndex>>> aliases;
+    for (const Plan::Output& output : plan.outputs) {
+      if (output.slot == Plan::kNone) continue;
+      if (output.consumes) {
+        // An alias needs one shape on both sides, and the saved buffers are flat.
+        operands[output.reusable] =
+            xla::Reshape(operands[output.reusable], output.shape.dim_sizes());
+        operand_shapes[output.reusable] = RowMajor(output.dtype, output.shape);
+        aliases.push_back({{static_cast<int64_t>(output_slots.size())}, {output.reusable, {}}});
+      }
+      output_slots.push_back(output.slot);
+      result_shapes.push_back(RowMajor(output.dtype, output.shape));
     }
-    const int64_t workspace_bytes = planner_.function.workspace(&plan.problem);
+    const int64_t workspace_bytes = planner_.function.workspace(&problem);
     result_shapes.push_back(RowMajor(tf::DT_UINT8, Shape({workspace_bytes})));
 
-    const std::string stored =
-        absl::BytesToHexString({reinterpret_cast<char*>(&call), sizeof call});
     const xla::XlaOp results = xla::CustomCallWithLayout(
-        context->builder(), "ln_layers", operands, xla::ShapeUtil::MakeTupleShape(result_shapes),
-        operand_shapes, absl::StrCat("{call = \"", stored, "\"}"), /*has_side_effect=*/false,
-        /*output_operand_aliasing=*/{}, /*literal=*/nullptr, xla::SCHEDULE_NONE,
+        context->builder(), Target(), operands, xla::ShapeUtil::MakeTupleShape(result_shapes),
+        operand_shapes, CallAttributes(problem, plan.input_slots, output_slots),
+        /*has_side_effect=*/false, aliases, /*literal=*/nullptr, xla::SCHEDULE_NONE,
         xla::API_VERSION_TYPED_FFI);
-    for (int i = 0; i < num_outputs(); ++i) context->SetOutput(i, xla::GetTupleElement(results, i));
+    for (int i = 0, written = 0; i < num_outputs(); ++i) {
+      if (plan.outputs[i].slot == Plan::kNone) {
+        context->SetConstantOutput(i, tf::Tensor(plan.outputs[i].dtype, Shape({0})));
+      } else {
+        context->SetOutput(i, xla::GetTupleElement(results, written++));
+      }
+    }
+  }
+
+  static bool RegisterHandlers() {
+    using H = Handler<typename Op::Kernel>;
+    const XLA_FFI_Api* api = ffi::GetXlaFfiApi();
+    ffi::Ffi::RegisterStaticHandler(api, Target(), "Host", H::OnHost);
+    ffi::Ffi::RegisterStaticHandler(api, Target(), "CUDA",
+                                    {nullptr, nullptr, H::BeforeStream, H::OnStream},
+                                    XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE);
+    return true;
   }
 
  private:
+  using Problem = typename Op::Kernel::Problem;
+
+  static std::string Target() { return absl::StrCat("ln_layers_", Op::Kernel::kName); }
+
+  // As ops/xla/handler.h reads them, in MLIR's syntax.
+  static std::string CallAttributes(Problem problem, absl::Span<const int> inputs,
+                                    absl::Span<const int> outputs) {
+    std::string text = absl::StrCat("{inputs = array<i32: ", absl::StrJoin(inputs, ", "),
+                                    ">, outputs = array<i32: ", absl::StrJoin(outputs, ", "), ">");
+    ForEachField(problem, [&](const char* name, auto value) {
+      if constexpr (std::is_integral_v<decltype(value)>) {
+        absl::StrAppendFormat(&text, ", %s = %d : i64", name, value);
+      } else {
+        absl::StrAppendFormat(&text, ", %s = %.16e : f64", name, value);
+      }
+    });
+    return text + "}";
+  }
+
   static xla::Shape RowMajor(tf::DataType dtype, const tf::TensorShape& shape) {
     xla::PrimitiveType type = xla::PRIMITIVE_TYPE_INVALID;
     tf::DataTypeToPrimitiveType(dtype, &type).IgnoreError();  // The op definitions allow no other.
@@ -82,62 +112,11 @@ class XlaKernel : public tf::XlaOpKernel {
   const Planner<Op> planner_;
 };
 
-inline ffi::Error RunStored(bool gpu, LnRuntime context, ffi::RemainingArgs inputs,
-                            ffi::RemainingRets outputs, std::string_view stored) {
-  std::string bytes;
-  if (!absl::HexStringToBytes(stored, &bytes) || bytes.size() != sizeof(StoredCall)) {
-    return ffi::Error::InvalidArgument("this program was compiled by another ln-layers version");
-  }
-  StoredCall call;
-  std::memcpy(&call, bytes.data(), sizeof call);
-  Slots slots = {};
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    slots[call.input_slots[i]] = inputs.get<ffi::AnyBuffer>(i)->untyped_data();
-  }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const ffi::AnyBuffer output = **outputs.get<ffi::AnyBuffer>(i);
-    if (!gpu) AdviseHugePages(output.untyped_data(), output.size_bytes());
-    if (i + 1 == outputs.size()) {
-      context.workspace = output.untyped_data();
-      context.workspace_bytes = output.size_bytes();
-    } else if (call.output_slots[i] != Plan::kNone) {
-      slots[call.output_slots[i]] = output.untyped_data();
-    }
-  }
-  const Library& library = gpu ? gpu_library : cpu_library;
-  const Function function(library, call.function);
-  if (!function.run) return ffi::Error::Internal(library.problem);
-  if (function.run(&call.problem, slots, &context) == LN_OK) return ffi::Error::Success();
-  return ffi::Error::Internal(function.last_error());
-}
-
-inline ffi::Error RunOnHost(ffi::ThreadPool pool, ffi::RemainingArgs inputs,
-                            ffi::RemainingRets outputs, std::string_view stored) {
-  LnRuntime context{};
-  UsePool(&pool, pool.num_threads(), context);
-  return RunStored(false, context, inputs, outputs, stored);
-}
-
-inline ffi::Error RunOnStream(void* stream, ffi::RemainingArgs inputs, ffi::RemainingRets outputs,
-                              std::string_view stored) {
-  LnRuntime context{};
-  context.stream = stream;
-  return RunStored(true, context, inputs, outputs, stored);
-}
-
-template <class Context>
-auto Binding() {
-  return ffi::Ffi::Bind()
-      .Ctx<Context>()
-      .RemainingArgs()
-      .RemainingRets()
-      .template Attr<std::string_view>("call");
-}
-
-XLA_FFI_DEFINE_HANDLER(kHostHandler, RunOnHost, Binding<ffi::ThreadPool>());
-XLA_FFI_DEFINE_HANDLER(kStreamHandler, RunOnStream, Binding<ffi::PlatformStream<void*>>());
-XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), "ln_layers", "Host", kHostHandler);
-XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), "ln_layers", "CUDA", kStreamHandler);
+// Only for the devices that have a handler.
+#define LN_REGISTER_XLA_KERNEL(name, Op)                                               \
+  REGISTER_XLA_OP(Name(name).Device({tf::DEVICE_CPU_XLA_JIT, tf::DEVICE_GPU_XLA_JIT}), \
+                  XlaKernel<Op>);                                                      \
+  [[maybe_unused]] static const bool k##Op##HasHandlers = XlaKernel<Op>::RegisterHandlers()
 
 }  // namespace ln
 

@@ -11,7 +11,7 @@ from tensorflow.python.framework import kernels as registry
 import ln_layers
 from ln_layers._functions import choice
 from ln_layers._native import probes
-from ln_layers._native.loading import kernels
+from ln_layers._backends.tensorflow.loading import kernels
 from tests.install.scenarios import X, native_op_types
 from tests.support import reference
 from tests.support.compare import assert_close

@@ -12,7 +12,7 @@ import pytest
 import ln_layers
 from ln_layers import __main__ as command
 from ln_layers._native import adapter
-from ln_layers._native.loading import kernels
+from ln_layers._backends.tensorflow.loading import kernels
 from tests.install import scenarios
 from tests.install.processes import Process, run
 

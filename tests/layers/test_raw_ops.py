@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from ln_layers._native.loading import kernels
+from ln_layers._backends.tensorflow.loading import kernels
 
 
 def arguments(op):

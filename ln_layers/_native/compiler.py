@@ -1,10 +1,11 @@
-"""Compiles the TensorFlow adapter against the TensorFlow that is running, and caches it.
+"""Compiles an adapter against the framework that is running, and caches it.
 
-TensorFlow's C++ ABI changes between builds, so a binary is only ever loaded into the build that its
-name was derived from.
+A framework's C++ ABI changes between builds, so a binary is only ever loaded into the build that
+its name was derived from.
 """
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import hashlib
@@ -15,53 +16,34 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-import tensorflow as tf
+from ln_layers._native.libraries import (
+    CPU_LIBRARY,
+    CUDA_LIBRARY,
+    UnavailableError,
+    libraries,
+    library_folder,
+)
 
-CPU_LIBRARY = "libln_layers_cpu.so"
-CUDA_LIBRARY = "libln_layers_cuda.so"
-
-
-class UnavailableError(RuntimeError):
-    """Native code cannot be used. The message gives the cause and the cure."""
+_SOURCES = ("ln_*.h", "fields.h", "kinds.h", "huge_pages.h", "adapter/*", "xla/*", "tensorflow/*")
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
-    """A shared library that depends on TensorFlow."""
+class Adapter:
+    """A shared library that depends on a framework."""
 
-    name: str
+    name: str  # the start of its file's name
+    build: str  # whatever tells this build of the framework from another
     sources: tuple[str, ...]
-    extra_includes: tuple[str, ...] = ()
-    extra_links: tuple[str, ...] = ()
-
-
-OPS = Part("ops", ("ops/tensorflow/norm_ops.cc", "cells/tensorflow/cell_ops.cc"))
-XLA = Part(
-    "xla",
-    ("ops/tensorflow/norm_xla.cc", "cells/tensorflow/cell_xla.cc"),
-    (
-        "highwayhash",
-        "farmhash_archive/src",
-        "llvm-project/llvm/include",
-        "llvm-project/mlir/include",
-    ),
-    ("-l:libtensorflow_cc.so.2",),
-)
-
-
-@functools.cache
-def library_folder() -> Path:
-    """Where the install put the kernel libraries.
-
-    Python run from an unbuilt checkout imports that, even after `pip install .`. The kernels then
-    come from the installed copy.
-    """
-    own = Path(__file__).parent / "lib"
-    installed = (Path(entry, "ln_layers", "_native", "lib") for entry in sys.path)
-    return next((folder for folder in (own, *installed) if folder.is_dir()), own).resolve()
+    flags: tuple[str, ...]
+    links: tuple[str, ...]
+    # For messages.
+    framework: str
+    supported: str
+    duration: str
 
 
 def _source_root() -> Path:
@@ -76,21 +58,13 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _build_key() -> str:
-    # tensorflow and tensorflow-cpu share a version, but not their libraries' sizes.
-    libraries = sorted(Path(tf.sysconfig.get_lib()).glob("libtensorflow_*.so*"))
-    flags = [flag for flag in tf.sysconfig.get_compile_flags() if not flag.startswith("-I")]
-    build = tf.version.GIT_VERSION, platform.machine(), flags, [p.stat().st_size for p in libraries]
-    digest = hashlib.sha256(repr(build).encode())
-    for pattern in ("ln_*.h", "huge_pages.h", "tensorflow/*.h", "tensorflow/*.cc"):
+def file_name(adapter: Adapter) -> str:
+    digest = hashlib.sha256(f"{adapter.build} {platform.machine()}".encode())
+    for pattern in _SOURCES:
         for folder in ("ops", "cells"):
             for source in sorted((_source_root() / folder).glob(pattern)):
                 digest.update(source.read_bytes())
-    return f"tf{tf.__version__}-{digest.hexdigest()[:16]}"
-
-
-def file_name(part: Part) -> str:
-    return f"{part.name}-{_build_key()}.so"
+    return f"{adapter.name}-{digest.hexdigest()[:16]}.so"
 
 
 def _seal(path: Path) -> None:
@@ -109,12 +83,12 @@ def _is_intact(path: Path) -> bool:
     return hashlib.sha256(content[:-32]).digest() == content[-32:]
 
 
-def find(part: Part) -> Path | None:
-    """The part as bundled in a wheel, or as compiled earlier."""
+def find(adapter: Adapter) -> Path | None:
+    """The adapter as bundled in a wheel, or as compiled earlier."""
     # Packaging tools may strip a bundled file, so only the cache's checksums hold.
-    if (bundled := library_folder() / file_name(part)).is_file():
+    if (bundled := library_folder() / file_name(adapter)).is_file():
         return bundled
-    cached = cache_folder() / file_name(part)
+    cached = cache_folder() / file_name(adapter)
     return cached if _is_intact(cached) else None
 
 
@@ -138,24 +112,21 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _compile(part: Part, compiler: list[str], output: Path) -> str | None:
+def _compile(adapter: Adapter, compiler: list[str], output: Path) -> str | None:
     """Returns the compiler's messages if it failed."""
-    external = Path(tf.sysconfig.get_include(), "external")
     command = [
         *compiler,
         # NDEBUG changes the layout of TensorFlow's classes, and its releases are built with it.
         *("-O1", "-DNDEBUG", "-w", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
         f"-I{_source_root()}",
-        *tf.sysconfig.get_compile_flags(),
-        *(f"-I{external / folder}" for folder in part.extra_includes),
+        *adapter.flags,
         *("-x", "c++", "-", "-o", str(output)),
-        *tf.sysconfig.get_link_flags(),
-        *part.extra_links,
+        *adapter.links,
         # A missing symbol then fails here, with a cure, rather than at load.
         *("-ldl", "-pthread", "-Wl,--no-undefined"),
     ]
-    # One translation unit, because TensorFlow's headers take nearly all of the time.
-    unit = "".join(f"#include <{source}>\n" for source in part.sources)
+    # One translation unit, because the framework's headers take nearly all of the time.
+    unit = "".join(f"#include <{source}>\n" for source in adapter.sources)
     try:
         done = subprocess.run(command, input=unit, capture_output=True, text=True, errors="replace")
     except OSError as error:
@@ -164,10 +135,10 @@ def _compile(part: Part, compiler: list[str], output: Path) -> str | None:
     return f"{shlex.join(command)}\n{done.stderr}" if failed else None
 
 
-def build(part: Part, announce: bool = True) -> Path:
-    """Compiles the part into the cache, unless another process gets there first."""
+def build(adapter: Adapter, announce: bool = True) -> Path:
+    """Compiles the adapter into the cache, unless another process gets there first."""
     compiler, folder = _compiler(), cache_folder()
-    target = folder / file_name(part)
+    target = folder / file_name(adapter)
     log = target.with_suffix(".log")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -176,8 +147,8 @@ def build(part: Part, announce: bool = True) -> Path:
                 return target
             if announce:
                 print(
-                    f"ln-layers: compiling its adapter for TensorFlow {tf.__version__} into "
-                    f"{folder}. This happens once, and takes up to a minute.",
+                    f"ln-layers: compiling its adapter for {adapter.framework} into "
+                    f"{folder}. This happens once, and takes {adapter.duration}.",
                     file=sys.stderr,
                     flush=True,
                 )
@@ -185,12 +156,12 @@ def build(part: Part, announce: bool = True) -> Path:
                 shutil.rmtree(leftover, ignore_errors=True)
             with tempfile.TemporaryDirectory(prefix=f"{target.stem}.tmp", dir=folder) as scratch:
                 output = Path(scratch, target.name)
-                if messages := _compile(part, compiler, output):
+                if messages := _compile(adapter, compiler, output):
                     log.write_text(messages)
                     raise UnavailableError(
-                        f"{compiler[0]} could not compile the adapter for TensorFlow "
-                        f"{tf.__version__} (its messages are in {log}). Use TensorFlow 2.19 to "
-                        "2.22, and set CXX to a C++17 compiler"
+                        f"{compiler[0]} could not compile the adapter for {adapter.framework} "
+                        f"(its messages are in {log}). Use {adapter.supported}, and set CXX to a "
+                        "C++17 compiler"
                     )
                 _seal(output)
                 output.replace(target)
@@ -203,10 +174,39 @@ def build(part: Part, announce: bool = True) -> Path:
     return target
 
 
-def failed_before(part: Part) -> Path | None:
+def failed_before(adapter: Adapter) -> Path | None:
     """The log of an earlier build that the compiler rejected."""
-    log = (cache_folder() / file_name(part)).with_suffix(".log")
+    log = (cache_folder() / file_name(adapter)).with_suffix(".log")
     with contextlib.suppress(OSError):
         if ": error:" in log.read_text(errors="replace"):
             return log
     return None
+
+
+def load(
+    adapter: Adapter, path: Path, loader: Callable[[str], Any], failure: type[Exception]
+) -> tuple[Any, Path]:
+    """What `loader` returns, and the file that it came from. It raises `failure` on a bad one."""
+    try:
+        loaded = loader(str(path))
+    except failure:
+        # It may come from a system with a newer C++ library, in a wheel or a shared cache.
+        if path.parent == cache_folder():
+            with contextlib.suppress(OSError):
+                path.unlink()
+        path = build(adapter)
+        try:
+            loaded = loader(str(path))
+        except failure as error:
+            raise UnavailableError(
+                f"{path} does not load into this {adapter.framework}. Set CXX to a compiler whose "
+                "C++ library is the one that Python uses. If its folder forbids running code, set "
+                "LN_LAYERS_CACHE to another"
+            ) from error
+    use_library = ctypes.CDLL(str(path)).ln_adapter_use_library
+    use_library(0, os.fsencode(library_folder() / CPU_LIBRARY), None)
+    if libraries.cuda_problem:
+        use_library(1, None, libraries.cuda_problem.encode())
+    else:
+        use_library(1, os.fsencode(library_folder() / CUDA_LIBRARY), None)
+    return loaded, path

@@ -1,11 +1,30 @@
 """What the native ops' wrappers and gradient functions share."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+
+from ln_layers import _backends, _private
+from ln_layers._backends.tensorflow.signatures import Named
+
+
+def stock_ops() -> _backends.Backend:
+    """This backend, which is still being imported when these modules are."""
+    return _backends.named("tensorflow")
+
+
+def could_be_recorded() -> bool:
+    """A guess that a gradient is coming: a wrong one costs time or memory, never the result."""
+    return bool(_private.optional("could_possibly_record", lambda: True)())
+
+
+def under_xla() -> bool:
+    if tf.executing_eagerly():
+        return False
+    return _private.optional("get_enclosing_xla_context", lambda: None)() is not None
 
 
 def register(op_type: str) -> Callable[[Callable], Callable]:
@@ -25,11 +44,6 @@ def register(op_type: str) -> Callable[[Callable], Callable]:
     return decorate
 
 
-def listed(tensor: tf.Tensor | None) -> list[tf.Tensor]:
-    """An optional op input, which is a list of one tensor or none."""
-    return [] if tensor is None else [tensor]
-
-
 @functools.lru_cache(maxsize=64)
 def epsilon_attributes(epsilon: float) -> dict[str, float]:
     """Float attributes are single precision, so a second one holds what the first cannot."""
@@ -42,44 +56,49 @@ def epsilon_of(op: tf.Operation) -> float:
     return sum(float(np.float32(op.get_attr(name))) for name in ("epsilon", "epsilon_low"))
 
 
-def filled(gradients: Sequence[Any], outputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Dense gradients, with zeros for the outputs that nothing used."""
-    return [
-        tf.zeros_like(output) if gradient is None else tf.convert_to_tensor(gradient)
-        for gradient, output in zip(gradients, outputs, strict=True)
-    ]
+def filled(gradients: Any, outputs: Any) -> Any:
+    """Dense gradients, nested like the outputs, with zeros for those that nothing used."""
+    return tf.nest.map_structure(
+        lambda gradient, output: (
+            tf.zeros_like(output) if gradient is None else tf.convert_to_tensor(gradient)
+        ),
+        gradients,
+        outputs,
+    )
 
 
 def second_order(
-    forward: Callable[[list[tf.Tensor]], tuple[list[tf.Tensor], list[tf.Tensor]]],
-    primals: Sequence[tf.Tensor],
-    upstream: Sequence[tf.Tensor],
-    cotangents: Sequence[Any],
-) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+    forward: Callable[[Named], tuple[Named, Named]],
+    primals: Named,
+    upstream: Named,
+    cotangents: Named,
+) -> Named:
     """Differentiates a native gradient op by rebuilding it from standard ops.
 
     Nothing that the forward op saved is used, since that depends on the primals too.
 
     Args:
-        forward: Maps the primals to the forward op's outputs, and to any extra results that the
-            gradient op returns after its gradients.
+        forward: Maps the primals to the forward op's outputs, named like `upstream`, and to any
+            extra results that the gradient op returns beside its gradients.
         primals: The forward op's differentiable inputs.
         upstream: The gradients of its outputs.
-        cotangents: One tensor or None for each primal's gradient, then for each extra result.
+        cotangents: Those of the gradient op's results that have one. The gradient of the primal
+            `x` is named `dx`.
 
     Returns:
-        The gradients of the primals, and of the upstream gradients.
+        The gradients of the primals and of the upstream gradients, under their names.
     """
     zero = tf.UnconnectedGradients.ZERO
     # One tensor may fill two roles, such as a zero h and c, and each role needs its own gradient.
-    primals, upstream = [tf.identity(t) for t in primals], [tf.identity(t) for t in upstream]
+    primals, upstream = tf.nest.map_structure(tf.identity, (primals, upstream))
     with tf.GradientTape(watch_accessed_variables=False) as outer:
         outer.watch([primals, upstream])
         with tf.GradientTape(watch_accessed_variables=False) as inner:
             inner.watch(primals)
             outputs, extras = forward(primals)
-            outputs = [tf.identity(t) for t in outputs]
+            outputs = tf.nest.map_structure(tf.identity, outputs)
         gradients = inner.gradient(outputs, primals, upstream, unconnected_gradients=zero)
-        results = [tf.identity(t) for t in gradients + extras]
+        results = {**{f"d{name}": value for name, value in gradients.items()}, **extras}
+        results = tf.nest.map_structure(tf.identity, {name: results[name] for name in cotangents})
     seeds = filled(cotangents, results)
-    return outer.gradient(results, (primals, upstream), seeds, unconnected_gradients=zero)
+    return dict(outer.gradient(results, {**primals, **upstream}, seeds, unconnected_gradients=zero))

@@ -1,0 +1,25 @@
+// The cells' C interface as the adapters see it.
+#ifndef LN_CELLS_FIELDS_H_
+#define LN_CELLS_FIELDS_H_
+
+#include "cells/ln_cells.h"
+#include "ops/fields.h"
+
+namespace ln {
+
+LN_KERNEL(StepForward, step_forward, LnCellProblem, LnCellTensors, nullptr);
+LN_KERNEL(StepBackward, step_backward, LnCellProblem, LnCellTensors, nullptr);
+LN_KERNEL(SequenceForward, sequence_forward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
+LN_KERNEL(SequenceBackward, sequence_backward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
+
+}  // namespace ln
+
+template <class Visit>
+void ForEachField(LnCellProblem& problem, Visit visit) {
+  LN_FIELD(kind), LN_FIELD(dtype), LN_FIELD(batch), LN_FIELD(steps), LN_FIELD(units);
+  LN_FIELD(epsilon), LN_FIELD(normalize_input), LN_FIELD(normalize_carry), LN_FIELD(zoneout);
+  LN_FIELD(time_major), LN_FIELD(reverse), LN_FIELD(zero_masked_output), LN_FIELD(return_sequences);
+  LN_FIELD(max_gradient_growth), LN_FIELD(allow_tf32), LN_FIELD(recurrence);
+}
+
+#endif  // LN_CELLS_FIELDS_H_

@@ -1,0 +1,7 @@
+#include "cells/fields.h"
+#include "ops/xla/handler.h"
+
+LN_EXPORT_HANDLERS(step_forward, ln::StepForward);
+LN_EXPORT_HANDLERS(step_backward, ln::StepBackward);
+LN_EXPORT_HANDLERS(sequence_forward, ln::SequenceForward);
+LN_EXPORT_HANDLERS(sequence_backward, ln::SequenceBackward);

@@ -1,0 +1,75 @@
+"""JAX."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ln_layers._backends.jax import derivatives
+from ln_layers._backends.jax import native as native
+from ln_layers._problem import GUARD_IS_FIRST_ORDER
+
+NAME = "JAX"
+
+concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
+reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jnp.add
+maximum, at_least, stop_gradient = jnp.maximum, jnp.maximum, jax.lax.stop_gradient
+rsqrt, sigmoid, tanh, scan = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh, jax.lax.scan
+mean, amin, amax = (functools.partial(f, keepdims=True) for f in (jnp.mean, jnp.min, jnp.max))
+split = functools.partial(jnp.split, axis=-1)
+
+
+def convert(value: Any, dtype: str | None = None, like: Any = None) -> jax.Array:
+    return value if isinstance(value, jax.Array) else jnp.asarray(value, dtype)
+
+
+def dtype(x: jax.Array) -> str:
+    return str(x.dtype.name)
+
+
+def shape(x: jax.Array) -> tuple[int, ...]:
+    return tuple(x.shape)
+
+
+def size(x: jax.Array, axis: int) -> int:
+    return x.shape[axis]  # type: ignore[no-any-return]
+
+
+def assert_shape(x: jax.Array, sizes: Sequence[int], message: str) -> jax.Array:
+    return x  # Shapes are always known, and so already checked.
+
+
+def cast(x: jax.Array, dtype: str) -> jax.Array:
+    return x if x.dtype.name == dtype else x.astype(dtype)
+
+
+def zeros(shape: Sequence[int], dtype: str, like: Any) -> jax.Array:
+    return jnp.zeros(shape, dtype)
+
+
+def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Array]:
+    """The identity, with `backward` for its gradients, and an error for any other derivative."""
+    names = range(len(tensors))
+
+    def transpose(_: dict, upstream: dict, wanted: Any) -> dict:
+        altered = backward([upstream[name] for name in names])
+        return dict(enumerate(derivatives.forbid(lambda g: g, GUARD_IS_FIRST_ORDER)(altered)))
+
+    identity = derivatives.reverse_only(
+        lambda given: given, lambda given: (given, {}), transpose, GUARD_IS_FIRST_ORDER
+    )
+    outputs = identity(dict(enumerate(tensors)))
+    return [outputs[name] for name in names]
+
+
+def vary_seed(seed: jax.Array, varying: list[jax.Array]) -> jax.Array:
+    """A scan's body cannot advance a seed generator, so each step's seed comes from its data."""
+    key = jax.random.wrap_key_data(seed.astype("uint32"), impl="threefry2x32")
+    for value in varying:
+        bits = jax.lax.bitcast_convert_type(stop_gradient(value).astype("float32"), "uint32")
+        # Odd weights, so that equal values in other places give another sum.
+        weights = 2 * jnp.arange(bits.size, dtype="uint32").reshape(bits.shape) + 1
+        key = jax.random.fold_in(key, jnp.sum((bits ^ bits >> 16) * weights, dtype="uint32"))
+    return jax.random.key_data(key)

@@ -1,0 +1,114 @@
+"""Custom gradients whose other derivatives fail with our own message.
+
+`jax.custom_vjp` would do, except that its error in forward mode cannot say what to do instead.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+
+def forbid(function: Callable, message: str) -> Callable:
+    """`function`, with an error for any derivative."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise NotImplementedError(message)
+
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(refuse)
+    return wrapped
+
+
+def reverse_only(
+    plain: Callable[[dict], dict],
+    forward: Callable[[dict], tuple[dict, dict]],
+    backward: Callable[[dict, dict, Collection], dict],
+    message: str,
+    constant: Collection = (),
+) -> Callable[[dict], dict]:
+    """`plain`, which maps named inputs to named outputs, with a custom gradient.
+
+    `forward` gives the outputs and what to keep. `backward(kept, upstream, wanted)` gives at least
+    the gradients of the wanted inputs, which are never the `constant` ones.
+    """
+
+    def jvp(primals: tuple[dict], tangents: tuple[dict]) -> tuple[dict, dict]:
+        outputs, kept = forward(primals[0])
+        moving = {
+            name: tangent
+            for name, tangent in tangents[0].items()
+            if name not in constant and not isinstance(tangent, SymbolicZero)
+        }
+        if not moving:
+            return outputs, zero_from_primal(outputs, symbolic_zeros=True)
+        # Only names, because the primitive's parameters must not hold on to tracers.
+        kept_names, output_names, wanted = tuple(kept), tuple(outputs), tuple(moving)
+
+        def transpose(saved: list, upstream: list) -> list:
+            found = backward(
+                dict(zip(kept_names, saved, strict=True)),
+                dict(zip(output_names, upstream, strict=True)),
+                wanted,
+            )
+            return [found[name] for name in wanted]
+
+        results = _tangent.bind(
+            *kept.values(),
+            *moving.values(),
+            kept=len(kept),
+            transpose=transpose,
+            avals=tuple(jax.typeof(value).to_tangent_aval() for value in outputs.values()),
+            message=message,
+        )
+        return outputs, dict(zip(output_names, results, strict=True))
+
+    wrapped = jax.custom_jvp(plain)
+    wrapped.defjvp(jvp, symbolic_zeros=True)
+    return wrapped
+
+
+# A linear map of all but its first `kept` arguments. It can be transposed, but never evaluated.
+_tangent = Primitive("ln_layers_tangent")
+_tangent.multiple_results = True
+
+
+def _refuse(*_: Any, message: str, **__: Any) -> NoReturn:
+    raise NotImplementedError(message)
+
+
+def _transpose(upstream: list, *arguments: Any, kept: int, transpose: Callable, **_: Any) -> list:
+    found = transpose(list(arguments[:kept]), [ad.instantiate_zeros(u) for u in upstream])
+    pairs = zip(found, arguments[kept:], strict=True)
+    return [None] * kept + [g if ad.is_undefined_primal(given) else None for g, given in pairs]
+
+
+def _batch(
+    arguments: list, axes: list, *, kept: int, transpose: Callable, avals: tuple, message: str
+) -> tuple[list, list]:
+    size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
+    moving = [
+        jnp.broadcast_to(a, (size, *a.shape)) if axis is None else jnp.moveaxis(a, axis, 0)
+        for a, axis in zip(arguments[kept:], axes[kept:], strict=True)
+    ]
+    results = _tangent.bind(
+        *arguments[:kept],
+        *moving,
+        kept=kept,
+        transpose=jax.vmap(transpose, (list(axes[:kept]), 0)),
+        avals=tuple(jax.core.ShapedArray((size, *a.shape), a.dtype) for a in avals),
+        message=message,
+    )
+    return results, [0] * len(results)
+
+
+_tangent.def_impl(_refuse)
+_tangent.def_abstract_eval(lambda *_, avals, **__: avals)
+mlir.register_lowering(_tangent, _refuse)
+ad.primitive_jvps[_tangent] = _refuse
+ad.primitive_transposes[_tangent] = _transpose
+batching.primitive_batchers[_tangent] = _batch

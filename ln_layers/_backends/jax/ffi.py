@@ -1,0 +1,149 @@
+"""One kernel as an XLA custom call, which can be mapped and sharded."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+import numpy as np
+from jax.experimental.custom_partitioning import custom_partitioning
+from jax.sharding import NamedSharding, PartitionSpec
+
+from ln_layers._native import abi, compiler, layouts
+from ln_layers._native.calls import Tensors
+from ln_layers._native.layouts import Kernel, Layout
+from ln_layers._native.libraries import libraries
+
+# Backward is the last to read each of these inputs.
+_IN_PLACE = {"dxw": "xw", "dhu": "saved_products", "h_in": "saved_h"}
+
+
+def register() -> str:
+    """Compiles the handlers if they are not cached, and returns their file."""
+    adapter = compiler.Adapter(
+        name=f"xla-jaxlib{jaxlib.__version__}",
+        build="",
+        sources=("ops/xla/norm_handlers.cc", "cells/xla/cell_handlers.cc"),
+        flags=("-std=c++17", f"-I{jax.ffi.include_dir()}"),
+        links=(),
+        framework=f"JAX {jax.__version__}",
+        supported="JAX 0.6.2 or later",
+        duration="a few seconds",
+    )
+    path = compiler.find(adapter) or compiler.build(adapter)
+    library, path = compiler.load(adapter, path, ctypes.CDLL, OSError)
+    for name in abi.TENSORS:
+        addresses = (ctypes.c_void_p * 3).in_dll(library, f"ln_xla_{name}")
+        on_host, before_stream, on_stream = map(jax.ffi.pycapsule, addresses)
+        jax.ffi.register_ffi_target(f"ln_layers_{name}", on_host, "cpu")
+        stages = {"initialize": before_stream, "execute": on_stream}
+        jax.ffi.register_ffi_target(f"ln_layers_{name}", stages, "CUDA")
+    return str(path)
+
+
+def _describe(kernel: Kernel, tensors: Tensors) -> tuple[layouts.Problem, dict[str, Layout]]:
+    return layouts.describe(kernel, {k: Layout(v.shape, v.dtype.name) for k, v in tensors.items()})
+
+
+def _call(kernel: Kernel, tensors: Tensors) -> Tensors:
+    problem, shapes = _describe(kernel, tensors)
+    if "kind" in problem:
+        exact = jax.config.jax_default_matmul_precision in ("highest", "float32", "F32_F32_F32")
+        problem["allow_tf32"] = not exact
+    # The platform is not known yet, and the CPU needs none.
+    workspace = layouts.workspace_bytes(libraries.cuda, kernel, problem) if libraries.cuda else 0
+    results = [jax.ShapeDtypeStruct(shapes[n].shape, shapes[n].dtype) for n in kernel.outputs]
+    aliases = {}
+    if kernel.name == "sequence_backward":
+        aliases = {list(tensors).index(i): kernel.outputs.index(o) for o, i in _IN_PLACE.items()}
+    slots = [name for name, _ in abi.TENSORS[kernel.name]._fields_]
+    *outputs, _ = jax.ffi.ffi_call(
+        f"ln_layers_{kernel.name}",
+        [*results, jax.ShapeDtypeStruct((workspace,), "uint8")],
+        input_output_aliases=aliases,
+    )(
+        *tensors.values(),
+        inputs=np.int32([slots.index(name) for name in tensors]),
+        outputs=np.int32([slots.index(name) for name in kernel.outputs]),
+        **{k: np.float64(v) if isinstance(v, float) else np.int64(v) for k, v in problem.items()},
+    )
+    return dict(zip(kernel.outputs, outputs, strict=True))
+
+
+def _sharded(kernel: Kernel, tensors: Tensors) -> Tensors:
+    """Each device takes its own rows of the batch, and the parameters' gradients are summed."""
+    if jax.device_count() == 1:
+        return _call(kernel, tensors)
+    names, shapes = list(tensors), _describe(kernel, tensors)[1]
+    inputs, outputs = ([shapes[name] for name in side] for side in (names, kernel.outputs))
+
+    def flat(*values: jax.Array) -> tuple[jax.Array, ...]:
+        return tuple(_call(kernel, dict(zip(names, values, strict=True))).values())
+
+    def plan(mesh: Any, arguments: Any, _: Any) -> tuple[Any, Callable, tuple, tuple]:
+        specs = (
+            (*getattr(argument.sharding, "spec", ()), *[None] * argument.ndim)[layout.batch_axis]
+            for argument, layout in zip(arguments, inputs, strict=True)
+            if layout.batch_axis is not None
+        )
+        split = next(filter(None, specs), None)  # the mesh's axes that the batch lies along
+
+        def sharding(layout: Layout) -> NamedSharding:
+            spec = [] if layout.batch_axis is None else [*[None] * layout.batch_axis, split]
+            return NamedSharding(mesh, PartitionSpec(*spec))
+
+        def on_one_device(*values: jax.Array) -> tuple[jax.Array, ...]:
+            return tuple(
+                jax.lax.psum(value, split) if split and layout.batch_axis is None else value
+                for value, layout in zip(flat(*values), outputs, strict=True)
+            )
+
+        return mesh, on_one_device, tuple(map(sharding, outputs)), tuple(map(sharding, inputs))
+
+    def factors(side: str, group: list[Layout]) -> str:
+        return ", ".join(
+            " ".join("b" if a == t.batch_axis else f"{side}{i}_{a}" for a in range(len(t.shape)))
+            for i, t in enumerate(group)
+        )
+
+    partitioned = custom_partitioning(flat)
+    partitioned.def_partition(
+        plan,
+        infer_sharding_from_operands=lambda *arguments: plan(*arguments)[2],
+        sharding_rule=f"{factors('i', inputs)} -> {factors('o', outputs)}",
+    )
+    return dict(zip(kernel.outputs, partitioned(*tensors.values()), strict=True))
+
+
+def _mapped(kernel: Kernel, size: int, mapped: dict[str, bool], tensors: Tensors) -> Tensors:
+    """A mapped axis joins the batch where it can. Mapped weights or their gradients need a loop."""
+    one = {k: jax.ShapeDtypeStruct(v.shape[mapped[k] :], v.dtype) for k, v in tensors.items()}
+    shapes = _describe(kernel, one)[1]
+    looped = {name: value for name, value in tensors.items() if mapped[name]}
+    if any(shapes[name].batch_axis is None for name in (*looped, *kernel.outputs)):
+        return dict(jax.lax.map(lambda each: run(kernel, {**tensors, **each}), looped))
+
+    def joined(name: str, value: jax.Array) -> jax.Array:
+        shape, _, axis = shapes[name]
+        if axis is None:
+            return value
+        spread = jnp.moveaxis(jnp.broadcast_to(value, (size, *shape)), 0, axis)
+        return spread.reshape(*shape[:axis], size * shape[axis], *shape[axis + 1 :])
+
+    def parted(name: str, value: jax.Array) -> jax.Array:
+        shape, _, axis = shapes[name]
+        return jnp.moveaxis(value.reshape(*shape[:axis], size, *shape[axis:]), axis, 0)
+
+    outputs = run(kernel, {name: joined(name, value) for name, value in tensors.items()})
+    return {name: parted(name, value) for name, value in outputs.items()}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def run(kernel: Kernel, tensors: Tensors) -> Tensors:
+    function = jax.custom_batching.custom_vmap(functools.partial(_sharded, kernel))
+    all_mapped = dict.fromkeys(kernel.outputs, True)
+    function.def_vmap(lambda size, flags, given: (_mapped(kernel, size, *flags, given), all_mapped))
+    return dict(function(tensors))

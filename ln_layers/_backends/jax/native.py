@@ -1,0 +1,98 @@
+"""The kernels on JAX, and where they can run."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from ln_layers import _backends
+from ln_layers._backends.jax import derivatives, ffi
+from ln_layers._native import calls
+from ln_layers._native.calls import Call, Tensors
+from ln_layers._native.checks import Device
+from ln_layers._native.libraries import UnavailableError, libraries
+from ln_layers._problem import GUARD_IS_FIRST_ORDER
+
+CPU = Device("cpu", None)
+_lock = threading.Lock()
+
+
+def _apply(call: Call, tensors: Tensors) -> Tensors:
+    guarded = dict(call.options).get("max_gradient_growth")
+    message = GUARD_IS_FIRST_ORDER if guarded else calls.FIRST_ORDER_ONLY
+
+    def run(kernel: Any, given: Tensors) -> Tensors:
+        return dict(derivatives.forbid(functools.partial(ffi.run, kernel), message)(given))
+
+    def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
+        outputs = run(call.forward(save=True), inputs)
+        return {name: outputs[name] for name in call.outputs}, call.kept(inputs, outputs)
+
+    return derivatives.reverse_only(
+        functools.partial(run, call.forward(save=False)),
+        forward,
+        functools.partial(call.backward, _backends.named("jax"), run),
+        message,
+        calls.NO_GRADIENT,
+    )(tensors)
+
+
+norm, step, sequence = (
+    functools.partial(function, _apply) for function in (calls.norm, calls.step, calls.sequence)
+)
+
+
+@functools.cache
+def _handlers() -> tuple[str | None, str | None]:
+    """Their file, or why there is none."""
+    try:
+        return (None, libraries.problem) if libraries.problem else (ffi.register(), None)
+    except UnavailableError as error:
+        return None, str(error)
+
+
+def problem() -> str | None:
+    with _lock:
+        return _handlers()[1]
+
+
+def device(x: Any) -> Device:
+    """A traced value has no device yet, so that is taken to be the default one."""
+    if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer):
+        chosen = min(x.sharding.addressable_devices, key=lambda each: each.id)
+    elif not isinstance(chosen := jax.config.jax_default_device, jax.Device):
+        chosen = jax.local_devices(backend=chosen)[0]
+    if chosen.platform != "gpu":
+        return Device(chosen.platform, chosen)
+    return Device("cuda" if "cuda" in chosen.client.platform_version.lower() else "gpu", chosen)
+
+
+def without_tf32() -> Any:
+    return jax.default_matmul_precision("highest")
+
+
+def evaluate(
+    function: Callable, arrays: Sequence[np.ndarray], dtypes: Sequence[str], on: Device
+) -> list[np.ndarray]:
+    def both(*inputs: jax.Array) -> list[jax.Array]:
+        y, backward = jax.vjp(function, *inputs)
+        return [y, *backward(y * y)]
+
+    with jax.enable_x64("float64" in dtypes), jax.default_device(on.name or "cpu"):
+        inputs = map(jax.numpy.asarray, arrays, dtypes)
+        return [np.asarray(result) for result in jax.jit(both)(*inputs)]
+
+
+def can_run(has_kernel: Callable, xp: Any, part: str, x: jax.Array) -> bool:
+    return bool(has_kernel(xp, part, x.dtype.name, device(x)))
+
+
+def can_compile(*_: Any) -> bool:
+    return True
+
+
+def details(*_: Any) -> dict[str, Any]:
+    return {"jax": jax.__version__, "adapter": _handlers()[0], "xla_problem": problem()}

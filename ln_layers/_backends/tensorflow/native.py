@@ -1,0 +1,129 @@
+"""The native ops on TensorFlow, and where they can run."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ln_layers._backends.tensorflow.gradients import under_xla
+from ln_layers._backends.tensorflow.loading import kernels
+from ln_layers._backends.tensorflow.native_cells import sequence as sequence
+from ln_layers._backends.tensorflow.native_cells import step as step
+from ln_layers._backends.tensorflow.native_norm import norm as norm
+from ln_layers._native import checks
+from ln_layers._native.checks import Device
+from ln_layers._native.libraries import libraries
+
+CPU = Device("cpu", "/device:CPU:0")
+
+
+def problem() -> str | None:
+    return kernels.problem
+
+
+def accelerators() -> list[str]:
+    """In TensorFlow's order of preference. Listing them allocates on none."""
+    names = [d.name for d in tf.config.list_logical_devices() if "CPU" not in d.device_type]
+    return sorted(names, key=lambda name: "TPU" not in name)
+
+
+def _scoped_device() -> tf.DeviceSpec:
+    """Where the next op goes. In a graph it may be open, and is then the caller's choice."""
+    in_graph = "" if tf.executing_eagerly() else tf.no_op().device
+    return tf.DeviceSpec.from_string(in_graph or tf.__internal__.eager_context.get_device_name())
+
+
+def device(x: Any) -> Device:
+    if not (others := accelerators()):
+        return CPU
+    spec = _scoped_device()
+    # A function for a TPU is traced with the host's CPU as its device.
+    if spec.device_type is None or (under_xla() and "TPU" in others[0]):
+        spec = tf.DeviceSpec.from_string(others[0])
+    if spec.device_type == "CPU":
+        return CPU
+    kind = "cuda" if spec.device_type == "GPU" else spec.device_type
+    return Device(kind, f"/device:{spec.device_type}:{spec.device_index or 0}")
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def evaluate(
+    function: Callable, arrays: Sequence[np.ndarray], dtypes: Sequence[str], on: Device
+) -> list[np.ndarray]:
+    def both(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = function(*inputs)
+        return [y, *tape.gradient(y, inputs, y * y)]
+
+    # Eager execution may be off for the whole program.
+    with tf.__internal__.eager_context.eager_mode(), tf.device(on.name):
+        inputs = [tf.cast(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+        # A concrete function is compiled even under `tf.config.run_functions_eagerly`.
+        compiled = tf.function(both, jit_compile=True, autograph=False)
+        run = compiled.get_concrete_function(*inputs) if on.compiled else both
+        return [result.numpy() for result in run(*inputs)]
+
+
+def _xla_problem(xp: Any, part: str, dtype: str, on: Device) -> str | None:
+    if kernels.xla_problem:
+        return kernels.xla_problem
+    if checks.problem(xp, "norm", "float32", CPU._replace(compiled=True)):
+        return "XLA did not accept them. Import ln_layers before anything is compiled with XLA"
+    if on.kind == "cuda" and (
+        problem := checks.problem(xp, part, dtype, on._replace(compiled=True))
+    ):
+        return f"{problem}. Pass jit_compile=False to run them outside XLA"
+    return None
+
+
+def _xla_accepts(xp: Any, part: str, dtype: str, on: Device) -> bool:
+    """The XLA kernels are optional, so their absence never raises, even under `require`."""
+    problem = _xla_problem(xp, part, dtype, on)
+    if problem and kernels.xla_wanted and libraries.is_news(problem):
+        warnings.warn(
+            f"ln-layers cannot run its kernels under XLA: {problem}. Keras models run without "
+            "XLA, and other compiled functions use standard ops. Set LN_LAYERS_XLA=off to "
+            "silence this.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return problem is None
+
+
+def can_run(has_kernel: Callable, xp: Any, part: str, x: tf.Tensor) -> bool:
+    if kernels.problem:  # The import has warned of it.
+        return False
+    on, dtype = device(x), x.dtype.name
+    # This misses a function that was first traced outside XLA, which is why the ops have XLA
+    # kernels at all. It only softens their absence.
+    return has_kernel(xp, part, dtype, on) and (
+        not under_xla() or _xla_accepts(xp, part, dtype, on)
+    )
+
+
+def can_compile(has_kernel: Callable, xp: Any, part: str, dtype: str) -> bool:
+    if kernels.problem or not has_kernel(xp, part, dtype, on := device(None)):
+        return True
+    # Like Keras' cuDNN layers, the sequence layers stay out of XLA on a GPU.
+    return (part, on.kind) != ("sequence", "cuda") and _xla_accepts(xp, part, dtype, on)
+
+
+def details(xp: Any, on: Device) -> dict[str, Any]:
+    return {
+        "tensorflow": tf.__version__,
+        "adapter": kernels.adapter_path and str(kernels.adapter_path),
+        "xla_problem": _xla_problem(xp, "norm", "float32", on),
+    }

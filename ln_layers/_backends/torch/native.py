@@ -1,0 +1,141 @@
+"""The kernels on PyTorch, and where they can run."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import torch
+
+from ln_layers import _backends
+from ln_layers._backends.torch import derivatives, operator
+from ln_layers._native import calls
+from ln_layers._native.calls import Call, Tensors
+from ln_layers._native.checks import Device
+from ln_layers._native.libraries import libraries
+from ln_layers._problem import GUARD_IS_FIRST_ORDER
+
+CPU = Device("cpu", "cpu")
+
+
+class _Plan:
+    """Not a tuple, which `torch.func` would look inside."""
+
+    def __init__(self, call: Call, names: tuple[str, ...], save: bool) -> None:
+        self.call, self.names, self.kernel = call, names, call.forward(save)
+        self.save = save
+
+
+class _Kernel(derivatives.ReverseOnly):
+    @staticmethod
+    def forward(plan: _Plan, *tensors: torch.Tensor) -> tuple:
+        outputs = operator.run(plan.kernel, dict(zip(plan.names, tensors, strict=True)))
+        return tuple(outputs.values())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
+        ctx.plan, *tensors = inputs
+        plan = ctx.plan
+        guarded = dict(plan.call.options).get("max_gradient_growth")
+        ctx.message = GUARD_IS_FIRST_ORDER if guarded else calls.FIRST_ORDER_ONLY
+        if not plan.save:
+            return
+        outputs = dict(zip(plan.kernel.outputs, output, strict=True))
+        kept = plan.call.kept(dict(zip(plan.names, tensors, strict=True)), outputs)
+        ctx.kept, ctx.shapes = tuple(kept), [outputs[name].shape for name in plan.call.outputs]
+        ctx.save_for_backward(*kept.values())
+        # The saved outputs stay differentiable, so that a second derivative meets its error.
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: torch.Tensor | None) -> tuple:
+        call, names = ctx.plan.call, ctx.plan.names
+        kept = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
+        like = kept["x" if call.part == "norm" else "xw"]
+        given = {
+            name: like.new_zeros(shape) if gradient is None else gradient
+            for name, gradient, shape in zip(call.outputs, upstream, ctx.shapes, strict=False)
+        }
+
+        def run(kernel: Any, tensors: Tensors) -> Tensors:
+            def flat(*values: torch.Tensor) -> Any:
+                return operator.run(kernel, dict(zip(tensors, values, strict=True))).values()
+
+            results = derivatives.forbid(flat, ctx.message, *tensors.values())
+            return dict(zip(kernel.outputs, results, strict=True))
+
+        needs = zip(names, ctx.needs_input_grad[1:], strict=True)
+        wanted = [name for name, needed in needs if needed and name not in calls.NO_GRADIENT]
+        found = call.backward(_backends.named("torch"), run, kept, given, wanted)
+        return None, *map(found.get, names)
+
+
+@torch.compiler.allow_in_graph
+def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -> tuple:
+    call = Call(*fields)
+    # Not `requires_grad`, which is false under `torch.func.vmap` even if a gradient is coming.
+    outputs = _Kernel.apply(_Plan(call, names, torch.is_grad_enabled()), *tensors)
+    return tuple(outputs[: len(call.outputs)])
+
+
+def _apply(call: Call, tensors: Tensors) -> Tensors:
+    outputs = _apply_flat(tuple(call), tuple(tensors), *tensors.values())
+    return dict(zip(call.outputs, outputs, strict=True))
+
+
+norm, step, sequence = (
+    functools.partial(function, _apply) for function in (calls.norm, calls.step, calls.sequence)
+)
+
+
+def problem() -> str | None:
+    return libraries.problem
+
+
+def _described(chosen: torch.device) -> Device:
+    return Device("hip" if chosen.type == "cuda" and torch.version.hip else chosen.type, chosen)
+
+
+def device(x: torch.Tensor | None) -> Device:
+    return _described((keras.ops.zeros(0) if x is None else x).device)
+
+
+@contextlib.contextmanager
+def without_tf32() -> Iterator[None]:
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
+
+
+def evaluate(
+    function: Callable, arrays: Sequence[np.ndarray], dtypes: Sequence[str], on: Device
+) -> list[np.ndarray]:
+    inputs = [
+        torch.tensor(array, dtype=getattr(torch, dtype), device=on.name, requires_grad=True)
+        for array, dtype in zip(arrays, dtypes, strict=True)
+    ]
+    y = function(*inputs)
+    results = y.detach(), *torch.autograd.grad(y, inputs, y.detach() ** 2)
+    return [result.cpu().double().numpy() for result in results]
+
+
+@torch.compiler.assume_constant_result
+def _has_kernel(has_kernel: Callable, part: str, dtype: str, on: torch.device) -> bool:
+    return bool(has_kernel(_backends.named("torch"), part, dtype, _described(on)))
+
+
+def can_run(has_kernel: Callable, xp: Any, part: str, x: torch.Tensor) -> bool:
+    return bool(_has_kernel(has_kernel, part, operator.dtype(x), x.device))
+
+
+def can_compile(*_: Any) -> bool:
+    return True
+
+
+def details(*_: Any) -> dict[str, Any]:
+    return {"torch": torch.__version__, "adapter": None, "xla_problem": "PyTorch does not use XLA"}

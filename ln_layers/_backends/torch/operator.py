@@ -1,0 +1,113 @@
+"""The operator `ln_layers::run`, which calls any kernel through ctypes, so nothing is compiled."""
+
+import ctypes
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ln_layers._native import abi, layouts
+from ln_layers._native.calls import Tensors
+from ln_layers._native.layouts import Kernel, Layout
+from ln_layers._native.libraries import libraries
+
+_ERRORS = {1: ValueError, 2: torch.OutOfMemoryError}  # by status
+
+# `call` is JSON: the `Kernel`, and the names of the tensors.
+torch.library.define("ln_layers::run", "(str call, Tensor[] tensors) -> Tensor[]")
+
+
+def dtype(x: torch.Tensor) -> str:
+    return str(x.dtype).removeprefix("torch.")
+
+
+def run(kernel: Kernel, tensors: Tensors) -> Tensors:
+    outputs = torch.ops.ln_layers.run(_encode(kernel, tuple(tensors)), list(tensors.values()))
+    return dict(zip(kernel.outputs, outputs, strict=True))
+
+
+@functools.lru_cache(maxsize=256)
+def _encode(kernel: Kernel, names: tuple[str, ...]) -> str:
+    return json.dumps([*kernel, names])
+
+
+def _plan(call: str, given: tuple[Layout, ...]) -> tuple[Kernel, list[str], Any, list[Layout]]:
+    name, options, outputs, inputs = json.loads(call)
+    kernel = Kernel(name, options, outputs)
+    problem, shapes = layouts.describe(kernel, dict(zip(inputs, given, strict=True)))
+    return kernel, [*inputs, *outputs], problem, [shapes[output] for output in outputs]
+
+
+_cached_plan = functools.lru_cache(maxsize=256)(_plan)
+
+
+def _layouts(tensors: list[torch.Tensor]) -> tuple[Layout, ...]:
+    if len(devices := {tensor.device for tensor in tensors}) > 1:
+        raise ValueError(f"the inputs and weights must be on one device, got {devices}")
+    return tuple(Layout(tuple(tensor.shape), dtype(tensor)) for tensor in tensors)
+
+
+def _allocate(shapes: list[Layout], like: torch.Tensor) -> list[torch.Tensor]:
+    return [like.new_empty(shape, dtype=getattr(torch, name)) for shape, name, _ in shapes]
+
+
+@torch.library.register_fake("ln_layers::run")
+def _shapes(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return _allocate(_plan(call, _layouts(tensors))[3], tensors[0])
+
+
+def _one_by_one(info: Any, axes: tuple, call: str, tensors: list[torch.Tensor]) -> tuple:
+    def at(i: int) -> list[torch.Tensor]:
+        return [t if a is None else t.select(a, i) for t, a in zip(tensors, axes[1], strict=True)]
+
+    each = [torch.ops.ln_layers.run(call, at(i)) for i in range(info.batch_size)]
+    outputs = [torch.stack(parts) for parts in zip(*each, strict=True)]
+    return outputs, [0] * len(outputs)
+
+
+torch.library.register_vmap("ln_layers::run", _one_by_one)
+
+
+def _check(library: Any, status: int) -> None:
+    if status:
+        raise _ERRORS.get(status, RuntimeError)(library.ln_last_error().decode())
+
+
+def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    kernel, names, fields, shapes = _cached_plan(call, _layouts(tensors))
+    inputs, outputs = [tensor.contiguous() for tensor in tensors], _allocate(shapes, tensors[0])
+    problem = layouts.as_struct(kernel, fields)
+    if size := layouts.workspace_bytes(library, kernel, fields):
+        workspace = tensors[0].new_empty(size, dtype=torch.uint8)
+        runtime.workspace, runtime.workspace_bytes = workspace.data_ptr(), size
+    if kernel.name.startswith("sequence"):
+        problem.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        _check(library, library.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)))
+    pointers = {name: t.data_ptr() for name, t in zip(names, inputs + outputs, strict=True)}
+    arguments = map(ctypes.byref, (problem, abi.TENSORS[kernel.name](**pointers), runtime))
+    _check(library, getattr(library, f"ln_{kernel.name}_v2")(*arguments))
+    return outputs
+
+
+@functools.cache
+def _openmp() -> tuple[int | None, int | None]:
+    """`run_tasks` and `pool`, for the OpenMP threads that PyTorch's own operators use."""
+    if not torch.backends.openmp.is_available():
+        return None, None
+    own = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"))
+    run_tasks, pool = libraries.cpu.ln_run_tasks_on_openmp, own.GOMP_parallel
+    return ctypes.cast(run_tasks, ctypes.c_void_p).value, ctypes.cast(pool, ctypes.c_void_p).value
+
+
+@torch.library.impl("ln_layers::run", "cpu")
+def _on_cpu(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    return _call(libraries.cpu, abi.Runtime(*_openmp(), torch.get_num_threads()), call, tensors)
+
+
+@torch.library.impl("ln_layers::run", "cuda")
+def _on_cuda(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    with torch.cuda.device(tensors[0].device):
+        runtime = abi.Runtime(stream=torch.cuda.current_stream().cuda_stream)
+        return _call(libraries.cuda, runtime, call, tensors)

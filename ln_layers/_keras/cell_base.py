@@ -1,0 +1,165 @@
+"""What the cells add to Keras' own, from which they inherit their arguments."""
+
+from typing import Any
+
+import keras
+
+from ln_layers import _backends
+from ln_layers._functions import arguments, recurrent, settings
+from ln_layers._keras.base import NativeLayer, as_float
+from ln_layers._keras.cell_noise import CellNoise
+from ln_layers._keras.norms import FusedLayerNorm
+from ln_layers._kinds import KINDS
+from ln_layers._problem import CellOptions, Tensor
+
+
+def stable_offsets() -> keras.Initializer:
+    return keras.initializers.RandomNormal(stddev=settings.OFFSET_STDDEV)
+
+
+class _InputOffset(keras.layers.Layer):
+    """Holds the offset. Keras lists a layer's own weights first, and this one must come last."""
+
+    def build(self, input_shape: Any) -> None:
+        draw = keras.initializers.RandomNormal(stddev=settings.INPUT_OFFSET_STDDEV)
+        self.offset = self.add_weight(
+            shape=input_shape[1:], initializer=draw, name="offset", autocast=False
+        )
+
+
+class Cell(NativeLayer, CellNoise, keras.layers.Layer):
+    _part = "step"
+    _kind: str
+    normalize_carry = True
+
+    def __init__(
+        self,
+        *,
+        dropout: float,
+        recurrent_dropout: float,
+        norm_gamma_initializer: Any,
+        norm_beta_initializer: Any,
+        norm_epsilon: float,
+        normalize_input: bool,
+        zoneout: float,
+        dropconnect: float,
+        input_offset: bool | None,
+        **kwargs: Any,
+    ) -> None:
+        if (growth := kwargs.pop("max_gradient_growth", None)) is not None:
+            raise ValueError(
+                f"max_gradient_growth={growth!r} needs the whole sequence, which a cell does not "
+                "see. Use LayerNormLSTM or LayerNormGRU"
+            )
+        super().__init__(
+            dropout=arguments.check_rate("dropout", dropout),
+            recurrent_dropout=arguments.check_rate("recurrent_dropout", recurrent_dropout),
+            **kwargs,
+        )
+        self.dropout_mask_count = None  # One mask for all gates, whatever `implementation` is.
+        self.norm_gamma_initializer = keras.initializers.get(norm_gamma_initializer)
+        self.norm_beta_initializer = keras.initializers.get(norm_beta_initializer)
+        self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
+        self.normalize_input = bool(normalize_input)
+        self.zoneout = arguments.check_rate("zoneout", zoneout)
+        self.dropconnect = arguments.check_rate("dropconnect", dropconnect)
+        self.input_offset = arguments.check_flag("input_offset", input_offset)
+        settings.warn_of_units(self._kind, "units", self.units)
+        settings.warn_of_epsilon("norm_epsilon", self.norm_epsilon, self.compute_dtype)
+        # In the order of their weights.
+        self.kernel_norm = self._make_norm("kernel_norm") if normalize_input else None
+        self.recurrent_norm = self._make_norm("recurrent_norm", settings.RECURRENT_GAMMA)
+        if KINDS[self._kind].state_norm:
+            self.state_norm = self._make_norm("state_norm")
+        self.kernel_offset = None
+        if input_offset:
+            self.kernel_offset = _InputOffset(**self._sublayer_arguments("kernel_offset"))
+
+    def _sublayer_arguments(self, name: str) -> dict[str, Any]:
+        return {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
+
+    def _make_norm(self, name: str, gamma: float = 1.0) -> FusedLayerNorm:
+        """These sublayers only hold weights, in the places where Addons' files have them."""
+        return FusedLayerNorm(
+            epsilon=self.norm_epsilon,
+            center=KINDS[self._kind].bias_rows == 1,  # Otherwise the bias rows are the betas.
+            gamma_initializer=self.norm_gamma_initializer or keras.initializers.Constant(gamma),
+            beta_initializer=self.norm_beta_initializer or stable_offsets(),
+            **self._sublayer_arguments(name),
+        )
+
+    def _build_with_bias(self, input_shape: Any, bias_initializer: Any) -> None:
+        if len(input_shape) != 2 or input_shape[1] is None:
+            raise ValueError(f"a step's inputs must be [batch, features], got {tuple(input_shape)}")
+        features, kind = input_shape[1], KINDS[self._kind]
+        settings.warn_of_features(self.name, features, self.normalize_input, self.input_offset)
+        gates, bias_shape = kind.gates * self.units, kind.parameter_shapes(self.units, True)["bias"]
+
+        def weight(name: str, prefix: str, shape: tuple, initializer: Any) -> keras.Variable:
+            return self.add_weight(
+                name=name,
+                shape=shape,
+                initializer=initializer,
+                regularizer=getattr(self, f"{prefix}_regularizer"),
+                constraint=getattr(self, f"{prefix}_constraint"),
+                autocast=False,
+            )
+
+        self.kernel = weight("kernel", "kernel", (features, gates), self.kernel_initializer)
+        self.recurrent_kernel = weight(
+            "recurrent_kernel", "recurrent", (self.units, gates), self.recurrent_initializer
+        )
+        self.bias = weight("bias", "bias", bias_shape, bias_initializer) if self.use_bias else None
+        for sublayer in (self.kernel_norm, self.recurrent_norm, self.kernel_offset):
+            if sublayer is not None:
+                sublayer.build((None, gates))
+        if kind.state_norm:
+            self.state_norm.build((None, self.units))
+
+    def _function_cell(self) -> recurrent.Cell:
+        norms = {"recurrent_gamma": self.recurrent_norm.gamma}
+        biases = [self.bias, self.recurrent_norm.beta]
+        if self.kernel_norm is not None:
+            norms["input_gamma"] = self.kernel_norm.gamma
+            biases.insert(1, self.kernel_norm.beta)
+        if KINDS[self._kind].state_norm:
+            norms.update(state_gamma=self.state_norm.gamma, state_beta=self.state_norm.beta)
+        return recurrent.Cell(
+            CellOptions(self._kind, self.norm_epsilon, self.normalize_input, self.normalize_carry),
+            self.kernel,
+            self.recurrent_kernel,
+            norms,
+            biases,
+            None if self.kernel_offset is None else self.kernel_offset.offset,
+            self._other_activations(),
+        )
+
+    def _other_activations(self) -> tuple[Any, Any] | None:
+        """None for the pair that the kernels implement."""
+        xp, stock = _backends.of_keras(), keras.activations
+        tanh, sigmoid = (stock.tanh, xp.tanh), (stock.sigmoid, xp.sigmoid)
+        if self.activation in tanh and self.recurrent_activation in sigmoid:
+            return None
+        return self.activation, self.recurrent_activation
+
+    def call(self, inputs: Tensor, states: Any, training: Any = False) -> tuple[Any, Any]:
+        old, x = keras.tree.flatten(states), as_float(self, inputs)
+        noise = self._noise(x, old, training)
+        new = recurrent.step(_backends.of_keras(), self._function_cell(), x, old, noise)
+        return new[0], new if keras.tree.is_nested(states) else new[0]
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            **super().get_config(),
+            "norm_gamma_initializer": keras.initializers.serialize(self.norm_gamma_initializer),
+            "norm_beta_initializer": keras.initializers.serialize(self.norm_beta_initializer),
+            "norm_epsilon": self.norm_epsilon,
+            "normalize_input": self.normalize_input,
+            "zoneout": self.zoneout,
+        }
+        # Only when set, so that other files stay as version 0.1 wrote them.
+        if self.dropconnect:
+            config["dropconnect"] = self.dropconnect
+        if self.input_offset is not None:
+            config["input_offset"] = self.input_offset
+        return config

@@ -1,0 +1,102 @@
+"""The first-use check: before a kernel is trusted on a device, it must match standard ops there.
+
+Each kernel and dtype is checked when it is first wanted, forward and backward, and only on the
+device that wants it. A framework may take most of a card's memory once it touches that card.
+"""
+
+import concurrent.futures
+import functools
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ln_layers._backends import Backend
+from ln_layers._kinds import KINDS
+from ln_layers._problem import (
+    CellOptions,
+    NormOptions,
+    SequenceInputs,
+    SequenceOptions,
+    StepInputs,
+    Tensor,
+    wide,
+)
+from ln_layers._standard import cells, norm, sequence
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
+# Wide enough for TF32 and 16-bit rounding. A kernel that fails is wrong by far more.
+_TOLERANCE = {"float64": 1e-6, "float32": 0.02, "float16": 0.05, "bfloat16": 0.25}
+_UNITS, _CELL = 8, CellOptions("lstm", 0.1)
+_WIDTH, _PARAMS = KINDS["lstm"].gates * _UNITS, KINDS["lstm"].parameter_shapes(_UNITS, True)
+
+
+class Device(NamedTuple):
+    kind: str  # "cpu", "cuda", or the framework's word for one that has no kernels
+    name: Any  # whatever the framework knows it by
+    compiled: bool = False  # whether to check inside a compiled program
+
+
+def _norm(xp: Backend, native: bool, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    options = NormOptions((1,), 0.1)
+    if native:
+        return xp.native.norm(x, None, gamma, beta, options)[0]
+    return norm.norm(xp, x, gamma, beta, options)
+
+
+def _step(xp: Backend, native: bool, h: Tensor, xw: Tensor, hu: Tensor, *params: Tensor) -> Tensor:
+    inputs = StepInputs([h, h], dict(zip(_PARAMS, params, strict=True)), xw, hu)
+    return (xp.native.step(inputs, _CELL) if native else cells.step(xp, inputs, _CELL))[0]
+
+
+def _sequence(xp: Backend, native: bool, h: Tensor, xw: Tensor, u: Tensor, *params: Tensor) -> Any:
+    inputs = SequenceInputs([h, h], dict(zip(_PARAMS, params, strict=True)), xw, u)
+    if native:
+        return xp.native.sequence(inputs, _CELL, SequenceOptions(), True)[0]
+    return sequence.sequence(xp, inputs, _CELL, SequenceOptions()).y
+
+
+# Each part's function, the shapes of its tensors, and those of its parameters.
+PARTS: dict[str, tuple[Callable, list, Any]] = {
+    "norm": (_norm, [(3, _UNITS)], [(_UNITS,)] * 2),
+    "step": (_step, [(3, _UNITS), (3, _WIDTH), (3, _WIDTH)], _PARAMS.values()),
+    "sequence": (_sequence, [(3, _UNITS), (3, 2, _WIDTH), (_UNITS, _WIDTH)], _PARAMS.values()),
+}
+
+_lock = threading.Lock()
+_verdicts: dict[tuple, str | None] = {}
+
+
+def problem(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
+    """What went wrong, or None. Running out of memory raises, and the next use checks again."""
+    key = xp.NAME, part, dtype, on
+    if key not in _verdicts:
+        # First use is often inside a trace, a tape or a scope, and a new thread is in none.
+        with _lock, concurrent.futures.ThreadPoolExecutor(1) as pool:
+            if key not in _verdicts:
+                _verdicts[key] = pool.submit(_check, xp, part, dtype, on).result()
+    return _verdicts[key]
+
+
+def _check(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
+    function, shapes, parameter_shapes = PARTS[part]
+    rng = np.random.default_rng(0)
+    # Eighths, which every dtype holds exactly.
+    arrays = [rng.integers(-8, 9, s).astype("float32") / 8 for s in (*shapes, *parameter_shapes)]
+    dtypes = [dtype] * len(shapes) + [wide(dtype)] * len(parameter_shapes)
+    exact, evaluate = [wide(dtype)] * len(arrays), xp.native.evaluate
+    expected = evaluate(functools.partial(function, xp, False), arrays, exact, xp.native.CPU)
+    try:
+        actual = evaluate(functools.partial(function, xp, True), arrays, dtypes, on)
+    except Exception as error:  # Each framework has its own classes.
+        message = str(getattr(error, "message", error)).strip()
+        if _OUT_OF_MEMORY.search(f"{type(error).__name__} {message}"):
+            raise
+        first_line = re.sub(r"\{\{.*?\}\} ?|\[Op:.*", "", message.partition("\n")[0]).strip()
+        return f"a test call on {on.name} failed ({first_line})"
+    for found, wanted in zip(actual, expected, strict=True):
+        if not np.abs(found.astype(float) - wanted).max() <= _TOLERANCE[dtype] * abs(wanted).max():
+            return f"a test call on {on.name} gave the wrong answer"
+    return None

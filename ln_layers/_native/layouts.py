@@ -1,0 +1,97 @@
+"""The problem that a kernel is given, and the shape of each of its tensors, as in the C headers."""
+
+import ctypes
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ln_layers._kinds import KINDS
+from ln_layers._native import abi
+from ln_layers._problem import wide
+
+
+class Kernel(NamedTuple):
+    """One call, apart from its tensors."""
+
+    name: str  # a key of abi.TENSORS
+    options: tuple[tuple[str, Any], ...]
+    outputs: tuple[str, ...]
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    batch_axis: int | None = None  # An output without one is a sum over the batch.
+
+
+Problem = dict[str, Any]
+
+
+def _name_each(layouts: dict[str, Layout]) -> dict[str, Layout]:
+    return {name: layout for names, layout in layouts.items() for name in names.split()}
+
+
+def _norm(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
+    (shape, dtype, _), first, end = given["x"], options.pop("first"), options.pop("end")
+    outer, width, inner = shape[:first], shape[first:end], shape[end:]
+    sizes = {"outer": math.prod(outer), "width": math.prod(width), "inner": math.prod(inner)}
+    layouts = {
+        "x residual y sum dy dx": Layout(shape, dtype, 0 if outer else None),
+        "gamma beta dgamma dbeta": Layout(width, wide(dtype)),
+        "stats": Layout((2, *outer, *inner), wide(dtype), 1 if outer else None),
+    }
+    return {**options, **sizes, "dtype": abi.DTYPES.index(dtype)}, _name_each(layouts)
+
+
+def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
+    kind, ((batch, units), dtype, _) = KINDS[options.pop("cell")], given["h"]
+    grid, axis = given["xw"].shape[:-1], int(options.get("time_major", False))
+    steps = grid[1 - axis] if len(grid) == 2 else 0
+    state, narrow = Layout((batch, units), dtype, 0), Layout((*grid, units), dtype, axis)
+    zoneout = ("each" if given["zoneout"].shape else "scalar") if "zoneout" in given else None
+    layouts = {
+        "h c new_h new_c dnew_h dnew_c dh dc dropout": state,
+        "xw hu dxw dhu saved_products": Layout((*grid, kind.gates * units), dtype, axis),
+        "saved_h saved_c h_in": narrow,
+        "y dy": narrow if options.get("return_sequences") else state,
+        "zoneout": narrow if zoneout == "each" else Layout((), dtype),
+        "mask reset": Layout(grid, "bool", axis),
+        "recurrent_kernel": Layout((units, kind.gates * units), dtype),
+    }
+    for name, shape in kind.parameter_shapes(units, True).items():
+        layouts[f"{name} d{name}"] = Layout(shape, wide(dtype))
+    problem = {
+        **options,
+        "kind": kind.code,
+        "dtype": abi.DTYPES.index(dtype),
+        "zoneout": abi.ZONEOUTS.index(zoneout),
+        "batch": batch,
+        "steps": steps,
+        "units": units,
+        "recurrence": abi.RECURRENCES.index("auto"),
+    }
+    return problem, _name_each(layouts)
+
+
+def describe(kernel: Kernel, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
+    """The problem's fields, and every tensor's layout. The kernels get bare pointers, so this
+    also checks the inputs against theirs.
+    """
+    problem, layouts = (_norm if "x" in given else _cell)(dict(kernel.options), given)
+    for name, (shape, dtype, _) in given.items():
+        wanted = layouts[name]
+        if (shape, dtype) != (wanted.shape, wanted.dtype):
+            raise ValueError(
+                f"{name} must be {wanted.dtype} with shape {wanted.shape}, got {dtype} with shape "
+                f"{shape}"
+            )
+    return problem, layouts
+
+
+def as_struct(kernel: Kernel, problem: Problem) -> Any:
+    return (abi.NormProblem if kernel.name.startswith("norm") else abi.CellProblem)(**problem)
+
+
+def workspace_bytes(library: Any, kernel: Kernel, problem: Problem) -> int:
+    function = getattr(library, f"ln_{kernel.name}_v2_workspace")
+    return int(function(ctypes.byref(as_struct(kernel, problem))))

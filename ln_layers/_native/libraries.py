@@ -1,0 +1,119 @@
+"""Opens the two kernel libraries, which know no framework. No device is initialised."""
+
+import ctypes
+import dataclasses
+import functools
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from ln_layers._native import abi
+
+CPU_LIBRARY = "libln_layers_cpu.so"
+CUDA_LIBRARY = "libln_layers_cuda.so"
+
+
+class UnavailableError(RuntimeError):
+    """Native code cannot be used. The message gives the cause and the cure."""
+
+
+@functools.cache
+def library_folder() -> Path:
+    """Where the install put the kernel libraries.
+
+    Python run from an unbuilt checkout imports that, even after `pip install .`. The kernels then
+    come from the installed copy.
+    """
+    own = Path(__file__).parent / "lib"
+    installed = (Path(entry, "ln_layers", "_native", "lib") for entry in sys.path)
+    return next((folder for folder in (own, *installed) if folder.is_dir()), own).resolve()
+
+
+def setting(name: str, *choices: str) -> str:
+    value = os.environ.get(name) or choices[0]
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+    return value
+
+
+@dataclasses.dataclass
+class Libraries:
+    """What was opened. Each `*problem` is None if that library is there, and says why if not."""
+
+    mode: str
+    recurrence: str
+    cpu: Any = None
+    problem: str | None = None
+    instruction_set: str | None = None
+    cuda: Any = None
+    cuda_problem: str | None = "the native kernels are not in use"
+    cuda_architectures: str | None = None
+    _told: dict[str, object] = dataclasses.field(default_factory=dict)
+
+    def is_news(self, problem: str) -> bool:
+        """True once for each problem, whatever the threads do."""
+        return self._told.setdefault(problem, mine := object()) is mine
+
+    def fall_back(self, framework: str, what: str, problem: str) -> None:
+        """Warns once, or under `require` raises."""
+        if self.mode == "require":
+            message = f"LN_LAYERS_KERNELS is 'require', but {what} cannot run: {problem}."
+            raise RuntimeError(message) from None
+        if self.mode == "auto" and self.is_news(problem):
+            warnings.warn(
+                f"ln-layers is using slower standard {framework} ops in place of {what}: "
+                f"{problem}.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+
+def _open(name: str, cure: str) -> tuple[Any, str]:
+    """The library, and what it says it runs on."""
+    path = library_folder() / name
+    if not path.is_file():
+        note = path.with_suffix(".txt")  # The install leaves the cause and the cure there.
+        why = note.read_text().strip() if note.is_file() else f"it has not been built. {cure}"
+        raise UnavailableError(f"{name} is missing because {why}")
+    try:
+        library = abi.declared(ctypes.CDLL(str(path)))
+    except (OSError, AttributeError) as error:
+        raise UnavailableError(f"{name} does not load here ({error}). {cure}") from error
+    if not (target := library.ln_target()):
+        raise ValueError(library.ln_last_error().decode())
+    return library, target.decode()
+
+
+def _open_into(found: Libraries) -> None:
+    if found.mode == "off":
+        raise UnavailableError("LN_LAYERS_KERNELS is 'off'")
+    if sys.platform != "linux":
+        raise UnavailableError(
+            f"they are built for Linux only, and this is {sys.platform}. Set "
+            "LN_LAYERS_KERNELS=off to silence this"
+        )
+    reinstall = "reinstall ln-layers with pip's --no-cache-dir"
+    found.cpu, found.instruction_set = _open(CPU_LIBRARY, f"Install g++ and make, then {reinstall}")
+    try:
+        cure = f"Put nvcc 12 or 13 on PATH, then {reinstall}"
+        found.cuda, found.cuda_architectures = _open(CUDA_LIBRARY, cure)
+        found.cuda_problem = None
+    except UnavailableError as error:
+        found.cuda_problem = str(error)
+
+
+def _open_both() -> Libraries:
+    found = Libraries(
+        setting("LN_LAYERS_KERNELS", "auto", "require", "off"),
+        setting("LN_LAYERS_RECURRENCE", "auto", "resident", "stepwise"),
+    )
+    try:
+        _open_into(found)
+    except UnavailableError as error:
+        found.problem = str(error)
+    return found
+
+
+libraries = _open_both()

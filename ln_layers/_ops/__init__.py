@@ -1,1 +1,0 @@
-"""The two implementations of each function: native ops with their gradients, and standard ops."""

@@ -1,0 +1,62 @@
+"""Every private name that is imported from Keras or TensorFlow, each at its first use."""
+
+import importlib
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable)
+
+# The module that holds each name, and what is lost without it.
+_NAMES = {
+    "get_keras_mask": (
+        "keras.src.backend.common.masking",
+        "a sequence layer that is given a state or resets no longer sees the mask attached to its "
+        "input. Pass `mask=`",
+    ),
+    "serialization_lib": (
+        "keras.src.saving",
+        "`convert` cannot copy a model with custom layers",
+    ),
+    "could_possibly_record": (
+        "tensorflow.python.eager.record",
+        "inference keeps activations for a gradient, which costs time and memory",
+    ),
+    "get_enclosing_xla_context": (
+        "tensorflow.compat.v2.__internal__",
+        "compiled functions cannot fall back when the XLA kernels are absent",
+    ),
+}
+_found: dict[str, Any] = {}
+
+
+def _loss(name: str) -> str:
+    module, loss = _NAMES[name]
+    return f"ln-layers did not find {module}.{name}, so {loss}. Upgrade ln-layers."
+
+
+def require(name: str) -> Any:
+    try:
+        return getattr(importlib.import_module(_NAMES[name][0]), name)
+    except (ImportError, AttributeError) as error:
+        raise RuntimeError(_loss(name)) from error
+
+
+def optional(name: str, stand_in: Any) -> Any:
+    """Warns once if the name is gone."""
+    if name not in _found:
+        try:
+            _found[name] = require(name)
+        except RuntimeError as error:
+            _found[name] = stand_in
+            warnings.warn(str(error), RuntimeWarning, stacklevel=2)
+    return _found[name]
+
+
+def skip_autograph(function: Function) -> Function:
+    """As `tf.autograph.experimental.do_not_convert`, without importing TensorFlow.
+
+    If the mark is ever ignored, tracing only takes longer.
+    """
+    function.autograph_info__ = None  # type: ignore[attr-defined]
+    return function

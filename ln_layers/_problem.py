@@ -1,0 +1,56 @@
+"""The arguments that native and standard ops both take. The C headers define them."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+Tensor: TypeAlias = Any  # of any backend
+
+
+def wide(dtype: str) -> str:
+    """The dtype of parameters and arithmetic."""
+    return "float64" if dtype == "float64" else "float32"
+
+
+class NormOptions(NamedTuple):
+    axes: tuple[int, ...]  # sorted; negative only if they are the last axes
+    epsilon: float
+    rms: bool = False
+
+
+class CellOptions(NamedTuple):
+    cell: str
+    epsilon: float
+    normalize_input: bool = True
+    normalize_carry: bool = True
+
+
+class SequenceOptions(NamedTuple):
+    time_major: bool = False
+    reverse: bool = False
+    zero_masked_output: bool = False
+    return_sequences: bool = True
+    max_gradient_growth: float = 0.0
+
+
+class StepInputs(NamedTuple):
+    states: list[Tensor]
+    params: dict[str, Tensor]
+    xw: Tensor
+    hu: Tensor
+    zoneout: Tensor = None
+
+
+class SequenceInputs(NamedTuple):
+    states: list[Tensor]
+    params: dict[str, Tensor]
+    xw: Tensor
+    recurrent_kernel: Tensor
+    zoneout: Tensor = None
+    dropout: Tensor = None
+    mask: Tensor = None
+    reset: Tensor = None
+
+
+GUARD_IS_FIRST_ORDER = (
+    "max_gradient_growth applies to first derivatives in reverse mode only. For second derivatives "
+    "or forward mode, use a layer without it"
+)

@@ -1,0 +1,1 @@
+"""Each equation once, in the stock ops of `xp`: for fallback, export and second order."""

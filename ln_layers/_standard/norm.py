@@ -1,0 +1,52 @@
+"""Layer norm and RMS norm."""
+
+import math
+
+from ln_layers._backends import Backend
+from ln_layers._problem import NormOptions, Tensor, wide
+
+# Both this and its reciprocal are normal numbers, and so is the cube of what it leaves over.
+_LARGEST_SCALE = {"float32": 2.0**100, "float64": 2.0**900}
+
+
+def norm(xp: Backend, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
+    axes, dtype = options.axes, xp.dtype(x)
+    if 0 in (xp.shape(x) or ()):
+        return x
+    y, epsilon = _near_one(xp, xp.cast(x, wide(dtype)), options)
+    if not options.rms:
+        y = y - xp.mean(y, axes)
+    y = y * xp.rsqrt(xp.mean(y * y, axes) + epsilon)
+    if gamma is not None:
+        y = y * _aligned(xp, gamma, x, axes)
+    if beta is not None:
+        y = y + _aligned(xp, beta, x, axes)
+    return xp.cast(y, dtype)
+
+
+def _near_one(xp: Backend, x: Tensor, options: NormOptions) -> tuple[Tensor, Tensor]:
+    """Each row moved next to zero and scaled to about 1, and epsilon scaled with it.
+
+    A float32 mean is too coarse for rows like 1e4 + noise, and the squares of 1e25 overflow. The
+    norm depends on neither the shift nor the scale, so neither do its derivatives.
+    """
+    fixed = xp.stop_gradient(x)
+    low, high = xp.amin(fixed, options.axes), xp.amax(fixed, options.axes)
+    if not options.rms:
+        shift = xp.at_least(low, 0.0) - xp.at_least(-high, 0.0)
+        x, low, high = x - shift, low - shift, high - shift
+    limit, floor = _LARGEST_SCALE[xp.dtype(x)], math.sqrt(options.epsilon)
+    size = xp.at_least(xp.maximum(high, -low), max(floor, 1 / limit))
+    scale = xp.at_least(1 / size, 1 / limit)
+    root = scale * floor
+    return x * scale, root * root
+
+
+def _aligned(xp: Backend, parameter: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Shapes a parameter to broadcast against `x`, and fails at run time if it does not fit."""
+    sizes = [xp.size(x, a) for a in axes]
+    parameter = xp.assert_shape(parameter, sizes, "gamma and beta must be shaped like x along axis")
+    spanned = range(axes[0], 0 if axes[0] < 0 else len(xp.shape(x)))
+    if len(spanned) == len(axes):
+        return parameter
+    return xp.reshape(parameter, [sizes[axes.index(a)] if a in axes else 1 for a in spanned])

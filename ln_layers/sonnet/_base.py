@@ -1,0 +1,161 @@
+import functools
+from typing import Any, TypeAlias
+
+import sonnet as snt
+import tensorflow as tf
+
+from ln_layers._backends import tensorflow as xp
+from ln_layers._functions import arguments, noise, recurrent, settings
+from ln_layers._kinds import KINDS
+from ln_layers._problem import CellOptions, wide
+
+Initializer: TypeAlias = snt.initializers.Initializer | None
+
+
+class _GlorotUniform(snt.initializers.Initializer):
+    """Sonnet's own VarianceScaling fails for float64 inside a tf.function."""
+
+    def __call__(self, shape: list[int], dtype: tf.DType) -> tf.Tensor:
+        limit = (6 / sum(shape)) ** 0.5
+        return tf.random.uniform(shape, -limit, limit, dtype)
+
+
+class Base(snt.Module):
+    """The variables, which a core and its unrolled twin name alike and so share checkpoints."""
+
+    _kind: str
+    # A module that version 0.1 pickled has no such attributes.
+    _dropconnect = 0.0
+    _input_offset: bool | None = None
+    _max_gradient_growth: float | None = None
+    _seed: int | None = None
+
+    def __init__(
+        self,
+        hidden_size: int,
+        w_i_init: Initializer = None,
+        w_h_init: Initializer = None,
+        b_init: Initializer = None,
+        dtype: tf.DType = tf.float32,
+        name: str | None = None,
+        *,
+        scale_init: Initializer = None,
+        eps: float = 1e-3,
+        normalize_input: bool = True,
+        zoneout: float = 0.0,
+        dropconnect: float = 0.0,
+        input_offset: bool | None = None,
+        max_gradient_growth: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        if not isinstance(hidden_size, int) or hidden_size < 1:
+            raise ValueError(f"hidden_size must be a positive int, got {hidden_size!r}")
+        initializers = snt.initializers
+        self._hidden_size = hidden_size
+        self._w_i_init = w_i_init or _GlorotUniform()
+        self._w_h_init = w_h_init or initializers.Orthogonal()
+        self._b_init = b_init or initializers.RandomNormal(stddev=settings.OFFSET_STDDEV)
+        self._scale_init = scale_init
+        self._dtype = tf.as_dtype(dtype)
+        self._eps = arguments.check_epsilon(eps, "eps")
+        self._normalize_input = bool(normalize_input)
+        self._normalize_carry = True
+        self._zoneout = arguments.check_rate("zoneout", zoneout)
+        self._dropconnect = arguments.check_rate("dropconnect", dropconnect)
+        self._input_offset = arguments.check_flag("input_offset", input_offset)
+        self._max_gradient_growth = arguments.check_growth(max_gradient_growth)
+        self._seed = seed
+        if max_gradient_growth and isinstance(self, snt.RNNCore):
+            raise ValueError(
+                f"max_gradient_growth={max_gradient_growth!r} needs the whole sequence, which a "
+                f"core does not see. Use Unrolled{type(self).__name__}"
+            )
+        settings.warn_of_units(self._kind, "hidden_size", hidden_size)
+        settings.warn_of_epsilon("eps", self._eps, self._dtype.name)
+        if dropconnect:
+            # A core is not told where a sequence starts, so it keeps what its mask is drawn from.
+            first = tf.random.uniform([], maxval=2**31, dtype=tf.int64) if seed is None else seed
+            self.dropconnect_seed = tf.Variable(
+                tf.stack([tf.cast(first, tf.int64), 0]),
+                trainable=False,
+                name="dropconnect_seed",
+                synchronization=tf.VariableSynchronization.ON_READ,
+                aggregation=tf.VariableAggregation.ONLY_FIRST_REPLICA,
+            )
+
+    def _draw(self, initializer: Any, *shape: int) -> tf.Tensor:
+        """Variables are at least float32, whatever the dtype of the inputs and the state."""
+        return initializer(list(shape), tf.as_dtype(wide(self._dtype.name)))
+
+    def _scale(self, name: str, size: int, default: float = 1.0) -> tf.Variable:
+        initializer = self._scale_init or snt.initializers.Constant(default)
+        return tf.Variable(self._draw(initializer, size), name=name)
+
+    def _create_offsets(self, gates: int) -> None:
+        raise NotImplementedError
+
+    def _initialize(self, inputs: tf.Tensor) -> None:
+        features, gates = inputs.shape[-1], KINDS[self._kind].gates * self._hidden_size
+        if features is None:
+            raise ValueError(f"the last axis of inputs must be known, got shape {inputs.shape}")
+        settings.warn_of_features(self.name, features, self._normalize_input, self._input_offset)
+        self.w_i = tf.Variable(self._draw(self._w_i_init, features, gates), name="w_i")
+        self.w_h = tf.Variable(self._draw(self._w_h_init, self._hidden_size, gates), name="w_h")
+        self.scale_i = self._scale("scale_i", gates) if self._normalize_input else None
+        self.scale_h = self._scale("scale_h", gates, settings.RECURRENT_GAMMA)
+        self._create_offsets(gates)
+        if self._input_offset:  # Sonnet lists variables by name, and this one must come last.
+            draw = snt.initializers.RandomNormal(stddev=settings.INPUT_OFFSET_STDDEV)
+            self.x_offset = tf.Variable(self._draw(draw, gates), name="x_offset")
+
+    def _state_norm(self) -> dict[str, tf.Variable]:
+        return {}
+
+    def _prepare(self, inputs: Any, is_training: Any) -> tuple[recurrent.Cell, Any, Any]:
+        """The cell, the inputs and the noise."""
+        inputs = arguments.float_tensor(xp, "inputs", inputs)
+        if inputs.dtype != self._dtype:
+            raise TypeError(f"inputs must be {self._dtype.name}, got {inputs.dtype.name}")
+        for name, rate in (("zoneout", self._zoneout), ("dropconnect", self._dropconnect)):
+            if rate and is_training is None:
+                raise ValueError(f"is_training must be given, since {name} is {rate}")
+        if not hasattr(self, "b"):  # Not snt.once, which starts afresh in a process that unpickles.
+            self._initialize(inputs)
+        cell = recurrent.Cell(
+            CellOptions(self._kind, self._eps, self._normalize_input, self._normalize_carry),
+            self.w_i,
+            self.w_h,
+            {"input_gamma": self.scale_i, "recurrent_gamma": self.scale_h, **self._state_norm()},
+            [self.b],
+            self.x_offset if self._input_offset else None,
+        )
+        return cell, inputs, self._noise(inputs, is_training)
+
+    def _noise(self, x: tf.Tensor, is_training: Any) -> noise.Noise:
+        def mask() -> tf.Tensor:
+            uniform = functools.partial(tf.random.stateless_uniform, seed=self.dropconnect_seed)
+            return noise.dropconnect_mask(xp, self._dropconnect, list(self.w_h.shape), uniform)
+
+        fresh = functools.partial(tf.random.uniform, seed=self._seed)
+        return noise.Noise(
+            dropconnect=noise.in_training(xp, is_training, x, mask, 1.0)
+            if self._dropconnect
+            else None,
+            zoneout=noise.zoneout_weights(
+                xp, self._zoneout, is_training, x, self._hidden_size, fresh
+            ),
+        )
+
+    def reset_dropconnect_mask(self) -> None:
+        """Draws a new one. A core needs this if a sequence does not start at `initial_state`."""
+        if self._dropconnect:
+            self.dropconnect_seed.assign(self.dropconnect_seed + tf.constant([0, 1], tf.int64))
+
+    def _state(self, tensors: list[tf.Tensor]) -> Any:
+        return tensors[0]
+
+    def initial_state(self, batch_size: Any) -> Any:
+        """A state of zeros."""
+        shape = [batch_size, self._hidden_size]
+        return self._state([tf.zeros(shape, self._dtype) for _ in KINDS[self._kind].states])

@@ -1,0 +1,202 @@
+"""Every Keras class and option against the float64 reference, on whichever backend Keras has."""
+
+import contextlib
+import inspect
+
+import keras
+import numpy as np
+import pytest
+
+import ln_layers
+from ln_layers._functions import recurrent
+from tests.backends.support import (
+    CELLS,
+    LAYERS,
+    array,
+    both_cells,
+    both_paths,
+    differentiate,
+    kernels_used,
+    normal,
+    randomized,
+    reference_sequence,
+    tensor,
+)
+from tests.support import reference
+from tests.support.compare import STATES, TOLERANCE, assert_close, random_mask
+
+SHAPE = BATCH, STEPS, _ = 5, 4, 7
+UNITS = 6
+POLICIES = ["float64", "float32", "mixed_float16", "mixed_bfloat16"]
+# Each class, and the kernel that it must run.
+TABLE = {
+    **dict.fromkeys([ln_layers.FusedLayerNorm, ln_layers.FusedRMSNorm], "norm"),
+    ln_layers.FusedAddLayerNorm: "norm",
+    **dict.fromkeys(CELLS.values(), "step"),
+    **dict.fromkeys(LAYERS.values(), "sequence"),
+}
+
+
+def assert_same(actual, expected, tolerance):
+    keras.tree.map_structure(lambda a, b: assert_close(a, b, tolerance), actual, expected)
+
+
+def test_every_public_class_is_in_the_table():
+    public = (getattr(ln_layers, name) for name in ln_layers.__all__)
+    assert set(filter(inspect.isclass, public)) == set(TABLE)
+
+
+@pytest.mark.parametrize(("cls", "part"), TABLE.items(), ids=[cls.__name__ for cls in TABLE])
+def test_the_kernels_are_used_except_under_standard_ops(cls, part):
+    layer = cls() if part == "norm" else cls(UNITS)
+    layer = keras.layers.RNN(layer) if part == "step" else layer
+    x = normal(0, SHAPE, "float32")
+
+    def call(x):
+        return layer([x, x] if cls is ln_layers.FusedAddLayerNorm else x)
+
+    call(x)
+    assert kernels_used(call, x) == {f"{part}_forward", f"{part}_backward"}
+    with ln_layers.standard_ops():
+        assert kernels_used(call, x) == set()
+
+
+@both_paths
+@pytest.mark.parametrize(
+    ("cls", "policy", "options"),
+    [
+        *[(ln_layers.FusedLayerNorm, policy, {}) for policy in POLICIES],
+        (ln_layers.FusedLayerNorm, "float64", {"axis": 1, "center": False}),
+        (ln_layers.FusedLayerNorm, "float64", {"axis": (0, 2), "scale": False}),
+        (ln_layers.FusedRMSNorm, "float64", {"axis": (1, 2)}),
+        (ln_layers.FusedRMSNorm, "mixed_bfloat16", {}),
+        (ln_layers.FusedAddLayerNorm, "float64", {}),
+        (ln_layers.FusedAddLayerNorm, "float32", {"return_sum": True}),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
+def test_norms(cls, policy, options, path):
+    pair, rms = cls is ln_layers.FusedAddLayerNorm, cls is ln_layers.FusedRMSNorm
+    layer = randomized(cls(dtype=policy, **options), [SHAPE, SHAPE] if pair else SHAPE)
+    dtype = layer.compute_dtype
+    inputs = [normal(seed, SHAPE, dtype) for seed in range(1 + pair)]
+    upstream = [normal(9 + seed, SHAPE, dtype) for seed in range(1 + ("return_sum" in options))]
+    with path():
+        actual = differentiate(layer, lambda *x: layer(list(x) if pair else x[0]), inputs, upstream)
+
+    weights = [layer.scale, None] if rms else [layer.gamma, layer.beta]
+    total, values = sum(map(array, inputs)), [w if w is None else array(w) for w in weights]
+    y, backward = reference.norm(total, *values, layer.axis, layer.epsilon, rms)
+    dx, *dweights = backward(array(upstream[0]))
+    expected = (
+        [y, total][: len(upstream)],
+        [dx + sum(map(array, upstream[1:]))] * len(inputs),
+        {id(w): d for w, d in zip(weights, dweights, strict=True) if w is not None},
+    )
+    assert_same(actual, expected, TOLERANCE[dtype])
+
+
+@both_paths
+@pytest.mark.parametrize("rms", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_any_finite_row_is_normalised(dtype, rms, path):
+    largest = float(np.finfo(dtype).max)
+    sizes = np.array([1, largest**0.66, largest / 4, largest**-0.9])[:, None]
+    rows = np.array([[1, -2, 3, 0.5], [1, -2, 3, 0.5], [3.5, -3.75, 3.9, 3], [1, -2, 3, 0.5]])
+    layer = (ln_layers.FusedRMSNorm if rms else ln_layers.FusedLayerNorm)(epsilon=0.0, dtype=dtype)
+    layer.build(rows.shape)
+    dy = normal(0, rows.shape, dtype)
+    with path():
+        (y,), (dx,), _ = differentiate(layer, layer, [tensor(rows * sizes, dtype)], [dy])
+        constant = array(ln_layers.layer_norm(tensor([[largest] * 4], dtype)))
+    expected, backward = reference.norm(rows, epsilon=0, rms=rms)
+    assert_close(y, expected, TOLERANCE[dtype])
+    for row in (0, 1, 3):  # The largest row's gradient is subnormal.
+        assert_close(dx[row] * sizes[row], backward(array(dy))[0][row], 5 * TOLERANCE[dtype])
+    assert not constant.any()
+
+
+def check_sequence(layer, monkeypatch, path, training=False, gain=1, **flags):
+    """Returns how often the guard acted."""
+    dtype, count = layer.compute_dtype, len(randomized(layer, SHAPE).state_size)
+    layer.cell.recurrent_norm.gamma.assign(gain * layer.cell.recurrent_norm.gamma.value)
+    x, states = normal(0, SHAPE), [normal(1 + i, (BATCH, UNITS), dtype) for i in range(count)]
+    if "mask" in flags:
+        x = np.where(flags["mask"][..., None], array(x), np.nan)
+    x = tensor(array(x), dtype)
+    shapes = [(BATCH, STEPS, UNITS) if layer.return_sequences else (BATCH, UNITS)]
+    dy, *dstates = (
+        normal(5 + i, s, dtype) for i, s in enumerate(shapes + [(BATCH, UNITS)] * count)
+    )
+    drawn, run = [None], recurrent.sequence
+    monkeypatch.setattr(recurrent, "sequence", lambda *a: drawn.append(a[5]) or run(*a))
+
+    def call(x, *states):
+        return layer(x, initial_state=list(states), training=training, **flags)
+
+    with path():
+        actual = differentiate(layer, call, [x, *states], [dy, *dstates])
+    expected, times_limited = reference_sequence(layer, x, states, dy, dstates, drawn[-1], **flags)
+    assert_same(actual, expected, 5 * TOLERANCE[dtype])
+    return times_limited
+
+
+def steps_flagged(rng):
+    return {"mask": random_mask(rng, BATCH, STEPS), "reset": rng.random((BATCH, STEPS)) < 0.3}
+
+
+@both_cells
+@pytest.mark.parametrize("seed", range(8))
+def test_random_combinations_of_every_option(kind, seed, monkeypatch):
+    rng = np.random.default_rng([seed, STATES[kind]])
+    names = ["return_sequences", "zero_output_for_mask", "go_backwards", "use_bias"]
+    names += ["normalize_input", "input_offset", *["normalize_carry"] * (kind == "lstm")]
+    options = {name: bool(rng.integers(2)) for name in names}
+    for name in ("dropout", "recurrent_dropout", "zoneout", "dropconnect"):
+        options[name] = 0.25 * rng.integers(2)
+    options["max_gradient_growth"] = [None, 1][rng.integers(2)]
+    policy = POLICIES[seed // 2] if seed % 2 else "float64"
+    layer = LAYERS[kind](UNITS, return_state=True, dtype=policy, **options)
+    flags = {name: value for name, value in steps_flagged(rng).items() if rng.integers(3)}
+    path = ln_layers.standard_ops if seed in (0, 4) else contextlib.nullcontext
+    check_sequence(layer, monkeypatch, path, training=seed != 2, **flags)
+
+
+@both_paths
+@both_cells
+@pytest.mark.parametrize("sequences", [False, True])
+def test_all_four_options_with_a_gradient_that_grows(kind, sequences, path, monkeypatch):
+    options = {"dropconnect": 0.25, "input_offset": True, "max_gradient_growth": 1}
+    options |= {"return_sequences": sequences, "go_backwards": sequences, "seed": 1}
+    layer = LAYERS[kind](UNITS, return_state=True, dtype="float64", **options)
+    flags = steps_flagged(np.random.default_rng(0))
+    assert check_sequence(layer, monkeypatch, path, training=True, gain=6, **flags) > 0
+
+
+@both_paths
+@both_cells
+def test_cells(kind, path, monkeypatch):
+    cell = CELLS[kind](UNITS, zoneout=0.25, input_offset=True, dropconnect=0.5, dtype="float64")
+    layer = keras.layers.RNN(cell, return_sequences=True, return_state=True, dtype="float64")
+    check_sequence(layer, monkeypatch, path)
+
+
+@both_cells
+@pytest.mark.parametrize("use", ["mask", "mask reset"])
+def test_an_unrolled_layer(kind, use, monkeypatch):
+    options = {"return_sequences": True, "return_state": True, "dtype": "float64"}
+    flags = {name: steps_flagged(np.random.default_rng(0))[name] for name in use.split()}
+    layer = LAYERS[kind](UNITS, unroll=True, **options)
+    check_sequence(layer, monkeypatch, contextlib.nullcontext, **flags)
+
+
+@both_paths
+@pytest.mark.parametrize("scale", [2.0**-70, 2.0**70])
+def test_the_guard_ignores_the_scale_of_the_loss(scale, path):
+    options = {"norm_gamma_initializer": keras.initializers.Constant(3.0), "input_offset": True}
+    layer = ln_layers.LayerNormGRU(UNITS, max_gradient_growth=1, **options)
+    layer.build(SHAPE)
+    x, dy = normal(0, SHAPE, "float32"), normal(1, (BATCH, UNITS), "float32")
+    with path():
+        plain, scaled = (differentiate(layer, layer, [x], [dy * s])[1][0] for s in (1, scale))
+    assert_close(scaled / scale, plain, 1e-5)

@@ -1,0 +1,161 @@
+"""JAX's transformations, through the kernels, against standard ops."""
+
+import ctypes
+
+import keras
+import numpy as np
+import pytest
+
+import ln_layers
+from tests.backends.support import framework as jax
+from tests.backends.support import both_paths, normal, only_on, randomized
+from tests.support.compare import assert_close
+
+only_on("jax")
+SHAPE = 4, 3, 5
+RESET = np.random.default_rng(0).random(SHAPE[:2]) < 0.3
+MAKERS = {
+    "norm": lambda: ln_layers.FusedLayerNorm(dtype="float64"),
+    "step": lambda: keras.layers.RNN(
+        ln_layers.LayerNormGRUCell(5, dtype="float64"), True, dtype="float64"
+    ),
+    "sequence": lambda: ln_layers.LayerNormLSTM(
+        5, return_sequences=True, zoneout=0.2, dtype="float64"
+    ),
+}
+every_kernel = pytest.mark.parametrize("part", MAKERS)
+
+
+def pure(layer):
+    """The layer's weights, and its call as a function of them and x."""
+    randomized(layer, SHAPE)
+
+    def call(weights, x):
+        return layer.stateless_call(weights, layer.non_trainable_variables, x)[0]
+
+    return [weight.value for weight in layer.trainable_weights], call
+
+
+def gradient(call):
+    return jax.grad(lambda *arguments: jax.numpy.sin(3 * call(*arguments)).sum(), (0, 1))
+
+
+def stacked(tree):
+    return jax.tree.map(lambda value: jax.numpy.stack([value, 0.5 * value]), tree)
+
+
+def in_scan(call):
+    return lambda w, x: jax.lax.scan(lambda y, _: (call(w, y), None), x, length=2)[0]
+
+
+TRANSFORMS = {
+    "remat": lambda f, w, x: gradient(jax.checkpoint(f))(w, x),
+    "scan": lambda f, w, x: gradient(in_scan(jax.checkpoint(f)))(w, x),
+    "grad of vmap": lambda f, w, x: gradient(jax.vmap(f, (None, 1)))(w, stacked(x).swapaxes(0, 1)),
+    "vmap of grad": lambda f, w, x: jax.vmap(gradient(f), (None, 0))(w, stacked(x)),
+    "ensemble": lambda f, w, x: jax.vmap(jax.vmap(f, (0, None)), (None, 0))(stacked(w), stacked(x)),
+}
+
+
+def assert_same(actual, expected, tolerance=1e-10):
+    jax.tree.map(lambda a, b: assert_close(a, b, tolerance), actual, expected)
+
+
+@every_kernel
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transformations(part, name):
+    (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
+
+    def lowered():  # A new function, since JAX keeps the trace of an old one.
+        return jax.jit(lambda *a: TRANSFORMS[name](lambda *b: call(*b), *a)).lower(weights, x)
+
+    native = lowered()
+    with ln_layers.standard_ops():
+        standard = lowered()
+    assert f"ln_layers_{part}_forward" in native.as_text()
+    assert "ln_layers_" not in standard.as_text()
+    assert_same(native.compile()(weights, x), standard.compile()(weights, x))
+
+
+OTHER_DERIVATIVES = {
+    "forward": lambda f, x: jax.jvp(f, [x], [x])[1],
+    "forward under jit": lambda f, x: jax.jit(jax.jacfwd(f))(x),
+    "second": lambda f, x: jax.grad(lambda x: (jax.grad(f)(x) ** 2).sum())(x),
+    "forward over reverse": lambda f, x: jax.jvp(jax.grad(f), [x], [x])[1],
+}
+
+
+@every_kernel
+@pytest.mark.parametrize("name", OTHER_DERIVATIVES)
+def test_other_derivatives_name_standard_ops(part, name):
+    (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
+    with pytest.raises(NotImplementedError, match=r"ln_layers\.standard_ops\(\)"):
+        OTHER_DERIVATIVES[name](lambda x: call(weights, x)[0, -1, 0], x)
+
+
+@every_kernel
+def test_other_derivatives_work_on_standard_ops(part):
+    (weights, call), x, v = pure(MAKERS[part]()), normal(0, SHAPE), normal(1, SHAPE)
+    first = jax.jit(jax.grad(lambda x: call(weights, x)[0, -1, 0]))
+    expected = (first(x + 1e-6 * v) - first(x - 1e-6 * v)) / 2e-6
+    with ln_layers.standard_ops():
+        actual = jax.jvp(jax.grad(lambda x: call(weights, x)[0, -1, 0]), [x], [v])[1]
+    assert_close(actual, expected, 1e-6)
+
+
+@both_paths
+@pytest.mark.parametrize("name", ["forward", "second"])
+def test_the_guard_has_no_other_derivative(name, path):
+    weights, call = pure(ln_layers.LayerNormGRU(5, max_gradient_growth=100, dtype="float64"))
+    with path(), pytest.raises(NotImplementedError, match="max_gradient_growth"):
+        OTHER_DERIVATIVES[name](lambda x: call(weights, x)[0, 0], normal(0, SHAPE))
+
+
+@every_kernel
+def test_a_sharded_batch_is_not_gathered(part):
+    (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
+    mesh = jax.sharding.Mesh(jax.devices(), ["batch"])
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("batch"))
+    sharded = jax.device_put(x, sharding)
+    compiled = jax.jit(gradient(call)).lower(weights, sharded).compile()
+    assert mesh.size == 2
+    assert f"ln_layers_{part}_backward" in compiled.as_text()
+    assert "all-reduce" in compiled.as_text()
+    assert not any(op in compiled.as_text() for op in ("all-gather", "all-to-all", "-permute"))
+    actual = compiled(weights, sharded)
+    assert actual[1].sharding.is_equivalent_to(sharding, 3)
+    assert_same(actual, jax.jit(gradient(call))(weights, x))
+
+
+def test_data_parallel_fit_gives_the_same_weights():
+    def trained():
+        stack = [keras.layers.Masking(), ln_layers.FusedLayerNorm(), ln_layers.LayerNormLSTM(3)]
+        model = randomized(keras.Sequential([keras.Input(SHAPE[1:]), *stack]), None)
+        model.compile(keras.optimizers.SGD(0.1), "mse")
+        model.fit(x, np.ones((4, 3)), epochs=2, shuffle=False, verbose=0)
+        return model.get_weights()
+
+    x = np.float32(normal(0, SHAPE) * ~RESET[..., None])
+    with keras.distribution.DataParallel(devices=keras.distribution.list_devices()).scope():
+        parallel = trained()
+    assert_same(parallel, trained(), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["norm_forward", "step_backward", "sequence_forward"])
+def test_the_gpu_handlers_may_be_recorded_in_a_cuda_graph(name):
+    """Asks each handler for its metadata, as XLA does. The words follow XLA's c_api.h."""
+    library = ctypes.CDLL(ln_layers.info()["adapter"])
+    handlers = (ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p) * 3).in_dll(
+        library, f"ln_xla_{name}"
+    )
+    traits = []
+    for handler in handlers:
+        metadata, extension, frame = ((ctypes.c_uint64 * 32)(256) for _ in range(3))
+        extension[1], extension[3], frame[1] = (
+            1,
+            ctypes.addressof(metadata),
+            ctypes.addressof(extension),
+        )
+        assert handler(frame) is None
+        traits.append(metadata[4] & 1)
+    assert traits == [0, 1, 1]

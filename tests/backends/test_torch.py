@@ -1,0 +1,185 @@
+"""PyTorch's compiler, transformations and replicas, through the kernels."""
+
+import multiprocessing
+import os
+
+import keras
+import pytest
+
+import ln_layers
+from ln_layers import _backends
+from ln_layers._functions import recurrent
+from ln_layers._functions.noise import Noise
+from ln_layers._problem import CellOptions, SequenceOptions
+from tests.backends.support import array, both_paths, normal, only_on, randomized
+from tests.backends.support import framework as torch
+from tests.support.compare import assert_close
+
+only_on("torch")
+SHAPE = 4, 3, 5
+WEIGHTS = [normal(i, s) for i, s in enumerate([(5, 15), (5, 15), (15,), (15,), (2, 15)])]
+
+
+def gru(kernel, recurrent_kernel, input_gamma, recurrent_gamma, bias):
+    gammas = {"input_gamma": input_gamma, "recurrent_gamma": recurrent_gamma}
+    return recurrent.Cell(CellOptions("gru", 1e-3), kernel, recurrent_kernel, gammas, [bias])
+
+
+def norm(x, *weights):
+    return ln_layers.layer_norm(x, weights[2][:5], weights[3][:5]) + ln_layers.rms_norm(x, axis=1)
+
+
+def step(x, *weights):
+    return recurrent.step(_backends.of(x), gru(*weights), x[:, 0], [x[:, 1]], Noise())[0]
+
+
+def sequence(x, *weights, growth=0.0):
+    options, flags = SequenceOptions(max_gradient_growth=growth), (x[..., 0] > -1, x[..., 1] > 1)
+    return recurrent.sequence(
+        _backends.of(x), gru(*weights), x, [x[:, 0]], options, Noise(), *flags
+    )[0]
+
+
+every_kernel = pytest.mark.parametrize("function", [norm, step, sequence])
+
+
+def with_gradients(function, x):
+    inputs = [value.detach().requires_grad_() for value in (x, *WEIGHTS)]
+    y = function(*inputs)
+    return [y, *torch.autograd.grad(y.sin().sum(), inputs, materialize_grads=True)]
+
+
+def assert_same(actual, expected, tolerance=1e-10):
+    for a, b in zip(actual, expected, strict=True):
+        assert_close(array(a), array(b), tolerance)
+
+
+@every_kernel
+def test_compile_has_no_graph_break(function):
+    compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+    for shape in (SHAPE, (6, 4, 5)):  # The second makes the sizes symbolic.
+        x = normal(0, shape)
+        assert_same(with_gradients(compiled, x), with_gradients(function, x))
+
+
+@pytest.mark.slow
+@every_kernel
+def test_inductor(function):
+    x = normal(0, SHAPE)
+    assert_same(
+        with_gradients(torch.compile(function, fullgraph=True), x), with_gradients(function, x)
+    )
+
+
+def test_a_compiled_keras_model_breaks_no_graph_in_our_code():
+    stack = [ln_layers.FusedLayerNorm(), ln_layers.LayerNormLSTM(4)]
+    model, x = keras.Sequential([keras.Input(SHAPE[1:]), *stack]), normal(0, SHAPE, "float32")
+    explanation = torch._dynamo.explain(model)(x)
+    places = [str(reason.user_stack[-1].filename) for reason in explanation.break_reasons]
+    assert [place for place in places if "ln_layers" in place] == []
+    assert sum("_apply_flat" in graph.code for graph in explanation.graphs) >= 1
+    assert_same([torch.compile(model, backend="aot_eager")(x)], [model(x)], 1e-6)
+
+
+@every_kernel
+def test_inputs_and_gradients_need_not_be_contiguous(function):
+    x = normal(0, (5, 3, 8)).permute(2, 1, 0)[::2]
+    assert not x.is_contiguous()
+    actual = with_gradients(lambda *a: function(*a).transpose(0, -1).sum(0), x)
+    with ln_layers.standard_ops():
+        assert_same(actual, with_gradients(lambda *a: function(*a).transpose(0, -1).sum(0), x))
+
+
+@every_kernel
+def test_per_example_gradients(function):
+    def loss(weights, x):
+        return function(x, *weights).sin().sum()
+
+    x = normal(0, (2, *SHAPE))
+    actual = torch.func.vmap(torch.func.grad(loss), (None, 0))(WEIGHTS, x)
+    assert_same([a[1] for a in actual], with_gradients(function, x[1])[2:])
+
+
+def second(function, x):
+    x = x.detach().requires_grad_()
+    (first,) = torch.autograd.grad(function(x, *WEIGHTS).flatten()[-1], x, create_graph=True)
+    return torch.autograd.grad((first * first).sum() + x.sum(), x)[0] - 1
+
+
+def forward_mode(function, x):
+    return torch.func.jvp(lambda x: function(x, *WEIGHTS), (x,), (x,))[1]
+
+
+def dual_numbers(function, x):
+    with torch.autograd.forward_ad.dual_level():
+        y = function(torch.autograd.forward_ad.make_dual(x, x), *WEIGHTS)
+        return torch.autograd.forward_ad.unpack_dual(y).tangent
+
+
+other_derivatives = pytest.mark.parametrize("derivative", [second, forward_mode, dual_numbers])
+
+
+@every_kernel
+@other_derivatives
+def test_other_derivatives_name_standard_ops_and_work_there(function, derivative):
+    x = normal(0, SHAPE)
+    with pytest.raises(NotImplementedError, match=r"ln_layers\.standard_ops\(\)"):
+        derivative(function, x)
+    with ln_layers.standard_ops():
+        actual = derivative(function, x)
+    if derivative is second:
+        direction = torch.func.grad(lambda x: function(x, *WEIGHTS).flatten()[-1])
+        v = 2 * direction(x)
+    else:
+        direction, v = lambda x: function(x, *WEIGHTS), x
+    assert_same([actual], [(direction(x + 1e-7 * v) - direction(x - 1e-7 * v)) / 2e-7], 1e-5)
+
+
+@both_paths
+@other_derivatives
+def test_the_guard_has_no_other_derivative(derivative, path):
+    with path(), pytest.raises(NotImplementedError, match="max_gradient_growth"):
+        derivative(lambda *a: sequence(*a, growth=100.0), normal(0, SHAPE))
+
+
+def test_other_devices_get_standard_ops():
+    assert ln_layers.layer_norm(torch.ones(2, 3, device="meta")).device.type == "meta"
+
+
+def test_the_kernels_use_pytorchs_threads_and_start_none():
+    x = torch.ones(2048, 2048)
+    torch.set_num_threads(2)
+    x.sin()
+    before = len(os.listdir("/proc/self/task"))
+    ln_layers.layer_norm(x)
+    assert all(_backends.named("torch").operator._openmp())
+    assert len(os.listdir("/proc/self/task")) == before
+
+
+def model_gradients(rows, wrap=lambda model: model):
+    stack = [ln_layers.FusedLayerNorm(), ln_layers.LayerNormLSTM(4, input_offset=True)]
+    model = randomized(keras.Sequential([keras.Input(SHAPE[1:]), *stack]), None)
+    wrap(model)(normal(0, SHAPE, "float32")[rows]).sin().mean().backward()
+    return [array(weight.value.grad) for weight in model.trainable_weights]
+
+
+def replica(rank, file):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{file}", rank=rank, world_size=2)
+    kept = []  # The wrapper must outlive the backward pass.
+
+    def wrap(model):
+        kept.append(torch.nn.parallel.DistributedDataParallel(model))
+        return kept[0]
+
+    gradients = model_gradients(slice(2 * rank, 2 * rank + 2), wrap)
+    torch.distributed.destroy_process_group()
+    return gradients
+
+
+def test_distributed_data_parallel(tmp_path):
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        tasks = [(rank, tmp_path / "rendezvous") for rank in range(2)]
+        results = pool.starmap_async(replica, tasks, chunksize=1).get(timeout=120)
+    for gradients in results:
+        assert_same(gradients, model_gradients(slice(None)), 1e-5)
