@@ -1,6 +1,7 @@
 """Builds the kernel libraries with CMake. If that fails, the package installs without them."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,28 +13,52 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 ROOT = Path(__file__).parent.resolve()
+sys.path.append(str(ROOT / "scripts"))
+from cuda_compiler import REINSTALL, choose  # noqa: E402
+
 LIBRARIES = Path("ln_layers", "_native", "lib")
-ADAPTER_SOURCES = ("*/ln_*.h", "ops/huge_pages.h", "*/tensorflow/*.h", "*/tensorflow/*.cc")
+ADAPTER_SOURCES = (
+    *("*/ln_*.h", "*/fields.h", "ops/huge_pages.h", "ops/adapter/*"),
+    *("*/tensorflow/*.h", "*/tensorflow/*.cc", "*/xla/*"),
+)
 
 
 def build_library(device: str, output: Path) -> str | None:
-    """Returns why the library could not be built, or None."""
+    """Returns why the library could not be built and what cures that, or None."""
     if sys.platform != "linux":
-        return f"it is built on Linux only, not on {sys.platform}"
+        return f"it is built on Linux only, not on {sys.platform}. LN_LAYERS_KERNELS=off hides this"
+    environment = dict(os.environ)
+    if device == "cuda":
+        choice = choose()
+        if not choice.nvcc:
+            return choice.problem
+        environment["CUDACXX"] = choice.nvcc
     # Without build isolation, pip's CMake is beside Python, which need not be on PATH.
     cmake = shutil.which("cmake") or shutil.which("cmake", path=Path(sys.executable).parent)
     if not cmake:
-        return "CMake was not found at install time"
+        return f"CMake was not found at install time. Run `pip install cmake`, then {REINSTALL}"
     other = {"cpu": "CUDA", "cuda": "CPU"}[device]
     with tempfile.TemporaryDirectory() as folder:
         options = [f"-DLN_{other}=OFF", f"-DCMAKE_LIBRARY_OUTPUT_DIRECTORY={output}"]
-        if subprocess.call([cmake, "-S", ROOT, "-B", folder, *options]):
-            return "CMake found no working C++ compiler or no make at install time"
+        configured = subprocess.run(
+            [cmake, "-S", ROOT, "-B", folder, *options],
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        print(configured.stdout, end="", flush=True)
+        if configured.returncode:
+            cause = "CMake found no working C++ compiler or no make at install time"
+            return f"{cause}. Install g++ and make, then {REINSTALL}"
+        if skipped := re.search("building without CUDA: (.*)", configured.stdout):
+            return (
+                f"at install time, {skipped[1]}. Set CUDACXX to an nvcc 12 or 13 that suits the "
+                "driver and LN_LAYERS_CUDA_ARCHS, and CUDAHOSTCXX to a g++ that it accepts, "
+                f"then {REINSTALL}"
+            )
         jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(len(os.sched_getaffinity(0)))
-        if subprocess.call([cmake, "--build", folder, "--parallel", jobs]):
-            return "it failed to compile at install time (pip install -v shows why)"
-    if not (output / f"libln_layers_{device}.so").exists():
-        return "no usable nvcc was found at install time, or LN_LAYERS_CUDA_ARCHS was 'none'"
+        if subprocess.call([cmake, "--build", folder, "--parallel", jobs], env=environment):
+            return f"it failed to compile at install time. To see why, {REINSTALL} and -v"
     return None
 
 

@@ -65,7 +65,9 @@ def installed(dist, tmp_path_factory):
 
 def test_the_sdist_holds_no_binaries(dist):
     with tarfile.open(dist[".gz"]) as archive:
-        suffixes = {Path(name).suffix for name in archive.getnames()}
+        names = archive.getnames()
+    suffixes = {Path(name).suffix for name in names}
+    assert {Path(name).name for name in names} >= {"build_backend.py", "cuda_compiler.py"}
     assert suffixes >= {".py", ".cc", ".cu", ".cmake", ".map"}
     assert not suffixes & {".so", ".o", ".pyc"}
 
@@ -129,7 +131,7 @@ def test_install_from_the_sdist(dist, tmp_path):
     site = install(dist[".gz"], tmp_path / "site")
     assert {path.name.split("-")[0] for path in site.iterdir()} == {"ln_layers"}
     output = self_check(sys.executable, tmp_path, PYTHONPATH=site)
-    assert "cuda_problem: libln_layers_cuda.so is missing because no usable nvcc" in output
+    assert "cuda_problem: libln_layers_cuda.so is missing because LN_LAYERS_CUDA_ARCHS" in output
 
 
 @pytest.mark.slow
