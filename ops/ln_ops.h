@@ -112,7 +112,13 @@ typedef struct LnNormForwardTensors {
 } LnNormForwardTensors;
 
 /* The mean in `stats` is rounded to P, which is too coarse for rows like 1e4 + noise. Backward
- * recovers the remainder as mean(x - stats mean). */
+ * recovers the remainder as mean(x - stats mean).
+ *
+ * Any finite row is normalised correctly. If its 1 / sqrt(variance + epsilon) is outside 2^±50
+ * (2^±400 in float64), it takes a slower path, and `stats` may not be able to hold that number. The
+ * CPU library then stores 0 or infinity, and backward measures the row again with the problem's
+ * epsilon. The CUDA library stores one that overflows times -2^-96 (-2^-768 in float64), and that
+ * row's dx overflows. A row with a NaN or an infinity gives NaN, and changes no other row. */
 typedef struct LnNormBackwardTensors {
   size_t size;
   const void* dy;    /* T [outer, width, inner] */
