@@ -1,5 +1,9 @@
 #include "cells/backend.h"
 
+#include <cstdlib>
+
+#include "cells/cuda/recurrence.h"
+#include "cells/cuda/resident.h"
 #include "cells/cuda/stepwise.h"
 
 namespace ln::cuda {
@@ -22,12 +26,26 @@ void RunStep(LnCellProblem p, Direction direction, LnCellTensors t, const LnRunt
   stepper.End(job, runtime.stream);
 }
 
+// NVIDIA's libraries take this variable as a veto on TF32, so the resident kernel does too.
+LnCellProblem WithTf32Override(LnCellProblem p) {
+  const char* value = std::getenv("NVIDIA_TF32_OVERRIDE");
+  if (value && std::string(value) == "0") p.allow_tf32 = 0;
+  return p;
+}
+
 size_t SequenceWorkspace(const LnCellProblem& p, Direction direction) {
-  return WorkspaceOf<StepwiseLoop>(p, direction);
+  const size_t stepwise = WorkspaceOf<StepwiseLoop>(p, direction);
+  if (p.recurrence == LN_RECURRENCE_STEPWISE || ResidentObstacle(p)) return stepwise;
+  return std::max(stepwise, WorkspaceOf<ResidentLoop>(p, direction));
 }
 
 void RunSequence(const LnCellProblem& p, Direction direction, const LnCellTensors& t,
                  const LnRuntime& runtime) {
+  if (PrefersResident(p, direction) && !ResidentObstacle(p)) {
+    Arena arena(runtime.workspace);
+    const char* obstacle = ResidentLoop(p, direction, arena).Run(t, runtime.stream);
+    if (!obstacle) return;
+  }
   Arena arena(runtime.workspace);
   StepwiseLoop(p, direction, arena).Run(t, runtime);
 }
@@ -57,15 +75,15 @@ void StepBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntim
   cuda::RunStep(p, cuda::kBackward, t, runtime);
 }
 void SequenceForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
-  cuda::RunSequence(p, cuda::kForward, t, runtime);
+  cuda::RunSequence(cuda::WithTf32Override(p), cuda::kForward, t, runtime);
 }
 void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
-  cuda::RunSequence(p, cuda::kBackward, t, runtime);
+  cuda::RunSequence(cuda::WithTf32Override(p), cuda::kBackward, t, runtime);
 }
 
-void PrepareSequence(const LnCellProblem&, const LnRuntime& runtime) {
-  cuda::Multiplier::Prepare(runtime);
+void PrepareSequence(const LnCellProblem& p, const LnRuntime& runtime) {
+  cuda::PrepareRecurrence(cuda::WithTf32Override(p), runtime);
 }
-std::string RecurrenceReport() { return ""; }
+std::string RecurrenceReport() { return cuda::DescribeTrials(); }
 
 }  // namespace ln::backend

@@ -25,7 +25,16 @@ struct ParameterLayout {
 // extra visit is step -1: going forward it feeds the first product, and going back it takes in the
 // last. A single step is one visit, as step 0 of 1.
 struct Job {
-  Job(const LnCellProblem& p, const LnCellTensors& t) : p(p), t(t) {}
+  // Where a row's step is among a tensor's [B, S], with steps in the order of computation.
+  struct Walk {
+    int64_t origin, row, step;
+  };
+
+  Job(const LnCellProblem& p, const LnCellTensors& t) : p(p), t(t) {
+    const Walk onward = {0, p.time_major ? 1 : p.steps, p.time_major ? p.batch : 1};
+    input = p.reverse ? Walk{(p.steps - 1) * onward.step, onward.row, -onward.step} : onward;
+    output = p.return_sequences ? onward : Walk{0, 1, 0};
+  }
 
   // Takes what a sequence's rows keep between visits. Forward keeps the state in new_h and new_c.
   void TakeRowBuffers(Direction direction, Arena& arena) {
@@ -39,6 +48,7 @@ struct Job {
 
   LnCellProblem p;
   LnCellTensors t;
+  Walk input, output;
   bool single = false;
   int64_t* first_live = nullptr;  // [B], each row's first unmasked step
   void* largest = nullptr;        // P [B], the guard's largest norm so far

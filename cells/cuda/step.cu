@@ -9,21 +9,23 @@ struct BufferLink {
   const void* result;
   void* factor;
 
-  template <class P, class Unit>
-  LN_DEVICE P Fetch(const Visit<P>& visit, int parts, int part, Unit unit) const {
-    return visit.Fetch(result, visit.row, unit, parts, part);
+  template <class As, class P, class Unit>
+  LN_DEVICE P Fetch(As as, const Visit<P>& visit, Unit unit, int parts, int part) const {
+    return visit.Fetch(as, result, visit.row, unit, parts, part);
   }
 
   template <int kParts, class P, class Share>
   LN_DEVICE void Receive(const Visit<P>& visit, Share& share, int field) const {
-    share.ForEach([&](auto unit) LN_INLINED {
-      LN_UNROLLED(i, kParts) unit[field + i] = visit.storage.Value(unit[field + i]);
+    WithStorage<P>(visit.job.p.dtype, [&](auto as) LN_INLINED {
+      share.ForEach([&](auto unit) LN_INLINED {
+        LN_UNROLLED(i, kParts) unit[field + i] = as.Value(unit[field + i]);
+      });
     });
   }
 
-  template <int kParts, class P, class Share>
-  LN_DEVICE void Send(const Visit<P>& visit, Share& share, int field) const {
-    visit.template Put<kParts>(share, field, factor, visit.row);
+  template <int kParts, class As, class P, class Share>
+  LN_DEVICE void Send(As as, const Visit<P>& visit, Share& share, int field) const {
+    visit.template Put<kParts>(as, share, field, factor, visit.row);
   }
 };
 

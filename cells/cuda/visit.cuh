@@ -1,11 +1,11 @@
 // One visit to a row (see Job): where its data is, and what the mask says of it.
 //
-// Each direction splits a visit into Fetch, which only starts loads, and Run. Run reaches the
+// Each direction splits a visit into Fetch, which only starts loads, and Run. They reach the
 // products through a link:
 //
-//   link.Fetch(visit, parts, part, unit)     may start to load the last product's result
-//   link.Receive<parts>(visit, share, field) leaves that result in the fields that Fetch filled
-//   link.Send<parts>(visit, share, field)    gives the next product its factor
+//   link.Fetch(as, visit, unit, parts, part)   may start to load the last product's result
+//   link.Receive<parts>(visit, share, field)   leaves that result in the fields that Fetch filled
+//   link.Send<parts>(as, visit, share, field)   gives the next product its factor
 //
 // Every visit but the first receives, masked or not, and passes a barrier before it sends.
 #ifndef LN_CELLS_CUDA_VISIT_CUH_
@@ -21,50 +21,47 @@ template <class P>
 class Visit {
  public:
   LN_DEVICE Visit(const Job& job, int64_t row, int64_t step, bool first)
-      : job(job), storage{job.p.dtype}, units(job.p.units), row(row), step(step), first(first) {}
+      : job(job),
+        units(job.p.units),
+        row(row),
+        step(step),
+        first(first),
+        input_(job.input.origin + row * job.input.row + step * job.input.step),
+        output_(row * job.output.row + step * job.output.step) {}
 
-  // Starts to load element `part` of a unit from row `at` of a tensor, or gives zero.
+  // A unit that is not present loads the last one's data, which costs less than a branch. It may
+  // be stale, but reaches no sum and no store.
   template <class Unit>
-  LN_DEVICE P Fetch(const void* tensor, int64_t at, Unit unit, int parts = 1, int part = 0) const {
-    return Fetch(storage, tensor, at, unit, parts, part);
+  LN_DEVICE int Clamped(Unit unit) const {
+    return unit.present ? unit.index : units - 1;
   }
-  template <class Unit>
-  LN_DEVICE P Fetch(Storage<P> from, const void* tensor, int64_t at, Unit unit, int parts = 1,
+
+  // Starts to load a unit's element of row `at` of a tensor, whose rows have `parts` for each unit.
+  template <class As, class Unit>
+  LN_DEVICE P Fetch(As, const void* tensor, int64_t at, Unit unit, int parts = 1,
                     int part = 0) const {
-    if (!tensor || !unit.present) return 0;
-    return from.Fetch(from.At(tensor, at * (parts * units)), part * units + unit.index);
+    return As::Fetch(tensor, at * units * parts, part * units + Clamped(unit));
   }
 
   // Writes kParts fields of each unit to row `at` of a tensor, if there is one.
-  template <int kParts, class Share>
-  LN_DEVICE void Put(Share& share, int field, void* tensor, int64_t at) const {
-    Put<kParts>(storage, share, field, tensor, at);
-  }
-  template <int kParts, class Share>
-  LN_DEVICE void Put(Storage<P> to, Share& share, int field, void* tensor, int64_t at) const {
+  template <int kParts, class As, class Share>
+  LN_DEVICE void Put(As, Share& share, int field, void* tensor, int64_t at) const {
     if (!tensor) return;
-    void* const start = to.At(tensor, at * (kParts * units));
+    using T = typename As::T;
+    T* const start = static_cast<T*>(tensor) + at * units * kParts;
     share.ForEach([&](auto unit) LN_INLINED {
-      if (!unit.present) return;
-      LN_UNROLLED(i, kParts) to.Put(start, i * units + unit.index, unit[field + i]);
+      LN_UNROLLED(i, kParts) {
+        if (unit.present) start[i * units + unit.index] = Narrow<T>(unit[field + i]);
+      }
     });
   }
 
   const Job& job;
-  const Storage<P> storage;
   const int units;
-  int64_t row;
-  const int64_t step;
+  const int64_t row, step;
   const bool first;  // in this direction
 
  protected:
-  LN_DEVICE int64_t Index(int64_t time) const {
-    return job.p.time_major ? time * job.p.batch + row : row * job.p.steps + time;
-  }
-  LN_DEVICE int64_t Input(int64_t s) const {
-    return Index(job.p.reverse ? job.p.steps - 1 - s : s);
-  }
-  LN_DEVICE int64_t Output() const { return job.p.return_sequences ? Index(step) : row; }
   LN_DEVICE bool HasOutput() const {
     return job.p.return_sequences ? step >= 0 : step == job.p.steps - 1;
   }
@@ -73,13 +70,12 @@ class Visit {
   struct Flags {
     uint32_t live = 0, reset = 0;
   };
-  LN_DEVICE Flags FetchFlags(int64_t s) const {
-    if (s < 0 || s >= job.p.steps) return {};
-    return {job.t.mask ? job.t.mask[Input(s)] : 1u, job.t.reset ? job.t.reset[Input(s)] : 0u};
+  LN_DEVICE Flags FetchFlags(int64_t at) const {
+    return {job.t.mask ? job.t.mask[at] : 1u, job.t.reset ? job.t.reset[at] : 0u};
   }
 
   LN_DEVICE void FetchMask() {
-    flags_ = FetchFlags(step);
+    if (step >= 0) flags_ = FetchFlags(input_);
     if (!job.t.mask || job.p.zero_masked_output) return;
     // Every thread stores what it will later load, so no barrier is needed.
     if (first) job.first_live[row] = FindFirstLive();
@@ -89,21 +85,20 @@ class Visit {
   // A masked step's previous output is the state h, once the row has had a live step.
   LN_DEVICE bool OutputIsState() const { return flags_.live || step > first_live_; }
 
-  template <class Unit>
-  LN_DEVICE P FetchZoneout(Unit unit) const {
+  template <class As, class Unit>
+  LN_DEVICE P FetchZoneout(As as, Unit unit) const {
     if (job.p.zoneout == LN_ZONEOUT_NONE || step < 0) return 0;
-    if (job.p.zoneout == LN_ZONEOUT_SCALAR) return storage.Fetch(job.t.zoneout, 0);
-    return Fetch(job.t.zoneout, Input(step), unit);
+    if (job.p.zoneout == LN_ZONEOUT_SCALAR) return As::Fetch(job.t.zoneout, 0, 0);
+    return Fetch(as, job.t.zoneout, input_, unit);
   }
 
-  LN_DEVICE P Dropped(P value, P dropout) const { return job.t.dropout ? value * dropout : value; }
-
+  const int64_t input_, output_;  // rows of the tensors that are like xw, and like y
   Flags flags_;
 
  private:
   LN_DEVICE int64_t FindFirstLive() const {
     long long s = threadIdx.x % kWarp;
-    while (s < job.p.steps && !job.t.mask[Input(s)]) s += kWarp;
+    while (s < job.p.steps && !job.t.mask[input_ + (s - step) * job.input.step]) s += kWarp;
 #pragma unroll 1
     for (int distance = kWarp / 2; distance > 0; distance /= 2) {
       const long long other = __shfl_xor_sync(0xffffffff, s, distance);

@@ -13,14 +13,14 @@ namespace ln::cuda {
 template <class Cell, class P = typename Cell::P>
 class BackwardVisit : public Visit<P> {
   using Base = Visit<P>;
-  using Base::flags_;
+  using Base::flags_, Base::input_, Base::output_;
   static constexpr int kGates = Cell::kGates, kStates = Cell::kStates, kXw = Cell::kXw,
                        kHu = Cell::kHu, kState = Cell::kState, kZoneout = Cell::kZoneout,
                        kDropout = Cell::kDropout, kGradient = Cell::kGradient;
   static constexpr int kDy = kGradient + kStates, kProduct = kDy + 1;
 
  public:
-  using Base::job, Base::storage, Base::row, Base::step, Base::first;
+  using Base::job, Base::row, Base::step, Base::first;
   static constexpr int kFields = kProduct + 1;
 
   // `turn` counts a row's visits from 0.
@@ -29,55 +29,21 @@ class BackwardVisit : public Visit<P> {
 
   template <class Share, class Link>
   LN_DEVICE void Fetch(Share& share, const Link& link) {
-    const LnCellTensors& t = job.t;
     Base::FetchMask();
-    later_ = Base::FetchFlags(step + 1);
-    largest_ = Guarded() && !first ? static_cast<const P*>(job.largest)[row] : 0;
-    const void* const states[] = {t.saved_h, t.saved_c};
-    const void* const gradients[] = {first ? t.dnew_h : job.gradients[0],
-                                     first ? t.dnew_c : job.gradients[1]};
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      // Loads come first: the compiler would not move one past a store to a field in memory.
-      P got[kFields] = {};
-      if (step >= 0) {
-        const int64_t at = Base::Input(step);
-        LN_UNROLLED(g, kGates) {
-          got[kXw + g] = Base::Fetch(t.xw, at, unit, kGates, g);
-          got[kHu + g] = Base::Fetch(t.saved_products, at, unit, kGates, g);
-        }
-        LN_UNROLLED(i, kStates) got[kState + i] = Base::Fetch(states[i], at, unit);
-        if (Base::HasOutput()) got[kDy] = Base::Fetch(t.dy, Base::Output(), unit);
-      }
-      got[kZoneout] = Base::FetchZoneout(unit);
-      got[kDropout] = Base::Fetch(t.dropout, row, unit);
-      LN_UNROLLED(i, kStates) {
-        got[kGradient + i] = Base::Fetch(GradientStorage(first), gradients[i], row, unit);
-      }
-      if (!first) got[kProduct] = link.Fetch(*this, 1, 0, unit);
-      LN_UNROLLED(i, kFields) {
-        if (i < Cell::kOwn || i >= kGradient) unit[i] = got[i];
-      }
-    });
+    if (!first) later_ = Base::FetchFlags(input_ + job.input.step);
+    if (Guarded() && !first) largest_ = static_cast<const P*>(job.largest)[row];
+    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED { FetchUnits(as, share, link); });
   }
 
   template <class Share, class Link>
-  LN_DEVICE void Run(Share& share, Link& link) {
-    const bool live = flags_.live, has_dy = Base::OutputIsState();
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      // A masked step's xw, hu and h become its results, which are zeros.
-      LN_UNROLLED(i, kZoneout) unit[i] = live ? storage.Value(unit[i]) : 0;
-      unit[kZoneout] = storage.Value(unit[kZoneout]);
-      unit[kDropout] = storage.Value(unit[kDropout]);
-      unit[kDy] = has_dy ? storage.Value(unit[kDy]) : 0;
-      LN_UNROLLED(i, kStates) {
-        unit[kGradient + i] = GradientStorage(first).Value(unit[kGradient + i]);
-      }
-    });
+  LN_DEVICE void Run(Share& share, const Link& link) {
+    const bool live = flags_.live, has_dy = Base::HasOutput() && Base::OutputIsState();
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share, has_dy); });
     // Whatever does not need the later step's product comes before it.
     Cell cell;
     RowNorm<P> norms[2];
     if (live) Recompute(share, cell, norms);
-    const P entering = Guarded() && has_dy && Base::HasOutput() ? Length<P, 1>(share, kDy) : 0;
+    const P entering = Guarded() && has_dy ? Length<P, 1>(share, kDy) : 0;
     if (!first) link.template Receive<1>(*this, share, kProduct);
     FinishLaterStep(share, entering);
     share.ForEach([&, this](auto unit) LN_INLINED { unit[kGradient] += unit[kDy]; });
@@ -94,17 +60,61 @@ class BackwardVisit : public Visit<P> {
     } else {
       __syncthreads();  // In place of the sums' barriers.
     }
-    if (step >= 0) link.template Send<kGates>(*this, share, kHu);
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      if (step >= 0) link.template Send<kGates>(as, *this, share, kHu);
+    });
     if (live) Conclude(share, norms[0], means);
-    Emit(share);
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share); });
   }
 
  private:
   LN_DEVICE bool Guarded() const { return job.p.max_gradient_growth != 0; }
 
-  // Between visits the gradients stay in P.
-  LN_DEVICE Storage<P> GradientStorage(bool callers) const {
-    return {callers ? storage.dtype : Storage<P>::kWide};
+  template <class As, class Share, class Link>
+  LN_DEVICE void FetchUnits(As as, Share& share, const Link& link) const {
+    const LnCellTensors& t = job.t;
+    const void* const states[] = {t.saved_h, t.saved_c};
+    const void* const incoming[] = {t.dnew_h, t.dnew_c};
+    share.ForEach([&, this](auto unit) LN_INLINED {
+      // Loads come first: the compiler would not move one past a store to a field in memory.
+      P got[kFields] = {};
+      if (step >= 0) {
+        LN_UNROLLED(g, kGates) {
+          got[kXw + g] = Base::Fetch(as, t.xw, input_, unit, kGates, g);
+          got[kHu + g] = Base::Fetch(as, t.saved_products, input_, unit, kGates, g);
+        }
+        LN_UNROLLED(i, kStates) got[kState + i] = Base::Fetch(as, states[i], input_, unit);
+        if (t.dy && Base::HasOutput()) got[kDy] = Base::Fetch(as, t.dy, output_, unit);
+      }
+      got[kZoneout] = Base::FetchZoneout(as, unit);
+      if (t.dropout) got[kDropout] = Base::Fetch(as, t.dropout, row, unit);
+      if (first) {
+        LN_UNROLLED(i, kStates) got[kGradient + i] = Base::Fetch(as, incoming[i], row, unit);
+      } else {
+        LN_UNROLLED(i, kStates) {
+          got[kGradient + i] = Base::Fetch(Storage<P>{}, job.gradients[i], row, unit);
+        }
+        got[kProduct] = link.Fetch(as, *this, unit, 1, 0);
+      }
+      LN_UNROLLED(i, kFields) {
+        if (i < Cell::kOwn || i >= kGradient) unit[i] = got[i];
+      }
+    });
+  }
+
+  // Turns what was fetched into values.
+  template <class As, class Share>
+  LN_DEVICE void Unpack(As, Share& share, bool has_dy) const {
+    share.ForEach([&, this](auto unit) LN_INLINED {
+      // A masked step's xw, hu and h become its results, which are zeros.
+      LN_UNROLLED(i, kZoneout) unit[i] = flags_.live ? As::Value(unit[i]) : 0;
+      unit[kZoneout] = As::Value(unit[kZoneout]);
+      unit[kDropout] = job.t.dropout ? As::Value(unit[kDropout]) : 1;
+      unit[kDy] = has_dy ? As::Value(unit[kDy]) : 0;
+      LN_UNROLLED(i, kStates) {
+        if (first) unit[kGradient + i] = As::Value(unit[kGradient + i]);
+      }
+    });
   }
 
   template <class Share>
@@ -125,7 +135,7 @@ class BackwardVisit : public Visit<P> {
   LN_DEVICE void FinishLaterStep(Share& share, P entering) const {
     const bool flows = later_.live && !later_.reset;
     share.ForEach([&, this](auto unit) LN_INLINED {
-      unit[kGradient] += flows ? Base::Dropped(unit[kProduct], unit[kDropout]) : 0;
+      unit[kGradient] += flows ? unit[kProduct] * unit[kDropout] : 0;
     });
     if (!Guarded()) return;
     P largest = largest_;
@@ -188,25 +198,27 @@ class BackwardVisit : public Visit<P> {
         unit[kXw + g] =
             job.p.normalize_input ? input.Gradient(d, unit[kXw + g], means[0], means[1]) : d;
       }
-      unit[kState] = Base::Dropped(unit[kState], unit[kDropout]);
+      unit[kState] *= unit[kDropout];
       unit[kGradient] += unit[kZoneout];
       LN_UNROLLED(i, kStates) unit[kGradient + i] = flags_.reset ? 0 : unit[kGradient + i];
     });
   }
 
-  template <class Share>
-  LN_DEVICE void Emit(Share& share) const {
+  template <class As, class Share>
+  LN_DEVICE void Emit(As as, Share& share) const {
     const LnCellTensors& t = job.t;
-    const bool last = job.single || step < 0;
-    void* const gradients[] = {last ? t.dh : job.gradients[0], last ? t.dc : job.gradients[1]};
+    void* const outgoing[] = {t.dh, t.dc};
     LN_UNROLLED(i, kStates) {
-      Base::template Put<1>(GradientStorage(last), share, kGradient + i, gradients[i], row);
+      if (job.single || step < 0) {
+        Base::template Put<1>(as, share, kGradient + i, outgoing[i], row);
+      } else {
+        Base::template Put<1>(Storage<P>{}, share, kGradient + i, job.gradients[i], row);
+      }
     }
     if (step < 0) return;
-    const int64_t at = Base::Input(step);
-    Base::template Put<kGates>(share, kXw, t.dxw, at);
-    Base::template Put<kGates>(share, kHu, t.dhu, at);
-    Base::template Put<1>(share, kState, t.h_in, at);
+    Base::template Put<kGates>(as, share, kXw, t.dxw, input_);
+    Base::template Put<kGates>(as, share, kHu, t.dhu, input_);
+    Base::template Put<1>(as, share, kState, t.h_in, input_);
   }
 
   typename Base::Flags later_;

@@ -9,14 +9,14 @@ namespace ln::cuda {
 template <class Cell, class P = typename Cell::P>
 class ForwardVisit : public Visit<P> {
   using Base = Visit<P>;
-  using Base::flags_;
+  using Base::flags_, Base::input_, Base::output_;
   static constexpr int kGates = Cell::kGates, kStates = Cell::kStates, kXw = Cell::kXw,
                        kHu = Cell::kHu, kState = Cell::kState, kDropout = Cell::kDropout;
   // hu before its norm, kept so that storing it does not delay the next product.
   static constexpr int kSaved = Cell::kCommonFields;
 
  public:
-  using Base::job, Base::storage, Base::row, Base::step, Base::first;
+  using Base::job, Base::row, Base::step, Base::first;
   static constexpr int kFields = kSaved + kGates;
 
   // `turn` counts a row's visits from 0.
@@ -25,76 +25,78 @@ class ForwardVisit : public Visit<P> {
 
   template <class Share, class Link>
   LN_DEVICE void Fetch(Share& share, const Link& link) {
-    const LnCellTensors& t = job.t;
     Base::FetchMask();
+    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED { FetchUnits(as, share, link); });
+  }
+
+  template <class Share, class Link>
+  LN_DEVICE void Run(Share& share, const Link& link) {
+    // Whatever does not need hu comes before it, and the stores after the next factor.
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share); });
+    RowNorm<P> input[1];
+    if (flags_.live && job.p.normalize_input) Measure<kGates>(share, job.p, kXw, input);
+    share.ForEach([&](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[kXw + g] = input[0].Normalise(unit[kXw + g]);
+    });
+    if (step >= 0) link.template Receive<kGates>(*this, share, kHu);
+    // A reset drops the product that the old state gave.
+    const bool counts = flags_.live && !flags_.reset;
+    WithStorage<P>(job.p.dtype, [&](auto as) LN_INLINED {
+      share.ForEach([&](auto unit) LN_INLINED {
+        // Rounded, as backward will see it.
+        LN_UNROLLED(g, kGates) unit[kSaved + g] = counts ? as.Round(unit[kHu + g]) : 0;
+      });
+    });
+    if (flags_.live) {
+      Advance(share);
+    } else {
+      __syncthreads();  // In place of the sums' barriers.
+    }
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share, link); });
+  }
+
+ private:
+  template <class As, class Share, class Link>
+  LN_DEVICE void FetchUnits(As as, Share& share, const Link& link) const {
+    const LnCellTensors& t = job.t;
     const void* const states[] = {first ? t.h : t.new_h, first ? t.c : t.new_c};
     share.ForEach([&, this](auto unit) LN_INLINED {
       // Loads come first: the compiler would not move one past a store to a field in memory.
       P got[Cell::kOwn] = {};
       if (step >= 0) {
         LN_UNROLLED(g, kGates) {
-          got[kXw + g] = Base::Fetch(t.xw, Base::Input(step), unit, kGates, g);
-          got[kHu + g] = link.Fetch(*this, kGates, g, unit);
+          got[kXw + g] = Base::Fetch(as, t.xw, input_, unit, kGates, g);
+          got[kHu + g] = link.Fetch(as, *this, unit, kGates, g);
         }
       }
-      LN_UNROLLED(i, kStates) got[kState + i] = Base::Fetch(states[i], row, unit);
-      got[Cell::kZoneout] = Base::FetchZoneout(unit);
-      got[kDropout] = Base::Fetch(t.dropout, row, unit);
+      LN_UNROLLED(i, kStates) got[kState + i] = Base::Fetch(as, states[i], row, unit);
+      got[Cell::kZoneout] = Base::FetchZoneout(as, unit);
+      if (t.dropout) got[kDropout] = Base::Fetch(as, t.dropout, row, unit);
       LN_UNROLLED(i, Cell::kOwn) unit[i] = got[i];
     });
   }
 
-  template <class Share, class Link>
-  LN_DEVICE void Run(Share& share, Link& link) {
-    const bool live = flags_.live, reset = live && flags_.reset;
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) unit[kXw + g] = storage.Value(unit[kXw + g]);
-      LN_UNROLLED(i, kStates) unit[kState + i] = reset ? 0 : storage.Value(unit[kState + i]);
-      unit[Cell::kZoneout] = storage.Value(unit[Cell::kZoneout]);
-      unit[kDropout] = storage.Value(unit[kDropout]);
+  // Turns what was fetched into values, and saves the state that the step starts from.
+  template <class As, class Share>
+  LN_DEVICE void Unpack(As as, Share& share) const {
+    const bool reset = flags_.live && flags_.reset;
+    share.ForEach([&](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[kXw + g] = As::Value(unit[kXw + g]);
+      LN_UNROLLED(i, kStates) unit[kState + i] = reset ? 0 : As::Value(unit[kState + i]);
+      unit[Cell::kZoneout] = As::Value(unit[Cell::kZoneout]);
+      unit[kDropout] = As::Value(unit[kDropout]);
     });
-    // Whatever does not need hu comes before it.
-    RowNorm<P> input[1];
-    if (live && job.p.normalize_input) Measure<kGates>(share, job.p, kXw, input);
-    if (step >= 0) SaveState(share);
-    if (step >= 0) link.template Receive<kGates>(*this, share, kHu);
-    // Rounded, as backward will see it. A reset drops the product that the old state gave.
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) {
-        unit[kSaved + g] = unit[kHu + g] = live && !reset ? storage.Round(unit[kHu + g]) : 0;
-      }
-    });
-    if (live) {
-      Advance(share, input[0]);
-    } else {
-      __syncthreads();  // In place of the sums' barriers.
-    }
-    share.ForEach([&, this](auto unit)
-                      LN_INLINED { unit[kDropout] = Base::Dropped(unit[kState], unit[kDropout]); });
-    link.template Send<1>(*this, share, kDropout);
-    if (step >= 0) {
-      Base::template Put<kGates>(share, kSaved, job.t.saved_products, Base::Input(step));
-    }
-    Emit(share);
-  }
-
- private:
-  template <class Share>
-  LN_DEVICE void SaveState(Share& share) const {
-    const int64_t at = Base::Input(step);
-    void* const states[] = {job.t.saved_h, job.t.saved_c};
-    LN_UNROLLED(i, kStates) Base::template Put<1>(share, kState + i, states[i], at);
+    if (step < 0) return;
+    void* const saved[] = {job.t.saved_h, job.t.saved_c};
+    LN_UNROLLED(i, kStates) Base::template Put<1>(as, share, kState + i, saved[i], input_);
   }
 
   template <class Share>
-  LN_DEVICE void Advance(Share& share, const RowNorm<P>& input) const {
+  LN_DEVICE void Advance(Share& share) const {
     RowNorm<P> recurrent[1];
-    Measure<kGates>(share, job.p, kHu, recurrent);
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) {
-        unit[kXw + g] = input.Normalise(unit[kXw + g]);
-        unit[kHu + g] = recurrent[0].Normalise(unit[kHu + g]);
-      }
+    Measure<kGates>(share, job.p, kSaved, recurrent);
+    share.ForEach([&](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[kHu + g] = recurrent[0].Normalise(unit[kSaved + g]);
     });
     Cell cell;
     cell.Activate(share, job.p);
@@ -102,18 +104,25 @@ class ForwardVisit : public Visit<P> {
       P next[kStates];
       cell.Advance(unit, job.p, next);
       if (job.p.zoneout) next[0] = Zoneout<Math>(unit[Cell::kZoneout], unit[kState], next[0]);
-      LN_UNROLLED(i, kStates) unit[kState + i] = storage.Round(next[i]);
+      LN_UNROLLED(i, kStates) unit[kState + i] = next[i];
     });
   }
 
-  template <class Share>
-  LN_DEVICE void Emit(Share& share) const {
-    void* const states[] = {job.t.new_h, job.t.new_c};
-    LN_UNROLLED(i, kStates) Base::template Put<1>(share, kState + i, states[i], row);
+  template <class As, class Share, class Link>
+  LN_DEVICE void Emit(As as, Share& share, const Link& link) const {
+    const LnCellTensors& t = job.t;
+    // From the rounded state, which is what backward will see.
+    share.ForEach([&, this](auto unit) LN_INLINED {
+      unit[kDropout] = t.dropout ? As::Round(unit[kState]) * unit[kDropout] : unit[kState];
+    });
+    link.template Send<1>(as, *this, share, kDropout);
+    if (step >= 0) Base::template Put<kGates>(as, share, kSaved, t.saved_products, input_);
+    void* const states[] = {t.new_h, t.new_c};
+    LN_UNROLLED(i, kStates) Base::template Put<1>(as, share, kState + i, states[i], row);
     if (!Base::HasOutput()) return;
-    if (!Base::OutputIsState())
-      share.ForEach([&, this](auto unit) LN_INLINED { unit[kState] = 0; });
-    Base::template Put<1>(share, kState, job.t.y, Base::Output());
+    const bool is_state = Base::OutputIsState();
+    share.ForEach([&](auto unit) LN_INLINED { unit[kState] = is_state ? unit[kState] : 0; });
+    Base::template Put<1>(as, share, kState, t.y, output_);
   }
 };
 

@@ -14,8 +14,9 @@ static int Attribute(cudaDeviceAttr attribute) {
 
 void Check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  throw Error(LN_DEVICE_ERROR, std::string(action) + " failed with " + cudaGetErrorName(status) +
-                                   ": " + cudaGetErrorString(status));
+  throw Error(status == cudaErrorMemoryAllocation ? LN_OUT_OF_MEMORY : LN_DEVICE_ERROR,
+              std::string(action) + " failed with " + cudaGetErrorName(status) + ": " +
+                  cudaGetErrorString(status));
 }
 
 int CurrentDevice() {
@@ -28,16 +29,17 @@ int Multiprocessors() { return Attribute(cudaDevAttrMultiProcessorCount); }
 
 size_t MaxSharedBytes() { return Attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
 
+bool CanLaunchTogether() { return Attribute(cudaDevAttrCooperativeLaunch); }
+
 void Zero(void* to, size_t bytes, void* stream) {
   if (bytes == 0) return;
   Check(cudaMemsetAsync(to, 0, bytes, static_cast<cudaStream_t>(stream)), "clearing a buffer");
 }
 
-void Copy(void* to, const void* from, size_t bytes, void* stream) {
-  if (bytes == 0) return;
-  Check(
-      cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, static_cast<cudaStream_t>(stream)),
-      "copying a buffer");
+void Download(void* to, const void* from, size_t bytes, void* stream) {
+  const auto queue = static_cast<cudaStream_t>(stream);
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, queue), "copying to the host");
+  Check(cudaStreamSynchronize(queue), "waiting for the stream");
 }
 
 }  // namespace cuda

@@ -11,7 +11,7 @@
 
 namespace ln::cuda {
 
-// Every kernel's __launch_bounds__.
+// The most that any kernel's __launch_bounds__ allows.
 constexpr int kMaxThreads = 512;
 // What every GPU gives a block without being asked.
 constexpr size_t kDefaultSharedBytes = 48 * 1024;
@@ -24,15 +24,18 @@ constexpr int ElementBytes(int32_t dtype) {
 }
 constexpr int WideBytes(int32_t dtype) { return dtype == LN_FLOAT64 ? 8 : 4; }
 
-// Throws LN_DEVICE_ERROR, with the error's name and text, unless `status` is cudaSuccess.
+// Throws LN_OUT_OF_MEMORY or LN_DEVICE_ERROR, with the error's name and text, unless `status` is
+// cudaSuccess.
 void Check(cudaError_t status, const char* action);
 
 int CurrentDevice();
 int Multiprocessors();
 size_t MaxSharedBytes();
+bool CanLaunchTogether();
 
 void Zero(void* to, size_t bytes, void* stream);
-void Copy(void* to, const void* from, size_t bytes, void* stream);
+// Waits for the stream, so no kernel call may use it.
+void Download(void* to, const void* from, size_t bytes, void* stream);
 
 // A kernel with its block shape, ready to launch on the current device.
 template <class Args>
@@ -62,6 +65,21 @@ class Kernel {
     Check(cudaLaunchKernel(function_, dim3(static_cast<unsigned>(blocks)), dim3(threads_),
                            arguments, shared_bytes_, static_cast<cudaStream_t>(stream)),
           name_);
+  }
+
+  // Starts every block at once, or none. Returns false if the launch is refused.
+  bool LaunchTogether(int blocks, Args args, void* stream) const {
+    void* arguments[] = {&args};
+    return cudaLaunchCooperativeKernel(function_, dim3(blocks), dim3(threads_), arguments,
+                                       shared_bytes_,
+                                       static_cast<cudaStream_t>(stream)) == cudaSuccess;
+  }
+
+  // What the code that this device runs was compiled for, such as 80 for compute_80.
+  int Architecture() const {
+    cudaFuncAttributes attributes;
+    Check(cudaFuncGetAttributes(&attributes, function_), name_);
+    return attributes.ptxVersion;
   }
 
  private:

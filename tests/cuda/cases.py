@@ -153,6 +153,37 @@ def guarded():
     yield sequence("gru", 8, 70, 4, "float64", max_gradient_growth=2, mask=True, reverse=True)
 
 
+def resident(case):
+    return partial(case, recurrence="resident")
+
+
+def resident_sequences():
+    """Every option, in each arithmetic. No size is a whole number of tiles."""
+    for dtype in ("float32", "float16", "bfloat16"):
+        yield from map(resident, sequences(dtype, count=5))
+    for kind in abi.KINDS:
+        yield resident(sequence(kind, 5, 3, 33, allow_tf32=True, mask=True, save=False))
+        yield resident(sequence(kind, 5, 3, 33, allow_tf32=True, zoneout="each", reset=True))
+
+
+def resident_edges():
+    for case in guarded():
+        if case.keywords["dtype"] != "float64" and case.keywords["loss_scale"] != 1:
+            yield resident(case)
+    for kind in abi.KINDS:
+        yield resident(sequence(kind, 3, 3, 20, spread=1e25, mask=True))
+        yield resident(sequence(kind, 1, 1, 1, "float16"))
+        yield resident(sequence(kind, 19, 3, 5, mask=True, reset=True, dropout=True))
+
+
+def resident_widths():
+    """Two and four units a thread, and more than registers hold."""
+    options = {"mask": True, "dropout": True, "max_gradient_growth": 1.5}
+    for kind, units in itertools.product(abi.KINDS, (257, 513, 1025)):
+        dtype = {257: "float32", 513: "bfloat16", 1025: "float16"}[units]
+        yield resident(sequence(kind, 2, 2, units, dtype, seed=1, **options))
+
+
 def large_sequences():
     for kind in abi.KINDS:
         yield sequence(kind, 2, 2, 520, mask=True, dropout=True, in_place=True)
@@ -177,6 +208,11 @@ GROUPS = {
             guarded,
         )
     },
+}
+
+
+RESIDENT_GROUPS = {
+    group.__name__: list(group()) for group in (resident_sequences, resident_edges, resident_widths)
 }
 
 

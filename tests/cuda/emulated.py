@@ -28,17 +28,17 @@ CUBLAS_BYTES = 32 << 20  # at the start of a sequence's workspace
 
 
 class Settings(ctypes.Structure):
-    """See emulator/runtime.cc."""
+    """See emulator/settings.h."""
 
     _fields_ = (
-        ("order", c_int),
-        ("multiprocessors", c_int),
-        ("max_shared_bytes", c_int),
-        ("failing_launch", c_int),
+        *((name, c_int) for name in ("order", "multiprocessors", "max_shared_bytes")),
+        *((name, c_int) for name in ("architecture", "cooperative")),
+        *((name, c_int) for name in ("failing_launch", "failing_allocations")),
         ("last_blocks", c_uint),
-        ("launches", c_int),
-        ("blocks", c_uint),
-        ("threads", c_uint),
+        *((name, c_int) for name in ("capturing", "cooperative_cost")),
+        *((name, c_int) for name in ("launches", "cooperative_launches")),
+        *((name, c_uint) for name in ("blocks", "threads")),
+        *((name, c_int) for name in ("allocations", "frees", "waits", "microseconds")),
         ("stream", c_void_p),
     )
 
@@ -55,6 +55,7 @@ class EmulatedLibrary(abi.Library):
         self.settings = Settings.in_dll(self.c, "emulator_settings")
         self.settings.stream = STREAM
         self.c.emulator_device.restype = ctypes.POINTER(c_int)
+        self.c.ln_recurrence_report.restype = ctypes.c_char_p
         self.c.emulator_try_launch.restype = ctypes.c_char_p
 
     def call(self, name, problem, tensors):
@@ -62,10 +63,12 @@ class EmulatedLibrary(abi.Library):
         runtime = abi.Runtime.from_buffer_copy(self.runtime)
         runtime.workspace_bytes = self.workspace_bytes(name, problem)
         workspace = np.empty(runtime.workspace_bytes, np.uint8)
-        workspace[CUBLAS_BYTES if name.startswith("sequence") else 0 :] = 0xFF
+        stepwise = name.startswith("sequence") and not problem.recurrence
+        workspace[CUBLAS_BYTES if stepwise else 0 :] = 0xFF
         runtime.workspace = workspace.ctypes.data
         if status := self.enter(name, problem, tensors, runtime):
             raise abi.KernelError(f"status {status}: {self.c.ln_last_error().decode()}")
+        return workspace
 
     def load_cublas(self, path):
         self.cublas = CublasState.in_dll(ctypes.CDLL(str(path)), "cublas_state")
@@ -81,22 +84,24 @@ def build(folder):
     cmake_build(ROOT / "tests/cuda/emulator", folder, "-DCMAKE_CXX_COMPILER=g++")
 
 
-def build_mutant(folder, scratch, source, edited, old, new):
+def build_mutant(folder, scratch, source, edited, old, new, sanitize=True):
     """The library with `old` replaced by `new` in the file `edited`, as `source` sees it."""
     for package in ("ops", "cells"):
         shutil.copytree(ROOT / package, scratch / package)
     text = (scratch / edited).read_text()
     assert text.count(old) == 1, f"{edited} has {text.count(old)} copies of {old!r}"
     (scratch / edited).write_text(text.replace(old, new))
+    (scratch / "cells/cuda/ptx.cuh").unlink()  # The emulator has its own.
     commands = json.loads((folder / "compile_commands.json").read_text())
     command = next(c["command"] for c in commands if c["file"].endswith(source))
     compiler, *flags = shlex.split(command)
     flags = flags[: flags.index("-o")]
     objects = (folder / "CMakeFiles/ln_layers_emulated.dir").rglob("*.o")
     others = [path for path in objects if path.stem != Path(source).name]
+    quick = ["-O0", "-g0", "-w", *([] if sanitize else ["-fno-sanitize=all"])]
+    run([compiler, f"-I{scratch}", *flags, *quick, "-c", scratch / source, "-o", scratch / "m.o"])
     # The mutant comes first, so that the linker keeps its copies of inline functions.
-    inputs = [scratch / source, "-xnone", *others]
-    run([compiler, f"-I{scratch}", *flags, "-O0", "-shared", *inputs, "-o", scratch / LIBRARY])
+    run([compiler, *flags, "-shared", "-xnone", scratch / "m.o", *others, "-o", scratch / LIBRARY])
     return scratch / LIBRARY
 
 
@@ -125,11 +130,15 @@ class Emulator:
         self.process = subprocess.Popen(
             [sys.executable, "-m", __name__, *self.arguments],
             cwd=ROOT,
-            env={**os.environ, **options, "OPENBLAS_NUM_THREADS": "1"},
+            env={**os.environ, **options, "OPENBLAS_NUM_THREADS": "1", "NVIDIA_TF32_OVERRIDE": ""},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.errors,
         )
+
+    def printed(self):
+        """What the running process has written to stderr."""
+        return os.pread(self.errors.fileno(), 2**20, 0).decode()
 
     def run(self, function, *arguments, **settings):
         """Returns function(library, *arguments), run with these fields of Settings changed."""

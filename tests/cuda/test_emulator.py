@@ -7,9 +7,13 @@ import pytest
 from tests.cuda import cases
 from tests.cuda.emulated import CheckFailedError, Emulator, build_mutant
 from tests.cuda.test_kernels import in_every_order
+from tests.cuda.test_trial import AUTO, prepare, problem, report
 
 FORWARD, BACKWARD = "ops/cuda/norm_forward.cu", "ops/cuda/norm_backward.cu"
+RESIDENT, MAILBOX = "cells/cuda/resident.cu", "cells/cuda/mailbox.cuh"
+MASKED = cases.resident(cases.sequence("gru", 4, 4, 70, "float16", mask=True))
 WRONG_RESULT = "AssertionError: check_"
+SANITIZED = ("heap-buffer-overflow", "misaligned address")
 
 # The file to compile, the file to edit, the edit, a case that shows it, and the symptom.
 MUTANTS = {
@@ -34,7 +38,7 @@ MUTANTS = {
         "heap-buffer-overflow",
     ),
     "no tail guard on a cell's row": (
-        ("cells/cuda/step.cu", "cells/cuda/visit.cuh", "if (!unit.present) return;", ""),
+        ("cells/cuda/step.cu", "cells/cuda/visit.cuh", "if (unit.present) start", "start"),
         cases.sequence("gru", 3, 1, 8, dropout=True),
         "heap-buffer-overflow",
     ),
@@ -46,31 +50,73 @@ MUTANTS = {
     "too little shared memory": (
         ("ops/cuda/norm_plan.cc", "ops/cuda/norm_plan.cc", "accumulators = 2 *", "accumulators ="),
         cases.norm((3, 64, 1)),
-        "use-after-poison",
+        "heap-buffer-overflow",
     ),
     "a thread leaves before a barrier": (
         ("ops/cuda/column_sums.cu", "ops/cuda/column_sums.cu", "me.Sum(", "if (result) me.Sum("),
         cases.step("gru", 40, 3),
         "diverged",
     ),
+    "a wrong step tag": (
+        (RESIDENT, MAILBOX, "TagOf(letter) == turn", "TagOf(letter) + 1 >= turn"),
+        MASKED,
+        f"{WRONG_RESULT}|a thread trapped",
+    ),
+    "no send for a masked row": (
+        (RESIDENT, "cells/cuda/visit_backward.cuh", "if (step >= 0) link.", "if (live) link."),
+        MASKED,
+        "a thread trapped",
+    ),
+    "no barrier for a masked row": (
+        (RESIDENT, "cells/cuda/visit_forward.cuh", "__syncthreads();", ""),
+        MASKED,
+        "a thread trapped",
+    ),
+    "a swapped fragment": (
+        (
+            RESIDENT,
+            "cells/cuda/resident_product.cuh",
+            "word(0, column + 8), word(1, column),",
+            "word(1, column), word(0, column + 8),",
+        ),
+        MASKED,
+        WRONG_RESULT,
+    ),
     "the default stream": (
-        ("ops/cuda/column_sums.cu", "ops/cuda/launch.h", "static_cast<cudaStream_t>(stream)", "0"),
+        (
+            "ops/cuda/column_sums.cu",
+            "ops/cuda/column_sums.cu",
+            "teams}, stream)",
+            "teams}, nullptr)",
+        ),
         cases.step("gru", 2, 8),
         "cudaErrorInvalidResourceHandle",
     ),
 }
 
 
+# What a user sees if such a fault, or one in the compiler or the card, reaches the trial.
+TRIAL_REASONS = {
+    "no send for a masked row": "backward stepwise (the resident kernel's blocks waited",
+    "a swapped fragment": "forward stepwise (the two loops disagree by",
+}
+
+
 @pytest.mark.parametrize("name", MUTANTS)
 def test_a_fault_turns_a_check_red(emulator, emulator_build, tmp_path, name):
     edit, case, symptom = MUTANTS[name]
-    emulator.run(in_every_order, [case])
-    library = build_mutant(emulator_build, tmp_path, *edit)
-    with (
-        Emulator(emulator_build, library) as mutant,
-        pytest.raises(CheckFailedError, match=symptom),
-    ):
-        mutant.run(in_every_order, [case])
+    card = {"multiprocessors": 56} if case is MASKED else {}
+    emulator.run(in_every_order, [case], **card)
+    library = build_mutant(emulator_build, tmp_path, *edit, sanitize=symptom in SANITIZED)
+    with Emulator(emulator_build, library) as mutant:
+        if name in TRIAL_REASONS:
+            for fields in (problem(), problem(units=12)):
+                mutant.run(prepare, fields)
+            assert mutant.run(report).count(TRIAL_REASONS[name]) == 2
+            assert mutant.printed().count("ln-layers: using the stepwise loop for GPU 0") == 1
+            assert "dxw" in mutant.run(AUTO)
+        with pytest.raises(CheckFailedError, match=symptom):
+            mutant.run(in_every_order, [case], **card)
 
 
 def try_launch(library, *sizes):

@@ -22,7 +22,9 @@ set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "
 set_source_files_properties(cublas.cc PROPERTIES COMPILE_OPTIONS "${checks}")
 set_source_files_properties(${host} PROPERTIES COMPILE_OPTIONS "${checks}")
 
-add_library(ln_layers_emulated SHARED ${kernels} ${host} ${api} conversions.cc runtime.cc scheduler.cc)
+set(emulator conversions.cc mma.cc runtime.cc scheduler.cc stream.cc)
+set_source_files_properties(mma.cc scheduler.cc PROPERTIES COMPILE_OPTIONS -O2)
+add_library(ln_layers_emulated SHARED ${kernels} ${host} ${api} ${emulator})
 target_compile_definitions(ln_layers_emulated PRIVATE LN_CUDA_TARGET="emulated")
 target_link_libraries(ln_layers_emulated PRIVATE ${CMAKE_DL_LIBS})
 

@@ -1,5 +1,5 @@
 // Stands in for CUDA's header, so that g++ compiles the shipped kernel and launch source unchanged.
-// It has only what that source may use: there is no allocation, synchronisation or atomic.
+// It has only what that source may use: there is no atomic and no fence.
 #ifndef LN_TESTS_CUDA_EMULATOR_CUDA_RUNTIME_H_
 #define LN_TESTS_CUDA_EMULATOR_CUDA_RUNTIME_H_
 
@@ -13,6 +13,8 @@
 #define __shared__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+// Each block has its own. The source's declaration of the array becomes that of a pointer to it.
+#define shared_memory (*emulated_shared)
 
 struct dim3 {
   dim3(unsigned x = 1) : x(x) {}
@@ -31,10 +33,24 @@ enum cudaError_t {
   cudaErrorInvalidConfiguration,
   cudaErrorInvalidResourceHandle,
   cudaErrorNoKernelImageForDevice,
+  cudaErrorMemoryAllocation,
+  cudaErrorCooperativeLaunchTooLarge,
+  cudaErrorStreamCaptureUnsupported,
+  cudaErrorStreamCaptureImplicit,
 };
-enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
+enum cudaDeviceAttr {
+  cudaDevAttrMultiProcessorCount,
+  cudaDevAttrMaxSharedMemoryPerBlockOptin,
+  cudaDevAttrCooperativeLaunch
+};
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
-enum cudaMemcpyKind { cudaMemcpyDeviceToDevice };
+enum cudaMemcpyKind { cudaMemcpyDeviceToHost };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+using cudaEvent_t = struct CUevent_st*;
 using cudaStream_t = struct CUstream_st*;
 
 namespace emulator {
@@ -42,14 +58,48 @@ namespace emulator {
 struct Kernel {
   void* function;
   void (*call)(void* function, void* argument);
+  size_t argument_bytes;
 };
 
+template <class Args>
+Kernel Erase(void (*function)(Args)) {
+  static_assert(sizeof(Args) <= 4096, "CUDA's limit on a kernel's parameters");
+  const auto call = [](void* erased, void* argument) {
+    reinterpret_cast<void (*)(Args)>(erased)(*static_cast<Args*>(argument));
+  };
+  return {reinterpret_cast<void*>(function), call, sizeof(Args)};
+}
+
 cudaError_t Launch(Kernel kernel, void* argument, unsigned blocks, unsigned threads,
-                   size_t shared_bytes, cudaStream_t stream);
+                   size_t shared_bytes, cudaStream_t stream, bool cooperative);
 cudaError_t AllowShared(void* function, int bytes);
 int BlocksPerMultiprocessor(int threads, size_t shared_bytes);
+int Architecture();
+
+enum MmaType { kFloat16, kBfloat16, kTf32 };
+// One lane's operands.
+struct Fragments {
+  float* c;
+  uint32_t a[4], b[2];
+};
+
+[[noreturn]] void Fail(const char* what);
 void Barrier(int line);
-uint64_t ShuffleXor(unsigned mask, uint64_t value, int distance, int line);
+// Lane i gets the value of lane (i & keep) ^ flip.
+uint64_t Shuffle(unsigned mask, uint64_t value, int keep, int flip, int line);
+// A warp whose vote fails is taken to be polling, and sleeps until NoteStore is called.
+bool All(unsigned mask, bool value, int line);
+void NoteStore();
+void Mma(MmaType type, const Fragments& mine);
+
+template <class T>
+T ShuffleAs(unsigned mask, T value, int keep, int flip, int line) {
+  uint64_t bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  bits = Shuffle(mask, bits, keep, flip, line);
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
 
 }  // namespace emulator
 
@@ -60,16 +110,36 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream);
+cudaError_t cudaMalloc(void** memory, size_t bytes);
+cudaError_t cudaFree(void* memory);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status);
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode);
+cudaError_t cudaEventCreate(cudaEvent_t* event);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end);
 
 template <class Args>
 cudaError_t cudaLaunchKernel(void (*function)(Args), dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
-  static_assert(sizeof(Args) <= 4096, "CUDA's limit on a kernel's parameters");
-  const auto call = [](void* erased, void* argument) {
-    reinterpret_cast<void (*)(Args)>(erased)(*static_cast<Args*>(argument));
-  };
-  return emulator::Launch({reinterpret_cast<void*>(function), call}, arguments[0], grid.x, block.x,
-                          shared_bytes, stream);
+  return emulator::Launch(emulator::Erase(function), arguments[0], grid.x, block.x, shared_bytes,
+                          stream, false);
+}
+
+template <class Args>
+cudaError_t cudaLaunchCooperativeKernel(void (*function)(Args), dim3 grid, dim3 block,
+                                        void** arguments, size_t shared_bytes,
+                                        cudaStream_t stream) {
+  return emulator::Launch(emulator::Erase(function), arguments[0], grid.x, block.x, shared_bytes,
+                          stream, true);
+}
+
+template <class Args>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (*)(Args)) {
+  attributes->ptxVersion = emulator::Architecture();
+  return cudaSuccess;
 }
 
 template <class Args>
@@ -86,13 +156,18 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void (*)(
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::Barrier(line); }
 
+[[noreturn]] inline void __trap() { emulator::Fail("a thread trapped"); }
+
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
-  uint64_t bits = 0;
-  memcpy(&bits, &value, sizeof value);
-  bits = emulator::ShuffleXor(mask, bits, distance, line);
-  memcpy(&value, &bits, sizeof value);
-  return value;
+  return emulator::ShuffleAs(mask, value, 31, distance, line);
+}
+template <class T>
+T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
+  return emulator::ShuffleAs(mask, value, 0, lane, line);
+}
+inline bool __all_sync(unsigned mask, bool value, int line = __builtin_LINE()) {
+  return emulator::All(mask, value, line);
 }
 
 // UBSan checks these for the alignment that the GPU demands.

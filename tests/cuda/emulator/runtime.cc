@@ -1,33 +1,13 @@
-// The emulated device: its limits, its shared memory, and the settings that tests change.
-#include <sanitizer/asan_interface.h>
-
+// The emulated device: its limits and its launches.
 #include <algorithm>
 #include <climits>
 #include <map>
 #include <mutex>
 
 #include "scheduler.h"
+#include "settings.h"
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
-
-// Mirrored in tests/cuda/emulated.py.
-struct Settings {
-  int order;  // see InOrder
-  int multiprocessors;
-  int max_shared_bytes;
-  int failing_launch;    // counts down; the launch that takes it to 0 fails
-  unsigned last_blocks;  // if not 0, only this many blocks at the end of each grid run
-  int launches;          // these three record what has been launched
-  unsigned blocks, threads;
-  cudaStream_t stream;  // work on any other stream is refused
-};
-
-EXPORT Settings emulator_settings;
-Settings emulator_settings = {0, 2, 227 << 10, 0, 0, 0, 0, 0, nullptr};
-
-namespace ln::cuda {
-uint4 shared_memory[(256 << 10) / sizeof(uint4)];
-}
+Settings emulator_settings;
 
 namespace emulator {
 namespace {
@@ -38,24 +18,20 @@ std::mutex mutex;
 std::map<void*, int> allowed_shared_bytes;
 thread_local int current_device = 0;
 
-void RunGrid(Kernel kernel, void* argument, size_t shared_bytes) {
-  char* const shared = reinterpret_cast<char*>(ln::cuda::shared_memory);
-  const size_t unused = sizeof ln::cuda::shared_memory - shared_bytes;
-  __asan_poison_memory_region(shared + shared_bytes, unused);
+void RunGrid(Kernel kernel, void* argument, size_t shared_bytes, bool cooperative) {
+  settings.microseconds += cooperative ? settings.cooperative_cost : 1;
+  if (cooperative) return RunBlocks(kernel, argument, 0, gridDim.x, shared_bytes, settings.order);
   const unsigned count =
       settings.last_blocks ? std::min(settings.last_blocks, gridDim.x) : gridDim.x;
   for (const unsigned block : InOrder(count, settings.order)) {
-    blockIdx.x = gridDim.x - count + block;
-    memset(shared, 0xff, shared_bytes);  // NaNs
-    RunBlock(kernel, argument, settings.order);
+    RunBlocks(kernel, argument, gridDim.x - count + block, 1, shared_bytes, settings.order);
   }
-  __asan_unpoison_memory_region(shared + shared_bytes, unused);
 }
 
 }  // namespace
 
 cudaError_t Launch(Kernel kernel, void* argument, unsigned blocks, unsigned threads,
-                   size_t shared_bytes, cudaStream_t stream) {
+                   size_t shared_bytes, cudaStream_t stream, bool cooperative) {
   const std::lock_guard lock(mutex);
   if (blocks == 0 || blocks > INT_MAX || threads == 0 || threads > kMaxThreads) {
     return cudaErrorInvalidConfiguration;
@@ -65,15 +41,23 @@ cudaError_t Launch(Kernel kernel, void* argument, unsigned blocks, unsigned thre
   if (shared_bytes > size_t(std::min(allowed, settings.max_shared_bytes))) {
     return cudaErrorInvalidValue;
   }
-  if (stream != settings.stream) return cudaErrorInvalidResourceHandle;
+  // The resident kernel's registers can leave room for only one block a multiprocessor.
+  if (cooperative && (settings.cooperative != 1 || blocks > unsigned(settings.multiprocessors))) {
+    return cudaErrorCooperativeLaunchTooLarge;
+  }
   if (settings.failing_launch && --settings.failing_launch == 0) {
     return cudaErrorNoKernelImageForDevice;
   }
   ++settings.launches;
-  settings.blocks = std::max(settings.blocks, gridDim.x = blocks);
-  settings.threads = std::max(settings.threads, blockDim.x = threads);
-  RunGrid(kernel, argument, shared_bytes);
-  return cudaSuccess;
+  settings.cooperative_launches += cooperative;
+  settings.blocks = std::max(settings.blocks, blocks);
+  settings.threads = std::max(settings.threads, threads);
+  const char* bytes = static_cast<const char*>(argument);
+  return Enqueue(stream, [=, copy = std::vector(bytes, bytes + kernel.argument_bytes)]() mutable {
+    gridDim.x = blocks;
+    blockDim.x = threads;
+    RunGrid(kernel, copy.data(), shared_bytes, cooperative);
+  });
 }
 
 cudaError_t AllowShared(void* function, int bytes) {
@@ -84,15 +68,24 @@ cudaError_t AllowShared(void* function, int bytes) {
 }
 
 int BlocksPerMultiprocessor(int threads, size_t shared_bytes) {
-  return std::min<size_t>(kMaxThreads / threads, settings.max_shared_bytes / (shared_bytes + 1));
+  return std::min<size_t>(kMaxThreads / threads,
+                          settings.max_shared_bytes / std::max<size_t>(shared_bytes, 1));
 }
+
+int Architecture() { return settings.architecture; }
 
 }  // namespace emulator
 
 const char* cudaGetErrorName(cudaError_t error) {
-  constexpr const char* kNames[] = {
-      "cudaSuccess", "cudaErrorInvalidValue", "cudaErrorInvalidConfiguration",
-      "cudaErrorInvalidResourceHandle", "cudaErrorNoKernelImageForDevice"};
+  constexpr const char* kNames[] = {"cudaSuccess",
+                                    "cudaErrorInvalidValue",
+                                    "cudaErrorInvalidConfiguration",
+                                    "cudaErrorInvalidResourceHandle",
+                                    "cudaErrorNoKernelImageForDevice",
+                                    "cudaErrorMemoryAllocation",
+                                    "cudaErrorCooperativeLaunchTooLarge",
+                                    "cudaErrorStreamCaptureUnsupported",
+                                    "cudaErrorStreamCaptureImplicit"};
   return kNames[error];
 }
 
@@ -104,21 +97,9 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  *value = attribute == cudaDevAttrMultiProcessorCount ? emulator_settings.multiprocessors
-                                                       : emulator_settings.max_shared_bytes;
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
-  if (stream != emulator_settings.stream) return cudaErrorInvalidResourceHandle;
-  memset(to, value, bytes);
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
-                            cudaStream_t stream) {
-  if (stream != emulator_settings.stream) return cudaErrorInvalidResourceHandle;
-  memcpy(to, from, bytes);
+  const int by_attribute[] = {emulator_settings.multiprocessors, emulator_settings.max_shared_bytes,
+                              emulator_settings.cooperative != 0};
+  *value = by_attribute[attribute];
   return cudaSuccess;
 }
 

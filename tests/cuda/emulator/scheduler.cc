@@ -1,6 +1,9 @@
 // Each warp runs all the way to its next barrier before another starts, and each lane all the way
 // to its next shuffle. Those are the extremes that CUDA allows, so in one order or another a
 // missing barrier makes a thread read what has not been written yet, or has been overwritten.
+//
+// Blocks that run together take turns. In a fixed order each goes on until all its warps wait for
+// another block. In random order, a random block moves a random number of its warps.
 #include "scheduler.h"
 
 #include <sys/mman.h>
@@ -9,24 +12,28 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <numeric>
 #include <random>
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+namespace ln::cuda {
+uint4* emulated_shared;
+}
+
 namespace emulator {
 namespace {
 
-constexpr unsigned kWarp = 32;
-constexpr size_t kStackBytes = 256 << 10;
+constexpr size_t kStackBytes = 128 << 10;
 
 // Where a thread has stopped.
 struct Stop {
-  enum { kExit, kBarrier, kShuffle } kind;
-  int line, distance;
+  enum { kExit, kBarrier, kShuffle, kVote, kMma } kind;
+  int line, operand;
 
   bool operator!=(const Stop& o) const {
-    return kind != o.kind || line != o.line || distance != o.distance;
+    return kind != o.kind || line != o.line || operand != o.operand;
   }
 };
 
@@ -39,17 +46,17 @@ struct Thread {
   bool started;
   Stop stop;
   uint64_t sent, received;
+  const Fragments* fragments;
 };
 
-Thread threads[kMaxThreads];
+// Threads are kept for all later blocks and launches.
+std::deque<Thread> pool;
+Thread* current;
 JumpBuffer scheduler;
 Kernel current_kernel;
 void* current_argument;
-
-[[noreturn]] void Fail(const char* what) {
-  std::fprintf(stderr, "emulator: %s in block %u\n", what, blockIdx.x);
-  std::abort();
-}
+uint64_t stores = 1;
+std::minstd_rand random;
 
 // The two built-ins may not share a function.
 [[gnu::noipa]] void Jump(JumpBuffer to) { __builtin_longjmp(to, 1); }
@@ -59,12 +66,10 @@ void* current_argument;
 }
 
 void Pause(Stop stop) {
-  Thread& thread = threads[threadIdx.x];
-  thread.stop = stop;
-  Switch(thread.jump, Jump, scheduler);
+  current->stop = stop;
+  Switch(current->jump, Jump, scheduler);
 }
 
-// A thread is kept for all later blocks and launches.
 void ThreadMain() {
   for (;;) {
     current_kernel.call(current_kernel.function, current_argument);
@@ -74,44 +79,119 @@ void ThreadMain() {
 
 void Start(JumpBuffer) {
   static ucontext_t context;
+  static unsigned count = 0;
   getcontext(&context);
-  void* stack =
-      mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* stack = mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (stack == MAP_FAILED) Fail("no memory for a stack");
+  madvise(stack, kStackBytes, MADV_NOHUGEPAGE);  // A full card has tens of thousands.
   context.uc_stack.ss_sp = stack;
   // Uneven tops keep the stacks from all falling in the same cache sets.
-  context.uc_stack.ss_size = kStackBytes - threadIdx.x % 64 * 576;
+  context.uc_stack.ss_size = kStackBytes - count++ % 64 * 576;
   makecontext(&context, ThreadMain, 0);
   setcontext(&context);
 }
 
-void RunWarp(unsigned warp, int order) {
-  Thread* const lanes = threads + warp * kWarp;
-  const unsigned count = std::min(kWarp, blockDim.x - warp * kWarp);
-  const std::vector<unsigned> turns = InOrder(count, order);
-  for (;;) {
-    for (const unsigned lane : turns) {
-      threadIdx.x = warp * kWarp + lane;
-      const bool started = lanes[lane].started;
-      lanes[lane].started = true;
-      Switch(scheduler, started ? Jump : Start, lanes[lane].jump);
-    }
-    const Stop stop = lanes[0].stop;
-    for (unsigned lane = 0; lane < count; ++lane) {
-      if (lanes[lane].stop != stop) Fail("a warp diverged at a barrier or shuffle");
-    }
-    if (stop.kind != Stop::kShuffle) return;
-    if (count < kWarp) Fail("a partial warp shuffled with a full mask");
+// Does an instruction that all of a warp's lanes have reached. Returns false if a vote failed.
+bool Exchange(Thread* const (&lanes)[kWarp]) {
+  const Stop stop = lanes[0]->stop;
+  if (stop.kind == Stop::kMma) {
+    const Fragments* fragments[kWarp];
+    for (unsigned lane = 0; lane < kWarp; ++lane) fragments[lane] = lanes[lane]->fragments;
+    MultiplyFragments(MmaType(stop.operand), fragments);
+  } else if (stop.kind == Stop::kShuffle) {
+    const unsigned keep = stop.operand / kWarp, flip = stop.operand % kWarp;
     for (unsigned lane = 0; lane < kWarp; ++lane) {
-      lanes[lane].received = lanes[lane ^ stop.distance].sent;
+      lanes[lane]->received = lanes[(lane & keep) ^ flip]->sent;
+    }
+  } else {
+    const bool all = std::all_of(lanes, lanes + kWarp, [](Thread* lane) { return lane->sent; });
+    for (Thread* lane : lanes) lane->received = all;
+    return all;
+  }
+  return true;
+}
+
+class Block {
+ public:
+  // Its shared memory starts as NaNs, and ASan guards both ends.
+  Block(unsigned index, size_t first_thread, size_t shared_bytes)
+      : index_(index),
+        first_thread_(first_thread),
+        shared_(shared_bytes, char(0xff)),
+        warps_((blockDim.x + kWarp - 1) / kWarp) {}
+
+  bool done() const { return done_; }
+
+  // Moves up to `budget` warps. A polling warp moves only if there has been a store since it last
+  // looked, or with `force`. Returns whether any moved.
+  bool Advance(int order, unsigned budget, bool force) {
+    blockIdx.x = index_;
+    ln::cuda::emulated_shared = reinterpret_cast<uint4*>(shared_.data());
+    bool moved = false;
+    for (const unsigned warp : InOrder(warps_.size(), order)) {
+      if (done_ || warps_[warp].stopped || (warps_[warp].polled_at == stores && !force)) continue;
+      RunWarp(warp, order);
+      moved = true;
+      if (--budget == 0) break;
+    }
+    if (std::all_of(warps_.begin(), warps_.end(), [](Warp& warp) { return warp.stopped; }))
+      Release();
+    return moved;
+  }
+
+ private:
+  struct Warp {
+    bool stopped = false;  // at a barrier, or at its end
+    uint64_t polled_at = 0;
+  };
+
+  void Release() {
+    if (done_) return;
+    const Stop stop = pool[first_thread_].stop;
+    done_ = stop.kind == Stop::kExit;
+    for (unsigned warp = 0; warp < warps_.size(); ++warp) {
+      if (pool[first_thread_ + warp * kWarp].stop != stop) Fail("warps diverged at a barrier");
+      warps_[warp] = {done_, 0};
     }
   }
-}
+
+  void RunWarp(unsigned warp, int order) {
+    const unsigned count = std::min(kWarp, blockDim.x - warp * kWarp);
+    Thread* lanes[kWarp];
+    for (unsigned lane = 0; lane < count; ++lane) {
+      lanes[lane] = &pool[first_thread_ + warp * kWarp + lane];
+    }
+    const std::vector<unsigned> turns = InOrder(count, order);
+    do {
+      for (const unsigned lane : turns) {
+        threadIdx.x = warp * kWarp + lane;
+        current = lanes[lane];
+        const bool started = current->started;
+        current->started = true;
+        Switch(scheduler, started ? Jump : Start, current->jump);
+      }
+      const Stop stop = lanes[0]->stop;
+      for (unsigned lane = 0; lane < count; ++lane) {
+        if (lanes[lane]->stop != stop) Fail("a warp diverged at a barrier or shuffle");
+      }
+      warps_[warp].stopped = stop.kind == Stop::kExit || stop.kind == Stop::kBarrier;
+      if (warps_[warp].stopped) return;
+      if (count < kWarp) Fail("a partial warp shuffled with a full mask");
+    } while (Exchange(lanes));
+    warps_[warp].polled_at = stores;
+  }
+
+  unsigned index_;
+  size_t first_thread_;
+  std::vector<char> shared_;
+  std::vector<Warp> warps_;
+  bool done_ = false;
+};
 
 }  // namespace
 
 std::vector<unsigned> InOrder(unsigned count, int order) {
-  static std::minstd_rand random;
   std::vector<unsigned> indices(count);
   std::iota(indices.begin(), indices.end(), 0);
   if (order == 1) std::reverse(indices.begin(), indices.end());
@@ -119,25 +199,59 @@ std::vector<unsigned> InOrder(unsigned count, int order) {
   return indices;
 }
 
-void RunBlock(Kernel kernel, void* argument, int order) {
+void RunBlocks(Kernel kernel, void* argument, unsigned first, unsigned count, size_t shared_bytes,
+               int order) {
   current_kernel = kernel;
   current_argument = argument;
-  const unsigned warps = (blockDim.x + kWarp - 1) / kWarp;
-  do {
-    for (const unsigned warp : InOrder(warps, order)) RunWarp(warp, order);
-    for (unsigned warp = 1; warp < warps; ++warp) {
-      if (threads[warp * kWarp].stop != threads[0].stop) Fail("warps diverged at a barrier");
+  if (pool.size() < count * blockDim.x) pool.resize(count * blockDim.x);
+  std::vector<Block> blocks;
+  for (unsigned i = 0; i < count; ++i) blocks.emplace_back(first + i, i * blockDim.x, shared_bytes);
+  for (;;) {
+    bool moved = false;
+    for (const unsigned i : InOrder(count, order)) {
+      if (order > 1 && count > 1) {
+        // Ending the round early lets some blocks fall far behind.
+        moved |= blocks[i].Advance(order, 1 + random() % 8, false);
+        if (moved && random() % 4 == 0) break;
+      } else {
+        while (blocks[i].Advance(order, kMaxThreads, false)) moved = true;
+      }
     }
-  } while (threads[0].stop.kind != Stop::kExit);
+    if (moved) continue;
+    const auto stuck =
+        std::find_if(blocks.begin(), blocks.end(), [](Block& b) { return !b.done(); });
+    if (stuck == blocks.end()) return;
+    // A deadlock, unless the kernel's own bound on its waits ends it.
+    stuck->Advance(0, 1, true);
+  }
+}
+
+void Fail(const char* what) {
+  std::fprintf(stderr, "emulator: %s in block %u\n", what, blockIdx.x);
+  std::abort();
 }
 
 void Barrier(int line) { Pause({Stop::kBarrier, line, 0}); }
 
-uint64_t ShuffleXor(unsigned mask, uint64_t value, int distance, int line) {
-  if (mask != 0xffffffff || unsigned(distance) >= kWarp) Fail("an unsupported shuffle");
-  threads[threadIdx.x].sent = value;
-  Pause({Stop::kShuffle, line, distance});
-  return threads[threadIdx.x].received;
+uint64_t Shuffle(unsigned mask, uint64_t value, int keep, int flip, int line) {
+  if (mask != 0xffffffff || unsigned(flip) >= kWarp) Fail("an unsupported shuffle");
+  current->sent = value;
+  Pause({Stop::kShuffle, line, int(keep * kWarp + flip)});
+  return current->received;
+}
+
+bool All(unsigned mask, bool value, int line) {
+  if (mask != 0xffffffff) Fail("an unsupported vote");
+  current->sent = value;
+  Pause({Stop::kVote, line, 0});
+  return current->received;
+}
+
+void NoteStore() { ++stores; }
+
+void Mma(MmaType type, const Fragments& mine) {
+  current->fragments = &mine;
+  Pause({Stop::kMma, 0, type});
 }
 
 }  // namespace emulator

@@ -1,4 +1,4 @@
-// Runs one block's threads as coroutines on the calling thread.
+// Runs a grid's threads as coroutines on the calling thread.
 #ifndef LN_TESTS_CUDA_EMULATOR_SCHEDULER_H_
 #define LN_TESTS_CUDA_EMULATOR_SCHEDULER_H_
 
@@ -8,13 +8,17 @@
 
 namespace emulator {
 
-constexpr unsigned kMaxThreads = 1024;
+constexpr unsigned kWarp = 32, kMaxThreads = 1024;
 
 // 0 .. count - 1: ascending for order 0, descending for order 1, and otherwise newly shuffled.
 std::vector<unsigned> InOrder(unsigned count, int order);
 
-// Aborts if threads disagree about which barrier or shuffle comes next.
-void RunBlock(Kernel kernel, void* argument, int order);
+// Runs the blocks [first, first + count) at the same time. Aborts if threads disagree about which
+// barrier or warp instruction comes next.
+void RunBlocks(Kernel kernel, void* argument, unsigned first, unsigned count, size_t shared_bytes,
+               int order);
+
+void MultiplyFragments(MmaType type, const Fragments* const (&lanes)[kWarp]);
 
 }  // namespace emulator
 

@@ -1,0 +1,34 @@
+// The loop that runs a whole sequence in one cooperative launch, with the weights on chip.
+#ifndef LN_CELLS_CUDA_RESIDENT_H_
+#define LN_CELLS_CUDA_RESIDENT_H_
+
+#include "cells/cuda/parameter_sums.h"
+#include "cells/cuda/resident_plan.h"
+
+namespace ln::cuda {
+
+class ResidentLoop {
+ public:
+  // Only for a problem with no ResidentObstacle. Touches no device.
+  ResidentLoop(const LnCellProblem& p, Direction direction, Arena& arena);
+
+  // The plan for the current device.
+  static ResidentPlan Plan(const LnCellProblem& p, Direction direction);
+
+  // Returns null, or why it could not run. It has then written only to the workspace.
+  // See Mailboxes for `gave_up`.
+  const char* Run(const LnCellTensors& t, void* stream, uint64_t* gave_up = nullptr);
+
+ private:
+  Direction direction_;
+  ProductShape shape_;
+  int64_t factor_letters_, mail_bytes_;
+  uint64_t* mail_;
+  void* fields_;  // for rows that are too wide for registers
+  Job job_;
+  ParameterSums sums_;
+};
+
+}  // namespace ln::cuda
+
+#endif  // LN_CELLS_CUDA_RESIDENT_H_

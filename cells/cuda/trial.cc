@@ -1,0 +1,135 @@
+#include "cells/cuda/trial.h"
+
+#include <cmath>
+#include <cstdio>
+#include <memory>
+
+#include "cells/cuda/resident.h"
+#include "cells/cuda/stepwise.h"
+#include "cells/cuda/trial_data.h"
+
+namespace ln::cuda {
+namespace {
+
+LnCellProblem TrialProblem(const LnCellProblem& like) {
+  LnCellProblem p{};
+  p.kind = like.kind;
+  p.dtype = like.dtype;
+  p.allow_tf32 = like.allow_tf32;
+  p.batch = like.batch;
+  p.units = like.units;
+  // The framework may have left little of the card's memory.
+  p.steps = std::clamp<int64_t>((1 << 22) / GateWidth(p) / p.batch, kFewestTrialSteps, 32);
+  p.normalize_input = p.normalize_carry = p.return_sequences = 1;
+  p.epsilon = 0.1;  // Norms of very few units would magnify rounding errors with a small one.
+  return p;
+}
+
+// Several times what rounding explains, and a small share of what a wrong product gives.
+double Tolerance(const LnCellProblem& p) {
+  if (p.dtype == LN_BFLOAT16) return 5e-2;
+  return p.dtype == LN_FLOAT16 || p.allow_tf32 ? 1e-2 : 1e-4;
+}
+
+template <class... Values>
+std::string Format(const char* format, Values... values) {
+  char text[100];
+  std::snprintf(text, sizeof text, format, values...);
+  return text;
+}
+
+// The shorter of two runs, in milliseconds.
+template <class Run>
+float Time(void* stream, Run run) {
+  const auto make_event = [] {
+    cudaEvent_t event;
+    Check(cudaEventCreate(&event), "creating an event");
+    return std::shared_ptr<std::remove_pointer_t<cudaEvent_t>>(event, cudaEventDestroy);
+  };
+  const auto start = make_event(), end = make_event();
+  float best = INFINITY;
+  for (int i = 0; i < 2; ++i) {
+    Check(cudaEventRecord(start.get(), static_cast<cudaStream_t>(stream)), "timing a loop");
+    run();
+    Check(cudaEventRecord(end.get(), static_cast<cudaStream_t>(stream)), "timing a loop");
+    Check(cudaEventSynchronize(end.get()), "timing a loop");
+    float milliseconds;
+    Check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing a loop");
+    best = std::min(best, milliseconds);
+  }
+  return best;
+}
+
+class Trial {
+ public:
+  Trial(const LnCellProblem& p, Arena& arena)
+      : p_(p),
+        data_(p, arena),
+        gave_up_(static_cast<uint64_t*>(arena.Take(sizeof(uint64_t)))),
+        workspace_(arena.Take(std::max(
+            {WorkspaceOf<StepwiseLoop>(p, kForward), WorkspaceOf<StepwiseLoop>(p, kBackward),
+             WorkspaceOf<ResidentLoop>(p, kForward), WorkspaceOf<ResidentLoop>(p, kBackward)}))) {}
+
+  std::array<Verdict, 2> Run(const LnRuntime& runtime) const {
+    data_.Fill(runtime.stream);
+    // Forward comes first, since backward reads what it saved.
+    return {Judge(kForward, runtime), Judge(kBackward, runtime)};
+  }
+
+ private:
+  Verdict Judge(Direction direction, const LnRuntime& runtime) const {
+    void* const stream = runtime.stream;
+    const auto stepwise = [&] {
+      Arena arena(workspace_);
+      StepwiseLoop(p_, direction, arena).Run(data_.Expected(), runtime);
+    };
+    const char* obstacle = nullptr;
+    const auto resident = [&] {
+      Arena arena(workspace_);
+      const char* why =
+          ResidentLoop(p_, direction, arena).Run(data_.Candidate(direction), stream, gave_up_);
+      if (why) obstacle = why;
+    };
+    // The first run of each also loads its code, so it is not timed.
+    stepwise();
+    Zero(gave_up_, sizeof *gave_up_, stream);
+    resident();
+    if (obstacle) return {false, false, obstacle};
+    const float resident_time = Time(stream, resident), stepwise_time = Time(stream, stepwise);
+    if (obstacle) return {false, false, obstacle};
+
+    uint64_t gave_up;
+    Download(&gave_up, gave_up_, sizeof gave_up, stream);
+    if (gave_up) return {false, true, "the resident kernel's blocks waited for each other in vain"};
+    const double difference = data_.Difference(direction, stream);
+    if (difference > Tolerance(p_)) {
+      return {false, true, Format("the two loops disagree by %.2g of the result", difference)};
+    }
+    const double each = 1e3 / p_.steps;
+    return {resident_time < stepwise_time, false,
+            Format("%.1f us a step resident, %.1f stepwise", resident_time * each,
+                   stepwise_time * each)};
+  }
+
+  const LnCellProblem p_;
+  const TrialData data_;
+  uint64_t* const gave_up_;
+  void* const workspace_;
+};
+
+}  // namespace
+
+std::array<Verdict, 2> RunTrial(const LnCellProblem& like, const LnRuntime& runtime) {
+  const LnCellProblem p = TrialProblem(like);
+  const char* forward = ResidentLoop::Plan(p, kForward).obstacle;
+  const char* backward = ResidentLoop::Plan(p, kBackward).obstacle;
+  if (forward && backward) return {{{false, false, forward}, {false, false, backward}}};
+
+  void* memory;
+  Check(cudaMalloc(&memory, WorkspaceOf<Trial>(p)), "allocating for the trial");
+  const std::shared_ptr<void> owner(memory, cudaFree);
+  Arena arena(memory);
+  return Trial(p, arena).Run(runtime);
+}
+
+}  // namespace ln::cuda
