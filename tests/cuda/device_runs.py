@@ -31,13 +31,13 @@ def prepare(t, name, problem):
 
 
 class RepeatedNorm(Tensors):
-    """A norm whose x and dy repeat every PERIOD outer indices. So then do y and dx, and float64
+    """A norm whose x and dy repeat every `period` outer indices. So then do y and dx, and float64
     on one period checks a tensor of any size."""
 
-    def __init__(self, library, elements, width, inner, dtype):
+    def __init__(self, library, elements, width, inner, dtype, period=PERIOD):
         super().__init__(library, dtype, 0, 0)
-        xp, wide, shape = library.memory.xp, parameter_dtype(dtype), (PERIOD, width, inner)
-        self.repeats = elements // math.prod(shape) + 1
+        xp, wide, shape = library.memory.xp, parameter_dtype(dtype), (period, width, inner)
+        self.repeats = -(-elements // math.prod(shape))
         gamma, beta = self.random("gamma", width, wide), self.random("beta", width, wide)
         self.y, backward = reference.norm(self.random("x", shape), gamma, beta, 1, EPSILON)
         self.dx, self.dgamma, self.dbeta = backward(self.random("dy", shape))
@@ -45,7 +45,7 @@ class RepeatedNorm(Tensors):
             self.output(name, shape)
         for name in ("x", "dy", "y", "dx"):
             self.buffers[name] = xp.tile(self.buffers[name].reshape(1, -1), (self.repeats, 1))
-        outer = PERIOD * self.repeats
+        outer = period * self.repeats
         self.output("stats", (2, outer, inner), wide)
         self.output("dgamma", width, wide)
         self.output("dbeta", width, wide)
@@ -68,11 +68,11 @@ class RepeatedNorm(Tensors):
             self.expect(name, self.repeats * expected, 1e-4)
 
 
-def time_norm(library, tensor_bytes, width, dtype, compiled):
+def time_norm(library, rows, width, dtype, compiled):
     """Seconds: a copy's, and for us and each peer, (forward, forward plus backward)."""
     device = library.memory
-    elements = tensor_bytes // np.dtype(abi.DTYPES[dtype]).itemsize
-    t = RepeatedNorm(library, elements, width, 1, dtype)
+    # The rows are rounded up to whole periods.
+    t = RepeatedNorm(library, rows * width, width, 1, dtype, PERIOD if rows >= 1000 else 2)
     t.check()
     x, y, dy = (t.buffers[name].reshape(-1, width) for name in ("x", "y", "dy"))
     peers = device.norm_peers(x, t.buffers["gamma"], t.buffers["beta"], dy, compiled)
@@ -81,39 +81,79 @@ def time_norm(library, tensor_bytes, width, dtype, compiled):
     return device.seconds(lambda: device.copy(y, x)), times
 
 
+class Layer(CellTensors):
+    """A recurrent layer's work in one training step, with the products outside the loop."""
+
+    def __init__(self, library, kind, batch, steps, units, dtype):
+        super().__init__(library, dtype, 0, 0)
+        gates, rows = GATES[kind] * units, steps * batch
+        self.problem = p = self.set_up(kind, batch, units, True, True, None, EPSILON)
+        p.steps, p.time_major, p.return_sequences, p.allow_tf32 = steps, True, True, True
+        # As the layers start. With more, a long sequence's gradient can outgrow float16.
+        self.put("recurrent_gamma", np.full(gates, 0.1), "float32")
+        for name in ("kernel", "recurrent_kernel"):
+            self.put(name, self.rng.normal(size=(units, gates)) / np.sqrt(units))
+        for name in ("x", "dy"):
+            self.random(name, (rows, units))
+        self.random_states("dnew_")
+        self.output_states("new_")
+        for name in ("y", "saved_h", "saved_c", "h_in"):
+            self.output(name, (rows, units))
+        for name in ("xw", "saved_products", "dxw", "dhu"):
+            self.output(name, (rows, gates))
+
+    def runs(self, recurrence):
+        """Two functions: forward, and forward plus backward."""
+        library, b = self.library, self.buffers
+        problem = abi.CellProblem.from_buffer_copy(self.problem)
+        problem.recurrence = abi.RECURRENCES.index(recurrence)
+        if library.c.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(library.runtime)):
+            raise abi.KernelError(library.c.ln_last_error().decode())
+        loop = prepare(self, "sequence_forward", problem)
+        loop_back = prepare(self, "sequence_backward", problem)
+
+        def forward():
+            library.memory.xp.matmul(b["x"], b["kernel"], out=b["xw"])
+            loop()
+
+        def both():
+            forward()
+            loop_back()
+            return b["dxw"] @ b["kernel"].T, b["x"].T @ b["dxw"], b["h_in"].T @ b["dhu"]
+
+        return forward, both
+
+    def outcome(self, run):
+        """The bytes of y and dxw after `run`, which must write them."""
+        arrays = [self.buffers[name] for name in ("y", "dxw")]
+        for array in arrays:
+            array[...] = math.nan
+        run()
+        values = [self.library.memory.download(array) for array in arrays]
+        assert all(np.isfinite(value).all() for value in values), "y or dxw is not finite"
+        return [value.tobytes() for value in values]
+
+
+def check_graph(library, batch, steps, units):
+    layer = Layer(library, "lstm", batch, steps, units, "float16")
+    _, both = layer.runs("resident")
+    expected = layer.outcome(both)
+    replay = library.memory.capture(both)
+    for _ in range(2):
+        assert layer.outcome(replay) == expected, "a replay differs from the direct call"
+
+
 def time_sequence(library, kind, batch, steps, units, dtype):
-    """Seconds for us and the peer, as above. Both include the products outside the loop."""
-    device, gates, rows = library.memory, GATES[kind] * units, steps * batch
-    t = CellTensors(library, dtype, 0, 0)
-    problem = t.set_up(kind, batch, units, True, True, None, EPSILON)
-    problem.steps, problem.time_major, problem.return_sequences = steps, True, True
-    for name in ("kernel", "recurrent_kernel"):
-        t.put(name, t.rng.normal(size=(units, gates)) / np.sqrt(units))
-    for name in ("x", "dy"):
-        t.random(name, (rows, units))
-    t.random_states("dnew_")
-    t.output_states("new_")
-    for name in ("y", "saved_h", "saved_c", "h_in"):
-        t.output(name, (rows, units))
-    for name in ("xw", "saved_products", "dxw", "dhu"):
-        t.output(name, (rows, gates))
-    loop = prepare(t, "sequence_forward", problem)
-    loop_back = prepare(t, "sequence_backward", problem)
-    b = t.buffers
-
-    def forward():
-        device.xp.matmul(b["x"], b["kernel"], out=b["xw"])
-        loop()
-
-    def both():
-        forward()
-        loop_back()
-        return b["dxw"] @ b["kernel"].T, b["x"].T @ b["dxw"], b["h_in"].T @ b["dhu"]
-
-    both()
-    for name in ("y", "dxw"):
-        assert np.isfinite(device.download(b[name])).all(), f"{name} is not finite"
-    x, dy = (b[name].reshape(steps, batch, units) for name in ("x", "dy"))
-    peer_name, peer = device.rnn_peer(kind, x, b["kernel"], dy)
-    runs = {"ours": (forward, both), peer_name: peer}
+    """Seconds for each value of `recurrence` and for the peer, as above."""
+    device, layer = library.memory, Layer(library, kind, batch, steps, units, dtype)
+    runs = {name: layer.runs(name) for name in abi.RECURRENCES}
+    for _, both in runs.values():
+        layer.outcome(both)
+    x, dy = (layer.buffers[name].reshape(steps, batch, units) for name in ("x", "dy"))
+    peer_name, runs[peer_name] = device.rnn_peer(kind, x, layer.buffers["kernel"], dy)
     return {name: [device.seconds(run) for run in pair] for name, pair in runs.items()}
+
+
+def trials(library):
+    library.c.ln_recurrence_report.restype = ctypes.c_char_p
+    return library.c.ln_recurrence_report().decode().splitlines()

@@ -27,6 +27,12 @@ class NumpyDevice(abi.HostMemory):
     name, xp, stream = "the emulator", np, None
     seconds = staticmethod(wall_seconds)
 
+    def __init__(self):
+        self.versions = {"NumPy": np.__version__}
+
+    def capture(self, function):
+        return function
+
     def free_bytes(self):
         return HOST_BYTES
 
@@ -56,13 +62,15 @@ class TorchDevice:
         import torch
 
         self.xp, self.where = torch, where
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
         self.name, self.stream = where, None
+        self.versions = {"PyTorch": torch.__version__}
         if where == "cuda":
             if not torch.cuda.is_available():
                 raise SystemExit("gpu_check needs a GPU, and PyTorch sees none.")
             self.name = torch.cuda.get_device_name()
             self.architecture = "{}{}".format(*torch.cuda.get_device_capability())
+            self.versions |= {"CUDA": torch.version.cuda, "cuDNN": torch.backends.cudnn.version()}
             # Not the default stream, so that work sent there by mistake is out of order.
             torch.cuda.set_stream(torch.cuda.Stream())
             self.stream = torch.cuda.current_stream().cuda_stream
@@ -86,6 +94,15 @@ class TorchDevice:
 
     def copy(self, to, source):
         to.copy_(source)
+
+    def capture(self, function):
+        """A function that replays a CUDA graph of this one."""
+        if self.where != "cuda":
+            return function
+        graph = self.xp.cuda.CUDAGraph()
+        with self.xp.cuda.graph(graph, stream=self.xp.cuda.current_stream()):
+            function()
+        return graph.replay
 
     def free_bytes(self):
         if self.where != "cuda":

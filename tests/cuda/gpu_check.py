@@ -2,6 +2,7 @@
 
 Run `python3 -m tests.cuda.gpu_check` from the repository's root. It needs nvcc, CMake, NumPy,
 ml_dtypes and PyTorch. It exits with 1 if a check fails; a missed speed target is only reported.
+Its tables and JSON go to build/gpu-check.md and build/gpu-check.json.
 """
 
 import argparse
@@ -9,24 +10,27 @@ import dataclasses
 import itertools
 import os
 import shutil
+import statistics
 import subprocess
 import sys
-import time
-import traceback
 from functools import partial
 
 from tests.cuda import cases, device_runs
 from tests.cuda.devices import TorchDevice
+from tests.cuda.report import Report
 from tests.cuda.toolchain import ROOT, build_cuda
 from tests.support import abi
 
-FORWARD_TARGET, BACKWARD_TARGET, SEQUENCE_TARGET = 0.85, 0.75, 1.25
+# Shares of a copy's bandwidth; then multiples of cuDNN's time, as a geometric mean and at worst.
+FORWARD_TARGET, BACKWARD_TARGET = 0.85, 0.75
+MEAN_TARGET, WORST_TARGET = 1, 1.5
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 SANITIZER_CASES = [
     *(cases.norm(shape, "bfloat16", residual=True) for shape in cases.NORM_SHAPES),
     *(cases.norm(shape) for shape in cases.NORM_SHAPES),
     *(cases.step(kind, 3, units) for kind in abi.KINDS for units in (33, 1400, 10000)),
     *cases.sequences("float32", count=2),
+    *map(cases.resident, cases.sequences("float16", count=2)),
 ]
 
 
@@ -35,33 +39,39 @@ class Plan:
     """What to run. The tests shrink it to suit the emulator."""
 
     groups: tuple = tuple(cases.GROUPS)
+    resident_groups: tuple = tuple(cases.RESIDENT_GROUPS)
     huge_elements: int = 2**32
     # (width, inner): packed, unpacked, split, and a middle axis.
     huge_rows: tuple = ((1024, 1), (1023, 1), (1_000_000, 1), (64, 1000))
     tensor_bytes: int = 256 << 20
     widths: tuple = (256, 768, 1024, 4096, 8192, 16384)
+    # (rows, width)
+    norm_shapes: tuple = tuple((10**power, 10 ** (8 - power)) for power in range(1, 8))
     # (batch, steps, units)
-    sequences: tuple = ((1, 100, 256), (32, 100, 128), (64, 50, 256), (64, 50, 512))
-    # Past this, torch.compile and the sanitizer are left out, to end within 8 minutes.
+    sequences: tuple = (
+        (1, 100, 256),
+        (32, 100, 128),
+        (64, 50, 256),
+        (64, 50, 512),
+        (128, 100, 256),
+        (16, 1024, 768),
+        (64, 200, 1024),
+    )
+    # Past this, torch.compile and the sanitizer are left out.
     seconds: float = 400
 
 
-class Report:
-    """Prints as it goes, and carries on after a failure: a GPU may be hard to get again."""
+@dataclasses.dataclass
+class Run:
+    """What each of SECTIONS is given."""
 
-    def __init__(self):
-        self.failures, self.start = [], time.monotonic()
+    library: abi.Library
+    plan: Plan
+    report: Report
+    sanitizer_command: list
 
-    def elapsed(self):
-        return time.monotonic() - self.start
-
-    def attempt(self, name, function):
-        try:
-            outcome = function() or "ok"
-        except Exception:
-            self.failures.append(name)
-            outcome = "FAILED\n" + traceback.format_exc()
-        print(f"[{self.elapsed():3.0f} s] {name}: {outcome}", flush=True)
+    def time_left(self):
+        return self.plan.seconds - self.report.elapsed()
 
 
 def check_cases(library, group):
@@ -104,64 +114,104 @@ def sanitize(tool, command, seconds):
     return "ok"
 
 
-def verdict(met):
-    return "met" if met else "MISSED"
-
-
 def milliseconds(times):
-    return ", ".join(f"{name} {1e3 * a:.3f} / {1e3 * b:.3f}" for name, (a, b) in times.items())
+    return {name: [1e3 * seconds for seconds in pair] for name, pair in times.items()}
 
 
-def describe_norm(copy, times):
+def norm_row(copy, times, judged=True):
     """A copy and the forward pass each move two tensors, and the backward pass three."""
     forward, both = times["ours"]
-    shares = copy / forward, 1.5 * copy / (both - forward)
-    peers = [pair for name, pair in times.items() if name != "ours"]
-    fastest = all(forward < theirs[0] and both < theirs[1] for theirs in peers)
-    return (
-        f"{milliseconds(times)}; of a copy's bandwidth ({1e3 * copy:.3f} ms), "
-        f"forward {shares[0]:.0%} ({verdict(shares[0] >= FORWARD_TARGET)}) and "
-        f"backward {shares[1]:.0%} ({verdict(shares[1] >= BACKWARD_TARGET)}); "
-        f"fastest ({verdict(fastest)})"
-    )
+    shares = [copy / forward, 1.5 * copy / (both - forward)]
+    row = {**milliseconds(times), "copy": 1e3 * copy, "share of its bandwidth": shares}
+    if judged:
+        peers = [pair for name, pair in times.items() if name != "ours"]
+        row["targets"] = [shares[0] >= FORWARD_TARGET, shares[1] >= BACKWARD_TARGET]
+        row["fastest"] = all(forward < theirs[0] and both < theirs[1] for theirs in peers)
+    return row
 
 
-def describe_sequence(times):
-    ours, theirs = (both for _, both in times.values())
-    ratio = ours / theirs
-    return f"{milliseconds(times)}; {ratio:.2f}× the time ({verdict(ratio <= SEQUENCE_TARGET)})"
+def sequence_row(times):
+    """The peer comes last."""
+    return {**milliseconds(times), "ratio": times["auto"][1] / list(times.values())[-1][1]}
 
 
-def run(library, plan, sanitizer_command, report):
-    """Returns the exit status."""
+def sequence_summary(ratios):
+    mean, worst = statistics.geometric_mean(ratios), max(ratios)
+    targets = [mean < MEAN_TARGET, worst <= WORST_TARGET]
+    return {"geometric mean": mean, "worst": worst, "targets": targets}
 
-    def time_left():
-        return plan.seconds - report.elapsed()
 
-    def benchmark_norm(width, dtype):
-        sizes = plan.tensor_bytes, width, dtype
-        return describe_norm(*device_runs.time_norm(library, *sizes, compiled=time_left() > 0))
+def results(run):
+    run.report.section("Results against float64")
+    for name in run.plan.groups:
+        run.report.attempt(name, partial(check_cases, run.library, cases.GROUPS[name]))
+    elements = run.plan.huge_elements
+    for width, inner in run.plan.huge_rows:
+        name = f"over {elements} elements, width {width}, inner {inner}"
+        run.report.attempt(name, partial(check_huge, run.library, elements, width, inner))
 
-    def benchmark_sequence(*problem):
-        return describe_sequence(device_runs.time_sequence(library, *problem))
 
-    print(f"Checking {library.target()} on {library.memory.name}")
-    for name in plan.groups:
-        report.attempt(name, partial(check_cases, library, cases.GROUPS[name]))
-    for width, inner in plan.huge_rows:
-        name = f"over {plan.huge_elements} elements, width {width}, inner {inner}"
-        report.attempt(name, partial(check_huge, library, plan.huge_elements, width, inner))
+def norm_times(run):
+    def by_width(width, dtype):
+        elements = run.plan.tensor_bytes // abi.DTYPES[dtype](0).itemsize
+        sizes = elements // width, width, dtype
+        return norm_row(*device_runs.time_norm(run.library, *sizes, run.time_left() > 0))
+
+    def by_shape(*shape):
+        times = device_runs.time_norm(run.library, *shape, "float32", compiled=False)
+        return norm_row(*times, judged=False)
+
+    run.report.section("Norm, ms forward / forward plus backward")
+    for dtype, width in itertools.product(("float32", "bfloat16"), run.plan.widths):
+        run.report.attempt(f"norm {dtype} width {width}", partial(by_width, width, dtype))
+    for rows, width in run.plan.norm_shapes:
+        run.report.attempt(f"norm float32 {rows}×{width}", partial(by_shape, rows, width))
+
+
+def resident_results(run):
+    run.report.section("The resident kernel against float64")
+    for name in run.plan.resident_groups:
+        run.report.attempt(name, partial(check_cases, run.library, cases.RESIDENT_GROUPS[name]))
+    sizes = run.plan.sequences[0]
+    run.report.attempt("in a graph", partial(device_runs.check_graph, run.library, *sizes))
+
+
+def sequence_times(run):
+    def time(*problem):
+        return sequence_row(device_runs.time_sequence(run.library, *problem))
+
+    ratios = {}
+    for dtype in ("float32", "float16"):
+        name = "float32 with TF32" if dtype == "float32" else dtype
+        rows = run.report.section(f"Sequences in {name}, ms forward / forward plus backward")
+        for kind, sizes in itertools.product(abi.KINDS, run.plan.sequences):
+            shape = "×".join(map(str, sizes))
+            run.report.attempt(f"{kind} {dtype} {shape}", partial(time, kind, *sizes, dtype))
+        ratios[name] = [row["ratio"] for row in rows if "ratio" in row]
+    run.report.section("Sequences, as multiples of the peer's time")
+    for name, values in ratios.items():
+        run.report.attempt(name, partial(sequence_summary, values))
+    run.report.section("The loop that each trial chose")
+    for line in device_runs.trials(run.library):
+        name, outcome = line.split(": ", 1)
+        run.report.attempt(name, partial(judge_trial, outcome))
+
+
+def judge_trial(outcome):
+    assert "disagree" not in outcome, outcome
+    assert "in vain" not in outcome, outcome
+    return outcome
+
+
+def sanitizers(run):
+    run.report.section("compute-sanitizer")
     for tool in SANITIZER_TOOLS:
-        report.attempt(tool, partial(sanitize, tool, sanitizer_command, min(60, time_left())))
+        seconds = min(60, run.time_left())
+        run.report.attempt(tool, partial(sanitize, tool, run.sanitizer_command, seconds))
 
-    print("Times are milliseconds, forward / forward plus backward. Targets are for an H100.")
-    for dtype, kind, sizes in itertools.product(("float32", "float16"), abi.KINDS, plan.sequences):
-        report.attempt(f"{kind} {dtype} {sizes}", partial(benchmark_sequence, kind, *sizes, dtype))
-    for dtype, width in itertools.product(("float32", "bfloat16"), plan.widths):
-        report.attempt(f"norm {dtype} width {width}", partial(benchmark_norm, width, dtype))
 
-    print(f"FAILED: {'; '.join(report.failures)}" if report.failures else "No check failed.")
-    return int(bool(report.failures))
+# A fault in the resident kernel can end the CUDA context, so what does not use it comes first.
+SECTIONS = [results, norm_times, resident_results, sequence_times, sanitizers]
 
 
 def build(architecture):
@@ -175,8 +225,11 @@ def main(arguments=None, make_device=TorchDevice, plan=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--library", help="check this libln_layers_cuda.so instead of building one")
     parser.add_argument("--quick", action="store_true", help="only what the sanitizer runs")
+    parser.add_argument(
+        "--output", default=ROOT / "build/gpu-check", help="a path, less .md and .json"
+    )
     options = parser.parse_args(arguments)
-    report, device = Report(), make_device()
+    report, device = Report(options.output), make_device()
     path = os.path.abspath(options.library or build(device.architecture))
     library = abi.Library(path, device, abi.Runtime(stream=device.stream))
     if options.quick:
@@ -185,7 +238,13 @@ def main(arguments=None, make_device=TorchDevice, plan=None):
         print(f"{len(SANITIZER_CASES)} cases match float64.")
         return 0
     quick = [sys.executable, "-m", "tests.cuda.gpu_check", "--library", path, "--quick"]
-    return run(library, plan or Plan(), quick, report)
+    report.about = {"device": device.name, "kernels": library.target(), **device.versions}
+    print(f"Checking {library.target()} on {device.name}. Targets are for an H100.")
+    for section in SECTIONS:
+        section(Run(library, plan or Plan(), report, quick))
+    print("\nWrote {} and {}.".format(*report.paths))
+    print(f"FAILED: {'; '.join(report.failures)}" if report.failures else "No check failed.")
+    return int(bool(report.failures))
 
 
 if __name__ == "__main__":

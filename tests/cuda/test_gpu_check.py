@@ -2,47 +2,66 @@
 
 import contextlib
 import io
+import json
 import os
 import sys
 from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
 import pytest
 
-from tests.cuda import gpu_check
+from tests.cuda import cases, gpu_check
 from tests.cuda.device_runs import RepeatedNorm
 from tests.cuda.devices import NumpyDevice, TorchDevice
-from tests.cuda.emulated import CheckFailedError
+from tests.cuda.emulated import CheckFailedError, Emulator
+from tests.cuda.report import show
 from tests.support import abi
 
 SMALL = gpu_check.Plan(
-    groups=("empty", "sequences-bfloat16"),
+    groups=("steps-bfloat16",),
+    resident_groups=("few",),
     huge_elements=2**15,
     huge_rows=((64, 1), (8, 30)),
     tensor_bytes=2**16,
     widths=(256,),
-    sequences=((2, 3, 16),),
+    norm_shapes=((10, 100),),
+    sequences=((2, 8, 16),),
     seconds=0,
 )
 
 
 def run_main(library, make_device, *options):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
+    few = cases.RESIDENT_GROUPS["resident_sequences"][:2]
+    with (
+        contextlib.redirect_stdout(io.StringIO()) as printed,
+        mock.patch.dict(cases.RESIDENT_GROUPS, few=few),
+        mock.patch.dict(cases.GROUPS, {"steps-bfloat16": cases.GROUPS["steps-bfloat16"][:3]}),
+    ):
         status = gpu_check.main(["--library", library.c._name, *options], make_device, SMALL)
     return status, printed.getvalue()
 
 
 @pytest.mark.parametrize("peer", ["NumPy", "PyTorch"])
-def test_a_whole_run(emulator, peer):
+def test_a_whole_run(emulator_build, tmp_path, peer):
     if peer == "PyTorch" and (not find_spec("torch") or find_spec("nvidia")):
         pytest.skip("needs a CPU build of PyTorch, which loads no cuBLAS of its own")
     device = NumpyDevice if peer == "NumPy" else partial(TorchDevice, "cpu")
-    status, printed = emulator.run(run_main, device, stream=None)
+    with Emulator(emulator_build) as fresh:
+        status, printed = fresh.run(run_main, device, f"--output={tmp_path}/out", stream=None)
     assert status == 0, printed
-    for line in ["sequences-bfloat16: ok, 32 cases", "width 8, inner 30: ok", "racecheck: skipped"]:
+    for line in ["few: ok, 2 cases", "inner 30: ok", "in a graph: ok", "racecheck: skipped"]:
         assert line in printed
-    assert printed.count(f", {peer} ") == 6
+    assert printed.count(f", {peer} ") == 7
     assert printed.endswith("No check failed.\n")
+
+    table = (tmp_path / "out.md").read_text()
+    assert table.count(f"| name | stepwise | resident | auto | {peer} | ratio |") == 2
+    assert "| GPU 0, lstm, float32 with TF32, 16 units, batch 1 to 8 | forward resident" in table
+    sections = json.loads((tmp_path / "out.json").read_text())["sections"]
+    row = sections["Sequences in float16, ms forward / forward plus backward"][1]
+    assert row["name"] == "gru float16 2×8×16"
+    assert row["ratio"] == pytest.approx(row["auto"][1] / row[peer][1])
 
 
 def test_the_run_that_the_sanitizer_wraps(emulator):
@@ -50,12 +69,14 @@ def test_the_run_that_the_sanitizer_wraps(emulator):
     assert (status, printed) == (0, f"{len(gpu_check.SANITIZER_CASES)} cases match float64.\n")
 
 
-def test_a_failure_sets_the_status_and_the_run_goes_on(emulator):
-    status, printed = emulator.run(run_main, NumpyDevice, stream=None, failing_launch=1)
+def test_a_failure_sets_the_status_and_the_run_goes_on(emulator, tmp_path):
+    output = f"--output={tmp_path}/out"
+    status, printed = emulator.run(run_main, NumpyDevice, output, stream=None, failing_launch=1)
     assert status == 1
     assert "cudaErrorNoKernelImageForDevice" in printed
     assert "norm bfloat16 width 256: ours" in printed
-    assert printed.endswith("FAILED: empty\n")
+    assert printed.endswith("FAILED: steps-bfloat16\n")
+    assert json.loads((tmp_path / "out.json").read_text())["failures"] == ["steps-bfloat16"]
 
 
 def spoil_the_last_element(library):
@@ -81,15 +102,25 @@ def test_the_huge_check_says_when_memory_is_short():
     assert gpu_check.check_huge(library, 2**32, 1024, 1) == "skipped: needs 40 GiB free"
 
 
-def test_targets_are_judged_by_bytes_moved():
-    line = gpu_check.describe_norm(0.9, {"ours": [1.0, 3.0], "peer": [1.1, 3.1]})
-    assert line.endswith("forward 90% (met) and backward 68% (MISSED); fastest (met)")
-    line = gpu_check.describe_norm(0.8, {"ours": [1.0, 2.5], "a": [2, 4], "b": [0.9, 3]})
-    assert line.endswith("forward 80% (MISSED) and backward 80% (met); fastest (MISSED)")
-    assert gpu_check.describe_sequence({"ours": [1, 6], "peer": [1, 5]}).endswith(
-        "1.20× the time (met)"
-    )
-    assert gpu_check.describe_sequence({"ours": [1, 7], "peer": [1, 5]}).endswith("(MISSED)")
+def test_the_norms_targets_are_judged_by_bytes_moved():
+    def judged(copy, times):
+        row = gpu_check.norm_row(copy, times)
+        return [show(row[name]) for name in ("share of its bandwidth", "targets", "fastest")]
+
+    times = {"ours": [1.0, 3.0], "peer": [1.1, 3.1]}
+    assert judged(0.9, times) == ["0.900 / 0.675", "met / MISSED", "met"]
+    times = {"ours": [1.0, 2.5], "a": [2, 4], "b": [0.9, 3]}
+    assert judged(0.8, times) == ["0.800 / 0.800", "MISSED / met", "MISSED"]
+
+
+def test_the_sequences_targets_are_a_mean_and_a_worst_case():
+    assert gpu_check.sequence_summary([0.5, 1.6])["targets"] == [True, False]
+    assert gpu_check.sequence_summary([0.8, 1.4])["targets"] == [False, True]
+
+
+def test_a_trial_that_found_a_fault_is_a_failure():
+    with pytest.raises(AssertionError, match="disagree"):
+        gpu_check.judge_trial("forward stepwise (the two loops disagree by 0.9 of the result)")
 
 
 def test_the_sanitizers_outcomes(tmp_path, monkeypatch):
