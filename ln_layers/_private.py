@@ -16,7 +16,7 @@ _NAMES = {
     ),
     "serialization_lib": (
         "keras.src.saving",
-        "`convert` cannot copy a model with custom layers",
+        "`convert` cannot copy a model. Pass `inplace=True`",
     ),
     "could_possibly_record": (
         "tensorflow.python.eager.record",

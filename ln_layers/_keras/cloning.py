@@ -1,7 +1,7 @@
 """Makes an exact, uncompiled copy of a Keras model.
 
-`keras.models.clone_model` would drop the weights, rename the inputs, break a Lambda that uses a
-global, and split a layer that several blocks share.
+Alone, `keras.models.clone_model` would drop the weights, rename the inputs, break a Lambda that
+uses a global, and split a layer that several blocks share.
 """
 
 import collections
@@ -22,22 +22,35 @@ _NOT_SETTINGS = "build", "built", "compiled", "steps_per_execution", "supports_j
 
 
 def clone(model: keras.Model) -> keras.Model:
+    originals = structure.layers(model, untracked=True)
     try:
         with warnings.catch_warnings():
             # The configs come from the live model and go to no file, so lambdas are safe.
             warnings.filterwarnings("ignore", "The object being serialized includes a `lambda`")
             copy = _clone(model, {})
+        copies = structure.layers(copy, untracked=True)
+        if _outline(copies) != _outline(originals):
+            raise ValueError("rebuilt from its config, it has other layers or weights")
+        for original, layer in zip(originals, copies, strict=True):
+            if layer is not original:
+                _copy_state(original, layer)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise ValueError(
-            f"model {model.name!r} cannot be cloned. Its custom layers need a get_config that "
-            f"their from_config accepts. Keras says: {error}"
+            f"model {model.name!r} cannot be cloned: {error}\n{_likely_cause(originals)}. "
+            "convert(model, inplace=True) needs no copy."
         ) from error
-    originals, copies = (structure.layers(m) + structure.untracked_layers(m) for m in (model, copy))
-    _check_same_structure(model, originals, copies)
-    for original, layer in zip(originals, copies, strict=True):
-        if layer is not original:
-            _copy_state(original, layer)
     return copy
+
+
+def _outline(layers: list[keras.Layer]) -> list:
+    return [(type(c).__name__, [(w.shape, w.dtype) for w in c.weights]) for c in layers]
+
+
+def _likely_cause(layers: list[keras.Layer]) -> str:
+    lora = any(getattr(layer, "lora_enabled", False) for layer in layers)
+    if lora or any(layer.quantization_mode for layer in layers):
+        return f"A config does not record all that {'enable_lora' if lora else 'quantize'} changed"
+    return "Custom layers need get_config, from_config and build methods that recreate them"
 
 
 def _clone(layer: Any, clones: Clones) -> Any:
@@ -55,21 +68,19 @@ def _clone(layer: Any, clones: Clones) -> Any:
     return clones[id(layer)]
 
 
-def _clone_input(tensor: keras.KerasTensor) -> keras.KerasTensor:
-    config = tensor._keras_history.operation.get_config()
-    made = keras.layers.InputLayer.from_config(config).output
-    made.name = tensor.name
-    return made
-
-
 def _clone_graph(model: keras.Model, clones: Clones) -> keras.Model:
+    def new_input(tensor: keras.KerasTensor) -> keras.KerasTensor:
+        config = tensor._keras_history.operation.get_config()
+        made = keras.layers.InputLayer.from_config(config).output
+        made.name = tensor.name
+        return made
+
     if not isinstance(model, keras.Sequential):
-        inputs = keras.tree.map_structure(_clone_input, model._inputs_struct)
-        outputs = model._run_through_graph(inputs, operation_fn=lambda op: _clone(op, clones))
-        return keras.Model(inputs, outputs, name=model.name)
-    inputs = [_clone_input(i.output) for i in model._layers if type(i) is keras.layers.InputLayer]
-    layers = [_clone(layer, clones) for layer in model.layers]
-    made = keras.Sequential([*inputs, *layers], name=model.name)
+        inputs = keras.tree.map_structure(new_input, model.input)
+        uncompiled = keras.Model(model.input, model.output, name=model.name)
+        return keras.models.clone_model(uncompiled, inputs, lambda op: _clone(op, clones))
+    inputs = [new_input(layer.output) for layer in structure.children(model, inputs=True)]
+    made = keras.Sequential([*inputs, *(_clone(c, clones) for c in model.layers)], name=model.name)
     _finish_building(model, made)
     return made
 
@@ -103,7 +114,7 @@ def _clone_from_config(layer: keras.Layer, clones: Clones) -> keras.Layer:
             if type(old) is type(new):
                 _copy_settings(old, new)
         # The default `build` would build no sublayer.
-        if build_config and not (made.built or getattr(type(made).build, "_is_default", False)):
+        if build_config and not (made.built or type(made).build is keras.Layer.build):
             made.build_from_config(build_config)
             made.built = True
         _finish_building(layer, made)
@@ -170,19 +181,6 @@ def _finish_building(original: keras.Layer, copy: keras.Layer) -> None:
         copy._build_by_run_for_kwargs(config["shapes_dict"])
 
 
-def _check_same_structure(model: keras.Model, originals: list, copies: list) -> None:
-    def outline(layers: list[keras.Layer]) -> list:
-        return [(type(c).__name__, [(w.shape, w.dtype) for w in c.weights]) for c in layers]
-
-    if outline(originals) != outline(copies):
-        raise ValueError(
-            f"model {model.name!r} cannot be cloned: rebuilt from its config, it has "
-            f"{len(copies)} layers and {len(copies[0].weights)} weights, where it had "
-            f"{len(originals)} and {len(model.weights)}, or their shapes or dtypes differ. Its "
-            "custom layers need get_config and build methods that recreate them"
-        )
-
-
 def _copy_state(original: keras.Layer, copy: keras.Layer) -> None:
     """Parents come before their children, so a child's own settings win."""
     copy.trainable = original.trainable
@@ -197,8 +195,11 @@ def _copy_state(original: keras.Layer, copy: keras.Layer) -> None:
         with tempfile.TemporaryDirectory() as folder:
             original.save_assets(folder)
             copy.load_assets(folder)
-    for old, new in zip(original.weights, copy.weights, strict=True):
-        new.assign(old.value)
+    olds, news = (c.weights + _states(c) for c in (original, copy))
+    for old, new in zip(olds, news, strict=True):
+        new.assign(keras.ops.copy(old.value))  # A compiled step may free the buffers it is given.
         new.trainable = old.trainable
-    if isinstance(original, keras.layers.RNN) and original.states:
-        keras.tree.map_structure(lambda new, old: new.assign(old), copy.states, original.states)
+
+
+def _states(layer: keras.Layer) -> list[keras.Variable]:
+    return keras.tree.flatten(layer.states or []) if isinstance(layer, keras.layers.RNN) else []

@@ -1,12 +1,29 @@
-"""Finds the layers inside a Keras layer."""
+"""Finds the layers inside a Keras layer, and how each is held."""
 
+import collections
 import inspect
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
-_SEARCH_DEPTH = 3
+_SEARCH_DEPTH = 4
+_BOOKKEEPING = "_layers", "_modules", "_self_"  # Attributes that list every sublayer again.
+
+
+class Place(NamedTuple):
+    parent: keras.Layer | None = None
+    in_custom: bool = False  # Under a layer that creates or calls it with code of its own.
+    listed: bool = False  # Saved as part of a list, rather than under an attribute's name.
+    given_state: bool = False
+
+
+Places = dict[keras.Layer, list[Place]]
+
+
+def is_from_library(value: Any) -> bool:
+    """Whether Keras, a backend or this package defines the function, class or object."""
+    module = str(getattr(value, "__module__", ""))
+    return module.partition(".")[0] in ("keras", "tensorflow", "jax", "torch", "ln_layers")
 
 
 def is_graph(layer: Any) -> bool:
@@ -15,52 +32,46 @@ def is_graph(layer: Any) -> bool:
     return type(layer) is keras.Sequential or (functional and is_from_library(type(layer)))
 
 
-def children(layer: keras.Layer) -> list[keras.Layer]:
+def children(layer: keras.Layer, inputs: bool = False) -> list[keras.Layer]:
     direct = layer._flatten_layers(include_self=False, recursive=False)
-    # A Sequential lists its layers again in a Functional of its own.
-    repeat = getattr(layer, "_functional", None)
-    return [c for c in direct if c is not repeat and not isinstance(c, keras.layers.InputLayer)]
+    return [c for c in direct if isinstance(c, keras.layers.InputLayer) == inputs]
 
 
-def layers(model: keras.Layer) -> list[keras.Layer]:
-    """Each layer that Keras tracks, once, parents first."""
+def layers(model: keras.Layer, untracked: bool = False) -> list[keras.Layer]:
+    """Each layer once, parents first. The untracked are those in plain objects or closures."""
+    found = [model, *(inner for child in children(model) for inner in layers(child))]
+    if untracked:
+        held = [h for c in found if not is_graph(c) for h in _search(vars(c), _SEARCH_DEPTH)]
+        found += [inner for layer in held for inner in layers(layer)]
+    return [c for c in dict.fromkeys(found) if not isinstance(c, keras.layers.InputLayer)]
 
-    def walk(layer: keras.Layer) -> Iterator[keras.Layer]:
-        yield layer
+
+def places(model: keras.Model) -> Places:
+    found, pending = collections.defaultdict(list), [(model, Place())]
+    for layer, place in pending:
+        found[layer].append(place)
+        wrapper = type(layer) in (keras.layers.TimeDistributed, keras.layers.Bidirectional)
+        in_custom = place.in_custom or not (wrapper or is_graph(layer))
+        own = [value for name, value in vars(layer).items() if not name.startswith(_BOOKKEEPING)]
+        listed = _search([v for v in own if isinstance(v, list | tuple | dict)], _SEARCH_DEPTH + 1)
         for child in children(layer):
-            yield from walk(child)
-
-    return list({id(layer): layer for layer in walk(model)}.values())
-
-
-def untracked_layers(model: keras.Layer) -> list[keras.Layer]:
-    """Those that Keras does not see, because a plain object or a closure holds them."""
-    tracked = {id(layer) for layer in model._flatten_layers()}
-    found = {
-        id(inner): inner
-        for layer in layers(model)
-        if not is_graph(layer)
-        for held in _search(vars(layer), _SEARCH_DEPTH + 1)
-        if id(held) not in tracked
-        for inner in layers(held)
-        if id(inner) not in tracked
-    }
-    return list(found.values())
+            calls = [node.arguments for node in child._inbound_nodes]
+            given = any(len(c.args) > 1 or c.kwargs.get("initial_state") is not None for c in calls)
+            in_list = isinstance(layer, keras.Model) or child in listed
+            given_state = given or (wrapper and place.given_state)
+            pending.append((child, Place(layer, in_custom, in_list, given_state)))
+    return found
 
 
-def _search(value: Any, depth: int) -> Iterator[keras.Layer]:
+def _search(value: Any, depth: int) -> list[keras.Layer]:
     if isinstance(value, keras.Layer):
-        yield value
-    elif depth:
-        for part in _parts(value):
-            yield from _search(part, depth - 1)
+        return [value]
+    return [layer for part in _parts(value) for layer in _search(part, depth - 1)] if depth else []
 
 
 def _parts(value: Any) -> list[Any]:
-    if isinstance(value, dict):
-        return list(value.values())
-    if isinstance(value, list | tuple):
-        return list(value)
+    if isinstance(value, list | tuple | dict):
+        return list(value.values() if isinstance(value, dict) else value)
     if inspect.ismethod(value):
         return [value.__self__]
     if inspect.ismodule(value) or inspect.isclass(value) or is_from_library(value):
@@ -69,9 +80,3 @@ def _parts(value: Any) -> list[Any]:
         held = inspect.getclosurevars(value)
         return [*held.nonlocals.values(), *held.globals.values()]
     return list(getattr(value, "__dict__", {}).values())
-
-
-def is_from_library(value: Any) -> bool:
-    """Whether Keras, a backend or this package defines the function, class or object."""
-    module = str(getattr(value, "__module__", ""))
-    return module.partition(".")[0] in ("keras", "tensorflow", "jax", "torch", "ln_layers")

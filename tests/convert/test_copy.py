@@ -1,7 +1,6 @@
-"""`convert`: what it reaches, what it keeps, and what it says of the rest."""
+"""What `convert` reaches, and what its copy keeps."""
 
 import types
-import warnings
 
 import keras
 import numpy as np
@@ -18,130 +17,24 @@ from ln_layers import (
     LayerNormLSTM,
     LayerNormLSTMCell,
 )
-
-X = np.random.default_rng(0).normal(size=(4, 5, 6)).astype("float32")
-TOKENS = np.array([[1, 2, 3, 0, 0], [0, 0, 4, 5, 6], [7, 0, 8, 0, 9], [1, 2, 3, 4, 5]], "int32")
-STOCK = layers.LayerNormalization, layers.RMSNormalization, layers.RNN
-FUSED = FusedLayerNorm, FusedRMSNorm, LayerNormLSTM, LayerNormGRU
-
-pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
-
-
-class Block(keras.Layer):
-    """Holds norms in every way that Keras tracks, and builds them only when called."""
-
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
-        self.norm = layers.LayerNormalization()
-        self.stack = [layers.RMSNormalization(), layers.Dense(6), layers.LayerNormalization()]
-        self.named = {"last": layers.LayerNormalization()}
-        self.inner = keras.Sequential([layers.Dense(6), layers.LayerNormalization()])
-        self.rnn = layers.RNN(LayerNormGRUCell(6), return_sequences=True)
-        self.rnns = [layers.RNN(LayerNormLSTMCell(6), return_sequences=True)]
-
-    def call(self, x):
-        for layer in (self.norm, *self.stack, self.named["last"], self.inner, self.rnn, *self.rnns):
-            x = x + layer(x)
-        return x
-
-
-class LateBlock(keras.Layer):
-    """Creates its norm in `build`, which leaves it unbuilt."""
-
-    def build(self, input_shape):
-        self.norm = layers.LayerNormalization()
-
-    def call(self, x):
-        return self.norm(x)
-
-    def compute_output_shape(self, input_shape):
-        return input_shape
-
-
-class Residual(keras.Layer):
-    def __init__(self, layer, **kwargs):
-        super().__init__(**kwargs)
-        self.layer = layer
-
-    def call(self, x):
-        return x + self.layer(x)
-
-    def get_config(self):
-        return {**super().get_config(), "layer": keras.saving.serialize_keras_object(self.layer)}
-
-    @classmethod
-    def from_config(cls, config):
-        return cls(**{**config, "layer": keras.saving.deserialize_keras_object(config["layer"])})
-
-
-class Tagger(keras.Model):
-    def __init__(self, units, **kwargs):
-        super().__init__(**kwargs)
-        self.units = units
-        self.embedding = layers.Embedding(10, units, mask_zero=True)
-        self.norm = layers.LayerNormalization()
-        self.rnn = layers.RNN(LayerNormLSTMCell(units))
-
-    def call(self, tokens):
-        return self.rnn(self.norm(self.embedding(tokens)))
-
-    def get_config(self):
-        return {**super().get_config(), "units": self.units}
-
-
-CUSTOM = {cls.__name__: cls for cls in (Block, Residual, Tagger)}
-
-
-def chain(*stack, x=X, **kwargs):
-    y = inputs = keras.Input(x.shape[1:], dtype=x.dtype.name)
-    for layer in stack:
-        y = layer(y)
-    return keras.Model(inputs, y, **kwargs)
-
-
-def all_layers(model):
-    return model._flatten_layers()
-
-
-def unfused(model):
-    return [c.name for c in all_layers(model) if isinstance(c, STOCK) and not isinstance(c, FUSED)]
-
-
-def assert_same_outputs(a, b, x, tolerance=2e-5):
-    for old, new in zip(*(keras.tree.flatten(model(x)) for model in (a, b)), strict=True):
-        assert new.dtype == old.dtype
-        np.testing.assert_allclose(new, old, atol=tolerance, rtol=tolerance)
-
-
-def randomise(model, x):
-    model(x)
-    rng = np.random.default_rng(1)
-    for weight in model.trainable_weights:
-        weight.assign(weight + rng.normal(0, 0.2, weight.shape).astype(weight.dtype))
-
-
-def converted(model, x=X, tolerance=2e-5):
-    """Converts, and checks what must always hold."""
-    randomise(model, x)
-    classes = [type(layer) for layer in all_layers(model)]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "convert left")
-        copy = ln_layers.convert(model)
-    assert unfused(copy) == []
-    assert [type(layer) for layer in all_layers(model)] == classes
-    assert not {id(w) for w in model.weights} & {id(w) for w in copy.weights}
-    for old, new in zip(model.weights, copy.weights, strict=True):
-        assert (new.name, new.dtype, new.trainable) == (old.name, old.dtype, old.trainable)
-        np.testing.assert_array_equal(new, old)
-    assert_same_outputs(model, copy, x, tolerance)
-    return copy
-
-
-def reloaded(model, folder, x=X):
-    model.save(folder / "model.keras")
-    loaded = keras.saving.load_model(folder / "model.keras", custom_objects=CUSTOM)
-    assert_same_outputs(model, loaded, x)
-    return loaded
+from tests.convert.support import (
+    FUSED,
+    STOCK,
+    TOKENS,
+    Block,
+    LateBlock,
+    Residual,
+    Tagger,
+    X,
+    all_layers,
+    assert_same_outputs,
+    chain,
+    converted,
+    randomise,
+    reloaded,
+    unfused,
+)
+from tests.support.compare import assert_close
 
 
 def test_sequential_gets_the_public_classes(tmp_path):
@@ -194,7 +87,8 @@ def test_bidirectional_with_a_mask(cell, fused, tmp_path):
 
 def test_other_rnns_are_left_alone():
     model = chain(layers.RNN(layers.GRUCell(3), return_sequences=True), layers.LSTM(2))
-    copy = ln_layers.convert(model)
+    with pytest.warns(UserWarning, match="found nothing to fuse"):
+        copy = ln_layers.convert(model)
     assert [type(layer) for layer in copy.layers[1:]] == [layers.RNN, layers.LSTM]
     assert_same_outputs(model, copy, X)
 
@@ -215,6 +109,7 @@ def test_a_shared_layer_stays_shared():
     assert len(copy.weights) == 3
 
 
+@pytest.mark.filterwarnings("ignore:convert found nothing")
 def test_a_shared_cell_stays_shared():
     cell = LayerNormGRUCell(6)
     copy = converted(chain(layers.RNN(cell, return_sequences=True), layers.RNN(cell)))
@@ -344,7 +239,8 @@ def test_arguments_that_a_config_leaves_out():
 
 def test_converting_twice_changes_nothing():
     once = converted(chain(Residual(_rnn()), layers.RMSNormalization(), _rnn()))
-    twice = converted(once)
+    with pytest.warns(UserWarning, match="found nothing to fuse"):
+        twice = converted(once)
     assert [type(c) for c in all_layers(twice)] == [type(c) for c in all_layers(once)]
 
 
@@ -354,45 +250,10 @@ def test_a_model_that_cannot_be_cloned():
             super().__init__(name="opaque")
             self.norm = layers.LayerNormalization(epsilon=settings.epsilon)
 
-    with pytest.raises(ValueError, match=r"model 'opaque' cannot be cloned.*get_config"):
+    with pytest.raises(
+        ValueError, match=r"(?s)'opaque' cannot be cloned.*get_config.*inplace=True"
+    ):
         ln_layers.convert(Opaque(types.SimpleNamespace(epsilon=0.1)))
-
-
-def test_only_models_are_taken():
-    with pytest.raises(TypeError, match=r"model must be a keras\.Model, got <Dense"):
-        ln_layers.convert(layers.Dense(2))
-
-
-def test_one_warning_names_the_norms_out_of_reach():
-    outside = layers.LayerNormalization(name="outside")
-
-    class Doubled(layers.LayerNormalization):
-        def call(self, x):
-            return 2 * super().call(x)
-
-    class Hiding(keras.Layer):
-        def __init__(self, **kwargs):
-            super().__init__(**kwargs)
-            self.parts = types.SimpleNamespace(norms=[layers.LayerNormalization(name="hidden")])
-            self.outside = outside
-
-        def call(self, x):
-            return self.parts.norms[0](x) + self.outside(x)
-
-    model = chain(Doubled(name="doubled"), layers.LayerNormalization(name="plain"), Hiding())
-    model.layers[-1].parts.norms[0].beta.assign(np.arange(6.0))
-    with pytest.warns(UserWarning, match="convert left these norms unfused") as caught:
-        copy = ln_layers.convert(model)
-    (message,) = [str(w.message) for w in caught if "convert" in str(w.message)]
-    assert all(name in message for name in ("doubled", "hidden", "outside"))
-    assert "plain" not in message
-    assert type(outside) is layers.LayerNormalization
-    assert_same_outputs(model, copy, X)
-
-
-def test_warning_for_a_block_that_is_not_built_yet():
-    with pytest.warns(UserWarning, match="any that late creates when it is built"):
-        ln_layers.convert(keras.Sequential([LateBlock(name="late")]))
 
 
 def test_the_copy_trains_on_native_ops_and_the_original_is_untouched():
@@ -413,3 +274,34 @@ def test_the_copy_trains_on_native_ops_and_the_original_is_untouched():
     for before, original, trained in zip(weights, model.weights, copy.weights, strict=True):
         np.testing.assert_array_equal(original, before)
         assert not np.array_equal(trained, before)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_public_classes_take_what_constructed_ones_take(inplace):
+    model = chain(layers.LayerNormalization(), layers.RMSNormalization(), _rnn())
+    randomise(model, X)
+    _, *norms, rnn = ln_layers.convert(model, inplace=inplace).layers
+    for norm in norms:
+        unknown_rank = tf.function(norm.call, input_signature=[tf.TensorSpec(None)])
+        assert_close(unknown_rank(X), norm(X), 1e-6)
+    reset = np.tile(np.arange(5) == 2, (4, 1))
+    assert_close(rnn(X, reset=reset)[:, 2:], rnn(X[:, 2:]), 1e-5)
+
+
+def test_a_weights_file_moves_between_stock_and_fused_models(tmp_path):
+    def stock():
+        return chain(layers.LayerNormalization(), _rnn())
+
+    source, file = stock(), tmp_path / "model.weights.h5"
+    randomise(source, X)
+    source.save_weights(file)
+    fused = stock()
+    fused.load_weights(file)
+    ln_layers.convert(fused, inplace=True).save_weights(file)
+    assert_same_outputs(source, fused, X)
+
+    target = stock()
+    reader = ln_layers.convert(target)
+    reader.load_weights(file)
+    target.set_weights(reader.get_weights())
+    assert_same_outputs(source, target, X, 0)
