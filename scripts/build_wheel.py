@@ -15,7 +15,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def main() -> int:
     os.environ["LN_LAYERS_KERNELS"] = "require"
-    from ln_layers._native.loading import kernels  # Compiles the adapters if they are not cached.
+    # Compiles the adapters if they are not cached.
+    from ln_layers._backends.tensorflow.loading import kernels
 
     if kernels.xla_problem:
         print(f"The wheel will have no XLA kernels: {kernels.xla_problem}.", file=sys.stderr)

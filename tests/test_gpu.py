@@ -1,9 +1,7 @@
-"""The kernels on a GPU, through TensorFlow, against float64 NumPy. Skipped without a GPU.
+"""The kernels on a GPU, through TensorFlow, against float64 NumPy.
 
-LN_LAYERS_TEST_DEVICE=CPU runs the same bodies on the CPU.
+Without a GPU the same bodies run on the CPU, so that they are ready when there is one.
 """
-
-import os
 
 import keras
 import numpy as np
@@ -16,12 +14,10 @@ from tests.install.scenarios import native_op_types
 from tests.support import reference
 from tests.support.compare import GATES, STATES, TOLERANCE, assert_close, random_mask
 
-KIND = os.environ.get("LN_LAYERS_TEST_DEVICE", "GPU")
+KIND = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
 DEVICE = f"/device:{KIND}:0"
 CELLS = {"lstm": ln_layers.LayerNormLSTMCell, "gru": ln_layers.LayerNormGRUCell}
 SEQUENCES = {"lstm": ln_layers.LayerNormLSTM, "gru": ln_layers.LayerNormGRU}
-
-pytestmark = pytest.mark.skipif(not tf.config.list_physical_devices(KIND), reason="needs a GPU")
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,16 @@
 """JAX's transformations, through the kernels, against standard ops."""
 
 import ctypes
+import subprocess
 
 import keras
 import numpy as np
 import pytest
 
 import ln_layers
-from tests.backends.support import framework as jax
 from tests.backends.support import both_paths, normal, only_on, randomized
+from tests.backends.support import framework as jax
+from tests.support import abi
 from tests.support.compare import assert_close
 
 only_on("jax")
@@ -141,21 +143,29 @@ def test_data_parallel_fit_gives_the_same_weights():
     assert_same(parallel, trained(), 1e-5)
 
 
-@pytest.mark.parametrize("name", ["norm_forward", "step_backward", "sequence_forward"])
-def test_the_gpu_handlers_may_be_recorded_in_a_cuda_graph(name):
-    """Asks each handler for its metadata, as XLA does. The words follow XLA's c_api.h."""
-    library = ctypes.CDLL(ln_layers.info()["adapter"])
-    handlers = (ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p) * 3).in_dll(
-        library, f"ln_xla_{name}"
+ASK_FOR_TRAITS = """
+#include "xla/ffi/api/c_api.h"
+extern "C" int recordable(XLA_FFI_Handler* handler) {
+  XLA_FFI_Metadata metadata{XLA_FFI_Metadata_STRUCT_SIZE};
+  XLA_FFI_Metadata_Extension extension{
+      {XLA_FFI_Metadata_Extension_STRUCT_SIZE, XLA_FFI_Extension_Metadata}, &metadata};
+  XLA_FFI_CallFrame frame{XLA_FFI_CallFrame_STRUCT_SIZE, &extension.extension_base};
+  return handler(&frame) ? -1 : metadata.traits & XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE;
+}
+"""
+
+
+def test_the_gpu_handlers_may_be_recorded_in_a_cuda_graph(tmp_path):
+    command = ["c++", "-shared", "-fPIC", f"-I{jax.ffi.include_dir()}", "-xc++", "-"]
+    subprocess.run(
+        [*command, "-o", tmp_path / "ask.so"], input=ASK_FOR_TRAITS, text=True, check=True
     )
-    traits = []
-    for handler in handlers:
-        metadata, extension, frame = ((ctypes.c_uint64 * 32)(256) for _ in range(3))
-        extension[1], extension[3], frame[1] = (
+    recordable = ctypes.CDLL(str(tmp_path / "ask.so")).recordable
+    library = ctypes.CDLL(ln_layers.info()["adapter"])
+    for name in abi.TENSORS:
+        on_host_before_stream_on_stream = (ctypes.c_void_p * 3).in_dll(library, f"ln_xla_{name}")
+        assert [recordable(ctypes.c_void_p(h)) for h in on_host_before_stream_on_stream] == [
+            0,
             1,
-            ctypes.addressof(metadata),
-            ctypes.addressof(extension),
-        )
-        assert handler(frame) is None
-        traits.append(metadata[4] & 1)
-    assert traits == [0, 1, 1]
+            1,
+        ]

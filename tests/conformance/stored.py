@@ -1,6 +1,6 @@
 """Writes every class in each stored format, and checks a folder of such files.
 
-    python -m tests.conformance.stored write|check FOLDER
+    python -m tests.conformance.stored write|check FOLDER VERSION
 
 The folders under fixtures/ were written this way, one for each version that changed a format. Never
 rewrite one: every later version must open them.
@@ -15,14 +15,21 @@ import numpy as np
 import tensorflow as tf
 
 import ln_layers
-from tests.conformance.table import KERAS, SHAPE, SONNET
+from tests.conformance.table import PLAIN, SHAPE, TABLE, WITH_OPTIONS
 from tests.support.tf_helpers import assert_all_close, normal, randomize
 
+# What each version's files hold.
+ENTRIES = {"0.1": PLAIN, "0.2": WITH_OPTIONS, "all": TABLE}
 
-def keras_model(seed):
+
+def keras_model(seed, version):
     """Every Keras class alone, then nested in Bidirectional and in stacks, behind a mask."""
     layers, inputs = keras.layers, keras.Input(SHAPE[1:])
-    outputs = [entry.call(entry.create(entry.cls, "float32"), inputs) for entry in KERAS]
+    outputs = [
+        entry.call(entry.build("float32"), inputs) for entry in ENTRIES[version] if entry.is_keras
+    ]
+    if version == "0.2":
+        return randomize(keras.Model(inputs, outputs), seed)
     options = {"zoneout": 0.25, "norm_epsilon": 0.01, "use_bias": False, "normalize_input": False}
     both_ways = layers.Bidirectional(ln_layers.LayerNormGRU(2, return_sequences=True, **options))
     lstm = ln_layers.LayerNormLSTM(2, return_sequences=True, normalize_carry=False, **options)
@@ -33,11 +40,15 @@ def keras_model(seed):
 
 
 class SonnetModel(tf.Module):
-    def __init__(self, seed):
-        self.modules = [entry.make("float32", seed=seed)[0] for entry in SONNET]
+    def __init__(self, seed, version):
+        self.version = version
+        self.modules = [entry.make("float32", seed=seed)[0] for entry in self.entries()]
+
+    def entries(self):
+        return [entry for entry in ENTRIES[self.version] if not entry.is_keras]
 
     def __call__(self, x):
-        return [entry.call(m, x) for entry, m in zip(SONNET, self.modules, strict=True)]
+        return [entry.call(m, x) for entry, m in zip(self.entries(), self.modules, strict=True)]
 
 
 def inputs():
@@ -63,10 +74,10 @@ def checkpoint(model):
     return tf.train.Checkpoint(model=model, stacks=stacks)
 
 
-def write(folder):
+def write(folder, version):
     folder.mkdir(parents=True, exist_ok=True)
     spec = tf.TensorSpec([None, *SHAPE[1:]])
-    models = {"keras": keras_model(0), "sonnet": SonnetModel(0)}
+    models = {"keras": keras_model(0, version), "sonnet": SonnetModel(0, version)}
     models["keras"].save(folder / "model.keras")
     models["keras"].save_weights(folder / "model.weights.h5")
     for name, model in models.items():
@@ -79,12 +90,12 @@ def write(folder):
     tf.saved_model.save(root, folder / "sonnet_saved_model")
 
 
-def check(folder):
+def check(folder, version):
     loaded = {"keras": [keras.saving.load_model(folder / "model.keras")], "sonnet": []}
-    loaded["keras"].append(rebuilt := keras_model(1))
+    loaded["keras"].append(rebuilt := keras_model(1, version))
     rebuilt.load_weights(folder / "model.weights.h5")
     for name, make in [("keras", keras_model), ("sonnet", SonnetModel)]:
-        status = checkpoint(model := make(1)).read(folder / f"{name}_checkpoint")
+        status = checkpoint(model := make(1, version)).read(folder / f"{name}_checkpoint")
         status.assert_consumed()
         saved = tf.saved_model.load(folder / f"{name}_saved_model")
         assert b"LnLayersSequence" in (folder / f"{name}_saved_model/saved_model.pb").read_bytes()
@@ -98,4 +109,4 @@ def check(folder):
 
 
 if __name__ == "__main__":
-    print({"write": write, "check": check}[sys.argv[1]](Path(sys.argv[2])))
+    print({"write": write, "check": check}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3]))

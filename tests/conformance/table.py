@@ -23,6 +23,10 @@ def with_residual(module, x):
     return module([x, keras.ops.sin(x)])
 
 
+def with_resets(module, x):
+    return module(x, reset=x[..., 0] > 0.5)
+
+
 def time_major(unroll):
     def call(module, x):
         y, _ = unroll(module, tf.transpose(x, [1, 0, 2]), module.initial_state(tf.shape(x)[0]))
@@ -37,6 +41,7 @@ class Entry:
     op: str  # the native op that it must run
     create: Callable  # (cls, dtype policy, **options) -> module
     call: Callable = apply  # (module, x of SHAPE) -> y
+    options: tuple = ()  # pairs, for the constructor
 
     @property
     def is_keras(self):
@@ -48,11 +53,20 @@ class Entry:
 
     @property
     def name(self):
-        return ("" if self.is_keras else "sonnet.") + self.cls.__name__
+        return ("" if self.is_keras else "sonnet.") + "+".join(
+            [self.cls.__name__, *dict(self.options)]
+        )
+
+    @property
+    def is_guarded(self):
+        return "max_gradient_growth" in dict(self.options)
+
+    def build(self, dtype, **options):
+        return self.create(self.cls, dtype, **dict(self.options), **options)
 
     def make(self, dtype="float64", shape=SHAPE, seed=0, **options):
         """A built module with random weights, and a function that calls it."""
-        module = self.create(self.cls, dtype, **options)
+        module = self.build(dtype, **options)
         self.call(module, normal(0, shape, dtype.removeprefix("mixed_")))
         return randomize(module, seed), lambda x: self.call(module, x)
 
@@ -61,24 +75,27 @@ def _norm(cls, dtype, **options):
     return cls(dtype=dtype, **options)
 
 
-def _cell(cls, dtype):
-    return keras.layers.RNN(cls(UNITS, dtype=dtype), return_sequences=True, dtype=dtype)
+def _cell(cls, dtype, **options):
+    return keras.layers.RNN(cls(UNITS, dtype=dtype, **options), return_sequences=True, dtype=dtype)
 
 
-def _layer(cls, dtype):
-    return cls(UNITS, return_sequences=True, dtype=dtype)
+def _layer(cls, dtype, **options):
+    return cls(UNITS, return_sequences=True, dtype=dtype, **options)
 
 
 def _sonnet_norm(cls, dtype, axis=-1):
     return cls(axis, True, True, data_format="channels_last" if axis == -1 else "NCHW")
 
 
-def _sonnet_rnn(cls, dtype):
-    return cls(UNITS, dtype=dtype.removeprefix("mixed_"))
+def _sonnet_rnn(cls, dtype, **options):
+    return cls(UNITS, dtype=dtype.removeprefix("mixed_"), **options)
 
 
 _core, _unrolled = time_major(snt.dynamic_unroll), time_major(lambda module, *args: module(*args))
-TABLE = [
+_unrolled_with_resets = time_major(
+    lambda module, x, state: module(x, state, is_training=False, reset=x[..., 0] > 0.5)
+)
+PLAIN = [
     Entry(ln_layers.FusedLayerNorm, "LnLayersNorm", _norm),
     Entry(ln_layers.FusedRMSNorm, "LnLayersNorm", _norm),
     Entry(ln_layers.FusedAddLayerNorm, "LnLayersNorm", _norm, with_residual),
@@ -92,6 +109,28 @@ TABLE = [
     Entry(ln_layers.sonnet.UnrolledLayerNormLSTM, "LnLayersSequence", _sonnet_rnn, _unrolled),
     Entry(ln_layers.sonnet.UnrolledLayerNormGRU, "LnLayersSequence", _sonnet_rnn, _unrolled),
 ]
+_NEW = ("input_offset", True), ("dropconnect", 0.25)
+_GUARD = (("max_gradient_growth", 1),)
+WITH_OPTIONS = [
+    Entry(ln_layers.LayerNormGRUCell, "LnLayersCellStep", _cell, apply, _NEW),
+    Entry(ln_layers.LayerNormLSTM, "LnLayersSequence", _layer, with_resets, _NEW),
+    Entry(ln_layers.LayerNormGRU, "LnLayersSequence", _layer, with_resets, _GUARD),
+    Entry(
+        ln_layers.sonnet.UnrolledLayerNormGRU,
+        "LnLayersSequence",
+        _sonnet_rnn,
+        _unrolled_with_resets,
+        _NEW,
+    ),
+    Entry(
+        ln_layers.sonnet.UnrolledLayerNormLSTM,
+        "LnLayersSequence",
+        _sonnet_rnn,
+        _unrolled_with_resets,
+        _GUARD,
+    ),
+]
+TABLE = PLAIN + WITH_OPTIONS
 KERAS = [entry for entry in TABLE if entry.is_keras]
 SONNET = [entry for entry in TABLE if not entry.is_keras]
 
@@ -102,4 +141,4 @@ def each(entries):
 
 def keras_model(entry, dtype="float32", batch=None):
     inputs = keras.Input(SHAPE[1:], batch_size=batch, dtype=dtype)
-    return randomize(keras.Model(inputs, entry.call(entry.create(entry.cls, dtype), inputs)))
+    return randomize(keras.Model(inputs, entry.call(entry.build(dtype), inputs)))

@@ -1,5 +1,8 @@
 """Each way of differentiating gives on the native ops what it gives on standard ops."""
 
+import contextlib
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -87,7 +90,12 @@ def test_derivatives(entry, method, graph):
     if method is forward_mode and graph and not entry.is_norm:
         pytest.skip("TensorFlow has no forward mode through a traced loop")
     module, call = entry.make()
-    compare(method, call, variables(module), graph)
+    if not entry.is_guarded or method is recomputed:
+        return compare(method, call, variables(module), graph)
+    for path in (contextlib.nullcontext, ln_layers.standard_ops):
+        run = functools.partial(method, call, normal(1, SHAPE), variables(module))
+        with path(), pytest.raises((NotImplementedError, LookupError), match="max_gradient_growth"):
+            (tf.function(run, autograph=False) if graph else run)()
 
 
 @each(TABLE)

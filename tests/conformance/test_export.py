@@ -31,7 +31,7 @@ def x():
 def trained(x):
     """Every Keras class side by side, and a masked backward layer that returns its last output."""
     inputs = keras.Input(SHAPE[1:], batch_size=SHAPE[0])
-    outputs = [entry.call(entry.create(entry.cls, "float32"), inputs) for entry in KERAS]
+    outputs = [entry.call(entry.build("float32"), inputs) for entry in KERAS]
     outputs.append(ln_layers.LayerNormGRU(3, go_backwards=True)(keras.layers.Masking()(inputs)))
     flat = keras.layers.Concatenate()([keras.layers.Flatten()(y) for y in outputs])
     model = randomize(keras.Model(inputs, flat))

@@ -1,5 +1,7 @@
 import copy
+import json
 import pickle
+import zipfile
 from pathlib import Path
 
 import keras
@@ -13,19 +15,31 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def test_every_format_round_trips_through_a_fresh_process(tmp_path):
-    stored.write(tmp_path)
-    (tmp_path / "keras.pickle").write_bytes(pickle.dumps(stored.keras_model(0)))
-    (tmp_path / "sonnet.pickle").write_bytes(pickle.dumps(stored.SonnetModel(0)))
-    assert run_python("-m", "tests.conformance.stored", "check", tmp_path).split()[-1] == "8"
+    stored.write(tmp_path, "all")
+    (tmp_path / "keras.pickle").write_bytes(pickle.dumps(stored.keras_model(0, "all")))
+    (tmp_path / "sonnet.pickle").write_bytes(pickle.dumps(stored.SonnetModel(0, "all")))
+    assert run_python("-m", "tests.conformance.stored", "check", tmp_path, "all").split()[-1] == "8"
 
 
-@pytest.mark.parametrize("version", ["0.1"])
+@pytest.mark.parametrize("version", ["0.1", "0.2"])
 def test_the_files_of_every_version_open(version):
-    assert stored.check(FIXTURES / version) == 6
+    assert stored.check(FIXTURES / version, version) == 6
 
 
 def test_the_classes_that_only_convert_makes_open():
     assert converted.check(FIXTURES / "0.1-converted") == 6
+
+
+def test_default_layers_have_the_config_keys_of_0_1():
+    def keys(config):
+        pairs = ((layer["class_name"], layer["config"]) for layer in config["layers"])
+        return [(name, set(own), set(own.get("cell", {}).get("config", ()))) for name, own in pairs]
+
+    archive = zipfile.ZipFile(FIXTURES / "0.1/model.keras")
+    old = json.loads(archive.read("config.json"))["config"]
+    ours = [k for k in keys(old) if k[0].startswith(("Fused", "LayerNorm", "RNN"))]
+    assert len(ours) == 8
+    assert all(k in keys(stored.keras_model(0, "0.1").get_config()) for k in ours)
 
 
 @each(KERAS)

@@ -3,6 +3,7 @@ import inspect
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
+import numpy as np
 import pytest
 import sonnet as snt
 import tensorflow as tf
@@ -31,9 +32,18 @@ def test_every_public_class_is_in_the_table():
 
 @pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
 def test_the_docstring_examples_run(public):
-    names = {"tf": tf, "keras": keras, "snt": snt, "ln_layers": ln_layers, public.__name__: public}
+    names = {
+        "np": np,
+        "tf": tf,
+        "keras": keras,
+        "snt": snt,
+        "ln_layers": ln_layers,
+        public.__name__: public,
+    }
     examples = doctest.DocTestParser().get_doctest(public.__doc__, names, public.__name__, None, 0)
-    assert doctest.DocTestRunner().run(examples).failed == 0
+    results = doctest.DocTestRunner().run(examples)
+    assert results.attempted > 0
+    assert results.failed == 0
 
 
 @each(TABLE)

@@ -1,9 +1,11 @@
+import re
+
 import keras
 import pytest
 import tensorflow as tf
 
 import ln_layers
-from ln_layers._native import probes
+from ln_layers._backends.tensorflow.native import accelerators
 from tests.conformance.table import KERAS, SHAPE, TABLE, each, keras_model
 from tests.support.compare import TOLERANCE
 from tests.support.tf_helpers import assert_all_close, normal, outputs_and_gradients, variables
@@ -30,7 +32,7 @@ def test_the_kernels_run_inside_the_program(entry, traced_outside):
         with ln_layers.standard_ops():
             expected = outputs_and_gradients(call, [x], variables(module))
         assert_all_close(compiled(x), expected, 1e-10)
-    assert 'custom_call_target="ln_layers"' in compiled.experimental_get_compiler_ir(x)("hlo")
+    assert 'custom_call_target="ln_layers_' in compiled.experimental_get_compiler_ir(x)("hlo")
 
 
 @each(KERAS)
@@ -39,7 +41,7 @@ def test_fit_gives_the_same_weights(entry):
     for jit_compile in (False, True, "auto"):
         model = keras_model(entry)
         model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=jit_compile)
-        assert jit_compile == "auto" or model.jit_compile is jit_compile or probes.gpus()
+        assert jit_compile == "auto" or model.jit_compile is jit_compile or accelerators()
         model.fit(x, tf.zeros_like(model(x)), batch_size=4, shuffle=False, verbose=0)
         trained.append(model.get_weights())
     assert_all_close(trained[1:], [trained[0]] * 2, 1e-5)
@@ -67,3 +69,37 @@ def test_shapes_that_depend_on_the_data_get_a_clear_error():
     function = tf.function(lambda x: ln_layers.layer_norm(x[x[:, 0] > 0]), jit_compile=True)
     with pytest.raises(tf.errors.OpError, match="standard_ops"):
         function(normal(0, (6, 4)))
+
+
+def custom_calls(function, *arguments):
+    hlo = tf.function(function, jit_compile=True).experimental_get_compiler_ir(*arguments)("hlo")
+    return {
+        re.search(r'target="ln_layers_(\w+)"', line)[1]: line
+        for line in hlo.splitlines()
+        if "ln_layers_" in line
+    }
+
+
+def test_outputs_that_nobody_reads_are_left_out():
+    x, layer = normal(0, (6, 4), "float32"), ln_layers.FusedAddLayerNorm(center=False)
+    layer([x, x])
+
+    def call(x):
+        return layer([x, x * x])
+
+    def result_count(line):  # One is the workspace.
+        return line.partition(" custom-call(")[0].count("[")
+
+    assert result_count(custom_calls(call, x)["norm_forward"]) == 2
+    training = custom_calls(lambda x: outputs_and_gradients(call, [x]), x)
+    assert [result_count(training[name]) for name in ("norm_forward", "norm_backward")] == [4, 3]
+    # A gradient that comes after all is still right.
+    late = outputs_and_gradients(tf.function(call, jit_compile=True), [x], variables(layer))
+    assert_all_close(late, outputs_and_gradients(call, [x], variables(layer)), 1e-5)
+
+
+def test_a_sequence_writes_its_gradients_in_place():
+    x, layer = normal(0, SHAPE, "float32"), ln_layers.LayerNormLSTM(4)
+    layer(x)
+    line = custom_calls(lambda x: outputs_and_gradients(layer, [x]), x)["sequence_backward"]
+    assert re.search(r"output_to_operand_aliasing=\{(\{\d+\}: \(\d+, \{\}\)(, )?){3}\}", line)

@@ -1,6 +1,7 @@
-"""The first-use GPU check, with the CPU standing in for a GPU."""
+"""The first-use GPU check, with the CPU standing in for each GPU."""
 
 import concurrent.futures
+import contextlib
 import warnings
 
 import keras
@@ -9,35 +10,44 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels as registry
 
 import ln_layers
-from ln_layers._functions import choice
-from ln_layers._native import probes
+from ln_layers._backends.tensorflow import native
 from ln_layers._backends.tensorflow.loading import kernels
+from ln_layers._native import checks
+from ln_layers._native.libraries import libraries
 from tests.install.scenarios import X, native_op_types
 from tests.support import reference
 from tests.support.compare import assert_close
 
-GPU = "/job:localhost/device:CPU:0"  # Not how the XLA check spells the CPU.
 pytestmark = pytest.mark.skipif(kernels.ops is None, reason="needs the native kernels")
 needs_xla = pytest.mark.skipif(kernels.xla_problem is not None, reason="needs the XLA library")
-real_on_cpu = choice._on_cpu
 
 
-def forget_checks():
-    probes.gpu_problem.cache_clear()
-    probes.xla_problem.cache_clear()
+class Cards:
+    """`fault(on, part)` may raise, or return a factor for that card's results."""
+
+    def __init__(self):
+        self.touched, self.fault, self._evaluate = [], lambda on, part: 1, native.evaluate
+
+    def evaluate(self, function, arrays, dtypes, on):
+        if on.kind != "cuda":
+            return self._evaluate(function, arrays, dtypes, on)
+        part = function.func.__name__.strip("_")
+        self.touched.append((on.name, part, dtypes[0]))
+        factor, cpu = self.fault(on, part), native.CPU._replace(compiled=on.compiled)
+        y, *gradients = self._evaluate(function, arrays, dtypes, cpu)
+        return [y, *(factor * gradient for gradient in gradients)]
 
 
 @pytest.fixture(autouse=True)
-def _working_gpu(monkeypatch):
-    monkeypatch.setattr(probes, "gpus", lambda: [GPU])
-    monkeypatch.setattr(choice, "_on_cpu", lambda: False)
-    monkeypatch.setattr(choice, "_warned_of", set())
-    monkeypatch.setattr(kernels, "mode", "auto")
-    monkeypatch.setattr(kernels, "cuda_problem", None)
-    monkeypatch.setattr(kernels, "cuda_architectures", "sm_90")
-    forget_checks()
-    yield
-    forget_checks()
+def cards(monkeypatch):
+    stand_in = Cards()
+    monkeypatch.setattr(native, "accelerators", lambda: ["/device:GPU:0", "/device:GPU:1"])
+    monkeypatch.setattr(native, "evaluate", stand_in.evaluate)
+    monkeypatch.setattr(checks, "_verdicts", {})
+    settings = {"mode": "auto", "cuda_problem": None, "cuda_architectures": "sm_90", "_told": {}}
+    for name, value in {**settings, "cuda": libraries.cpu}.items():
+        monkeypatch.setattr(libraries, name, value)
+    return stand_in
 
 
 @pytest.fixture
@@ -47,44 +57,106 @@ def our_warnings():
         yield lambda: [str(w.message) for w in caught if "ln-layers" in str(w.message)]
 
 
-@pytest.fixture(params=["no CUDA code", "old driver", "wrong answer"])
-def fault(request, monkeypatch):
+def failing(message, error=tf.errors.InternalError, only=None):
+    def fault(on, part):
+        if only in (None, part):
+            raise error(None, None, message)
+        return 1
+
+    return fault
+
+
+@pytest.fixture(params=["no CUDA code", "old driver", "wrong gradient"])
+def fault(request, monkeypatch, cards):
     """Breaks the GPU. Returns the cause and the cure that the user must be given."""
-
-    def fail(x):
-        raise tf.errors.InternalError(None, None, "failed with cudaErrorInsufficientDriver")
-
     if request.param == "no CUDA code":
-        monkeypatch.setattr(kernels, "cuda_problem", "no nvcc was found. Put nvcc on PATH")
+        monkeypatch.setattr(libraries, "cuda_problem", "no nvcc was found. Put nvcc on PATH")
         return "no nvcc was found", "Put nvcc on PATH"
     old_driver = request.param == "old driver"
-    monkeypatch.setattr(probes, "_normalise", fail if old_driver else tf.zeros_like)
     cause = "cudaErrorInsufficientDriver" if old_driver else "gave the wrong answer"
+    cards.fault = failing(f"failed with {cause}") if old_driver else lambda on, part: 0
     return cause, "built for sm_90. Update the NVIDIA driver"
 
 
 def model():
-    rnns = keras.layers.RNN(ln_layers.LayerNormGRUCell(3), True), ln_layers.LayerNormLSTM(2)
+    rnns = keras.layers.RNN(ln_layers.LayerNormGRUCell(3), True), ln_layers.LayerNormLSTM(3)
     return keras.Sequential([keras.Input(X.shape[1:]), ln_layers.FusedLayerNorm(), *rnns])
 
 
-def traced(function, **options):
-    return tf.function(lambda x: function(x), autograph=False, **options).get_concrete_function(X)
+def traced(function, device=None, **options):
+    def placed(x):
+        with tf.device(device) if device else contextlib.nullcontext():
+            return function(x)
+
+    return tf.function(placed, autograph=False, **options).get_concrete_function(X)
 
 
-def test_a_working_gpu_is_checked_once_and_used(monkeypatch, our_warnings):
-    calls, normalise = [], probes._normalise
-    monkeypatch.setattr(probes, "_normalise", lambda x: calls.append(x) or normalise(x))
+def ops_of(*arguments, **options):
+    return native_op_types(traced(*arguments, **options).graph)
+
+
+def test_a_working_gpu_is_checked_once_and_used(cards, our_warnings):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        functions = list(pool.map(traced, [ln_layers.layer_norm] * 4))
-    assert all(native_op_types(f.graph) == {"LnLayersNorm"} for f in functions)
-    assert (len(calls), our_warnings()) == (1, [])
+        assert list(pool.map(ops_of, [ln_layers.layer_norm] * 4)) == [{"LnLayersNorm"}] * 4
+    assert (cards.touched, our_warnings()) == ([("/device:GPU:0", "norm", "float32")], [])
+
+
+def test_only_the_cards_kernels_and_dtypes_in_use_are_checked(cards):
+    lstm = ln_layers.LayerNormLSTM(3, dtype="mixed_bfloat16")
+    lstm.build(X.shape)
+    assert ops_of(lstm, "/GPU:1") == {"LnLayersSequence"}
+    assert ops_of(ln_layers.layer_norm, "/CPU:0") == {"LnLayersNorm"}
+    assert cards.touched == [("/device:GPU:1", "sequence", "bfloat16")]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("part", checks.PARTS)
+def test_working_kernels_pass(part, dtype):
+    xp = ln_layers._backends.named("tensorflow")
+    assert checks.problem(xp, part, dtype, checks.Device("cuda", "/device:GPU:0")) is None
+
+
+def test_first_use_in_a_graph_of_tensorflow_1(cards, our_warnings):
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+        assert_close(session.run(ln_layers.layer_norm(X)), reference.norm(X)[0], 2e-5)
+    assert native_op_types(graph) == {"LnLayersNorm"}
+    assert (len(cards.touched), our_warnings()) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "passing",
+    [
+        failing("OOM when allocating tensor", tf.errors.ResourceExhaustedError),
+        failing("cublasCreate failed with CUBLAS_STATUS_ALLOC_FAILED"),
+    ],
+)
+def test_running_out_of_memory_is_no_verdict(cards, passing, our_warnings):
+    cards.fault = passing
+    with pytest.raises(tf.errors.OpError, match=r"OOM|ALLOC_FAILED"):
+        ln_layers.layer_norm(X)
+    cards.fault = lambda on, part: 1
+    assert (ops_of(ln_layers.layer_norm), our_warnings()) == ({"LnLayersNorm"}, [])
+
+
+def test_without_cublas_only_the_sequences_fall_back(cards, our_warnings):
+    cards.fault = failing("sequences need cuBLAS, but it could not be loaded", only="sequence")
+    assert ops_of(model()) == {"LnLayersNorm", "LnLayersCellStep"}
+    (warning,) = our_warnings()
+    assert "cuBLAS" in warning
+    assert "driver" not in warning
+    assert "cuBLAS" in ln_layers.info()["cuda_problem"]
+
+
+def test_info_tells_which_loop_runs(monkeypatch):
+    assert ln_layers.info()["recurrence"].startswith("stepwise, until a trial")
+    monkeypatch.setattr(libraries, "recurrence", "resident")
+    assert ln_layers.info()["recurrence"].startswith("resident where the weights fit")
 
 
 @needs_xla
 def test_only_the_sequence_layers_stay_out_of_xla_on_a_gpu():
     assert [layer.supports_jit for layer in model().layers] == [True, True, False]
-    assert native_op_types(traced(ln_layers.layer_norm, jit_compile=True).graph)
+    assert ops_of(ln_layers.layer_norm, jit_compile=True)
 
 
 def test_a_failed_check_warns_once_and_uses_standard_ops_in_place(fault, our_warnings):
@@ -102,7 +174,7 @@ def test_a_failed_check_warns_once_and_uses_standard_ops_in_place(fault, our_war
 
 
 def test_require_raises_at_every_use(fault, monkeypatch):
-    monkeypatch.setattr(kernels, "mode", "require")
+    monkeypatch.setattr(libraries, "mode", "require")
     for _ in range(2):
         with pytest.raises(RuntimeError, match=f"its GPU kernels cannot run.*{fault[0]}"):
             ln_layers.layer_norm(X)
@@ -110,35 +182,31 @@ def test_require_raises_at_every_use(fault, monkeypatch):
         assert_close(ln_layers.layer_norm(X), reference.norm(X)[0], 2e-5)
 
 
-def test_ops_placed_on_the_cpu_stay_native(fault, monkeypatch, our_warnings):
-    def on_cpu(x):
-        with tf.device("/CPU:0"):
-            return ln_layers.layer_norm(x)
-
-    monkeypatch.setattr(choice, "_on_cpu", real_on_cpu)
-    assert (native_op_types(traced(on_cpu).graph), our_warnings()) == ({"LnLayersNorm"}, [])
-    assert native_op_types(traced(ln_layers.layer_norm).graph) == set()
+def test_ops_placed_on_the_cpu_stay_native(fault, our_warnings):
+    assert (ops_of(ln_layers.layer_norm, "/CPU:0"), our_warnings()) == ({"LnLayersNorm"}, [])
+    assert ops_of(ln_layers.layer_norm) == set()
 
 
 @needs_xla
-def test_a_wrong_answer_only_under_xla(monkeypatch, our_warnings):
-    check = probes._wrong_answer
-
-    def wrong_on_gpu_under_xla(device, jit):
-        with monkeypatch.context() as patch:
-            if jit and device == GPU:
-                patch.setattr(probes, "_normalise", lambda x: 0 * x)
-            return check(device, jit)
-
-    monkeypatch.setattr(probes, "_wrong_answer", wrong_on_gpu_under_xla)
+def test_a_wrong_answer_only_under_xla(cards, our_warnings):
+    cards.fault = lambda on, part: not on.compiled
     assert not ln_layers.FusedLayerNorm().supports_jit
     compiled = traced(ln_layers.layer_norm, jit_compile=True)
     assert native_op_types(compiled.graph) == set()
     assert_close(compiled(tf.constant(X)), reference.norm(X)[0], 2e-5)
-    assert native_op_types(traced(ln_layers.layer_norm).graph) == {"LnLayersNorm"}
+    assert ops_of(ln_layers.layer_norm) == {"LnLayersNorm"}
     (warning,) = our_warnings()
     assert "gave the wrong answer" in warning
     assert "jit_compile=False" in warning
+
+
+def test_a_tpu_gets_standard_ops(monkeypatch, cards, our_warnings):
+    monkeypatch.setattr(native, "accelerators", lambda: ["/device:TPU:0"])
+    monkeypatch.setattr(libraries, "mode", "require")
+    assert ops_of(model()) == ops_of(model(), "/CPU:0", jit_compile=True) == set()
+    assert all(layer.supports_jit for layer in model().layers)
+    assert ops_of(ln_layers.layer_norm, "/CPU:0") == {"LnLayersNorm"}
+    assert (cards.touched, our_warnings()) == ([], [])
 
 
 @pytest.mark.parametrize("name", ["Norm", "CellStep", "Sequence"])
@@ -146,3 +214,4 @@ def test_every_op_has_a_gpu_kernel_so_soft_placement_cannot_move_it(name):
     for op in (f"LnLayers{name}", f"LnLayers{name}Grad"):
         devices = {k.device_type for k in registry.get_registered_kernels_for_op(op).kernel}
         assert devices >= {"CPU", "GPU"}
+        assert not any("TPU" in device for device in devices)

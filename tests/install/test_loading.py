@@ -11,8 +11,9 @@ import pytest
 
 import ln_layers
 from ln_layers import __main__ as command
-from ln_layers._native import adapter
-from ln_layers._backends.tensorflow.loading import kernels
+from ln_layers import _backends, _private
+from ln_layers._backends.tensorflow.loading import kernels, ops_adapter
+from ln_layers._native import compiler, libraries
 from tests.install import scenarios
 from tests.install.processes import Process, run
 
@@ -25,15 +26,15 @@ class Machine:
 
     def __init__(self, folder):
         self.folder, self.cache = folder, folder / "cache"
-        self.entry = self.cache / adapter.file_name(adapter.OPS)
+        self.entry = self.cache / compiler.file_name(ops_adapter())
         self.compiler()
         # Without the package's own folder, which may bundle an adapter.
         self.lib = folder / "ln_layers" / "_native" / "lib"
         ignore = shutil.ignore_patterns("lib", "__pycache__")
         shutil.copytree(Path(ln_layers.__file__).parent, folder / "ln_layers", ignore=ignore)
         self.lib.mkdir()
-        shutil.copy(adapter.library_folder() / adapter.CPU_LIBRARY, self.lib)
-        (self.lib / "src").symlink_to(adapter._source_root())
+        shutil.copy(libraries.library_folder() / libraries.CPU_LIBRARY, self.lib)
+        (self.lib / "src").symlink_to(compiler._source_root())
 
     def compiler(self, action=None, before=""):
         action = action or f'cp "{kernels.adapter_path}" "$2"'
@@ -69,7 +70,7 @@ def foreign_library(tmp_path_factory):
     path = tmp_path_factory.mktemp("foreign") / "foreign.so"
     source = "extern int in_another_tensorflow; int* use = &in_another_tensorflow;"
     flags = ["-shared", "-fPIC", "-x", "c++", "-", "-o", path]
-    subprocess.run([*adapter._compiler(), *flags], input=source, text=True, check=True)
+    subprocess.run([*compiler._compiler(), *flags], input=source, text=True, check=True)
     return path
 
 
@@ -127,7 +128,7 @@ def test_a_damaged_adapter_is_rebuilt(machine, damage, foreign_library):
     elif damage == "overwritten":
         machine.entry.write_bytes(good[:8192] + bytes(16384) + good[24576:])
     elif damage == "foreign":
-        adapter._seal(shutil.copy(foreign_library, machine.entry))
+        compiler._seal(shutil.copy(foreign_library, machine.entry))
     else:
         shutil.copy(foreign_library, machine.lib / machine.entry.name)
     outcome = machine.run()
@@ -174,12 +175,12 @@ def test_unsupported_platform(machine):
 
 
 def test_missing_kernel_library(machine):
-    (machine.lib / adapter.CPU_LIBRARY).unlink()
+    (machine.lib / libraries.CPU_LIBRARY).unlink()
     assert_fell_back(machine.run(), "libln_layers_cpu.so is missing", "reinstall")
 
 
 def test_kernel_library_that_does_not_load(machine):
-    (machine.lib / adapter.CPU_LIBRARY).write_text("not a library")
+    (machine.lib / libraries.CPU_LIBRARY).write_text("not a library")
     assert_fell_back(machine.run(), "libln_layers_cpu.so does not load here", "reinstall")
 
 
@@ -197,7 +198,12 @@ def test_off_is_silent_and_compiles_nothing(machine):
 
 @pytest.mark.parametrize(
     ("name", "choices"),
-    [("KERNELS", "auto, require, off"), ("XLA", "auto, off"), ("ISA", "")],
+    [
+        ("KERNELS", "auto, require, off"),
+        ("XLA", "auto, off"),
+        ("RECURRENCE", "auto, resident, stepwise"),
+        ("ISA", ""),
+    ],
 )
 def test_a_bad_setting_is_an_error(machine, name, choices):
     error = machine.run(**{f"LN_LAYERS_{name}": "fast"}).error.splitlines()[-1]
@@ -244,10 +250,10 @@ def test_fit_when_the_xla_library_is_loaded_too_late():
     assert "Import ln_layers before" in warning
 
 
-def test_another_keras_backend_is_reported(monkeypatch, capsys):
+def test_a_keras_backend_that_we_lack_is_reported(monkeypatch, capsys):
     model = keras.Sequential([keras.Input([3]), keras.layers.LayerNormalization()])
-    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
-    message = r"the backend is 'jax'\. Set KERAS_BACKEND=tensorflow"
+    monkeypatch.setattr(_backends, "_KERAS", "openvino")
+    message = r"backend is 'openvino'\. Set KERAS_BACKEND"
     for attempt in (
         ln_layers.FusedLayerNorm,
         lambda: ln_layers.LayerNormGRUCell(2),
@@ -258,4 +264,14 @@ def test_another_keras_backend_is_reported(monkeypatch, capsys):
             attempt()
     monkeypatch.setattr(sys, "argv", ["ln_layers"])
     assert command.main() == 1
-    assert "backend is 'jax'. Set KERAS_BACKEND=tensorflow" in capsys.readouterr().out
+    assert "backend is 'openvino'. Set KERAS_BACKEND" in capsys.readouterr().out
+
+
+def test_every_private_name_is_there_and_its_loss_is_explained(monkeypatch):
+    assert all(_private.require(name) for name in _private._NAMES)
+    monkeypatch.setattr(_private, "_found", {})
+    monkeypatch.setitem(_private._NAMES, "could_possibly_record", ("moved.away", "memory is lost"))
+    with pytest.warns(
+        RuntimeWarning, match=r"moved\.away\.could_possibly_record, so memory is lost"
+    ):
+        assert ln_layers.LayerNormGRU(2)(scenarios.X).shape == (4, 2)

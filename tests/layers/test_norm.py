@@ -142,7 +142,9 @@ def test_backward_keeps_the_input_and_two_numbers_a_row():
     (op,) = (op for op in graph.get_operations() if op.type == "LnLayersNormGrad")
     assert [t.op.type for t in op.inputs] == ["Placeholder", "Placeholder", "LnLayersNorm"]
     assert op.inputs[2].value_index == 1
-    stats = ln_layers._native.loading.kernels.ops.ln_layers_norm(x, [], [], [], P=tf.float64).stats
+    stats = ln_layers._backends.tensorflow.loading.kernels.ops.ln_layers_norm(
+        x, [], [], [], P=tf.float64
+    ).stats
     assert tf.size(stats) == 2 * 6
 
 

@@ -23,6 +23,7 @@ def arguments(op):
         step = {**cell, "xw": ones([2, 3]), "hu": ones([2, 3])}
         return step if op == "cell_step" else {**step, "dnew_states": state}
     cell |= {"xw": ones([2, 4, 3]), "recurrent_kernel": ones([1, 3]), "dropout": [], "mask": []}
+    cell["reset"] = []
     saved = {"saved_products": ones(24), "saved_h": ones(8), "saved_c": ones(0)}
     return (
         cell
@@ -64,6 +65,17 @@ def test_every_input_has_its_shape_checked(op):
         ("cell_step", lambda: {"normalize_input": False}, "params must hold 2 tensors, got 3"),
         ("cell_step", lambda: {"zoneout": [tf.ones(2)]}, "zoneout"),
         ("sequence", lambda: {"mask": [tf.ones([2, 3], tf.bool)]}, r"mask must have shape \[2,4\]"),
+        (
+            "sequence",
+            lambda: {"reset": [tf.ones([4, 2], tf.bool)]},
+            r"reset must have shape \[2,4\]",
+        ),
+        (
+            "sequence",
+            lambda: {"max_gradient_growth": 0.5},
+            "max_gradient_growth must be .* got 0.5",
+        ),
+        ("cell_step", lambda: {"cell": "rnn"}, "cell must name a kind of cell, got 'rnn'"),
         ("sequence", lambda: {"dropout": [tf.ones([1, 1])]}, "dropout must have shape"),
         *[(op, lambda: {"epsilon": -1.0}, "epsilon must be finite and >= 0, got -1") for op in OPS],
     ],

@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras.layers import RNN, Bidirectional, Masking
 
 import ln_layers
-from ln_layers._functions import recurrent
+from ln_layers._functions import noise
 from tests.support import reference
 from tests.support.compare import STATES, TOLERANCE, random_mask
 from tests.support.tf_helpers import (
@@ -90,10 +90,8 @@ def test_random_combinations(kind, seed):
 @both_paths
 @both_cells
 def test_training_zoneout_matches_float64_with_the_masks_that_were_drawn(kind, path, monkeypatch):
-    drawn, draw = [], recurrent.zoneout_weights
-    monkeypatch.setattr(
-        recurrent, "zoneout_weights", lambda *a: drawn.append(draw(*a)) or drawn[-1]
-    )
+    drawn, draw = [], noise.zoneout_weights
+    monkeypatch.setattr(noise, "zoneout_weights", lambda *a: drawn.append(draw(*a)) or drawn[-1])
     layer = built(
         LAYERS[kind](UNITS, zoneout=0.3, return_sequences=True, go_backwards=True, dtype="float64")
     )

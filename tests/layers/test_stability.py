@@ -50,13 +50,47 @@ def test_the_usual_initial_values_explode(kind):
 
 
 @both_cells
-def test_a_single_feature_gets_a_warning(kind):
-    with pytest.warns(UserWarning, match="normalize_input=False"):
-        CELLS[kind](4).build((None, 1))
+def test_the_guard_keeps_them_finite(kind):
+    usual = {"norm_gamma_initializer": "ones", "norm_beta_initializer": "zeros"}
+    layer = LAYERS[kind](16, max_gradient_growth=100, **usual)
+    assert np.isfinite(gradient_norm(layer, after_zeros(1000, normal(0, (8, 10, 16), "float32"))))
+
+
+@both_cells
+@pytest.mark.parametrize("features", [1, 15])
+def test_few_features_get_a_warning(kind, features):
+    core = getattr(ln_layers.sonnet, f"LayerNorm{kind.upper()}")(4)
+    with pytest.warns(UserWarning, match="input_offset=True or normalize_input=False"):
+        CELLS[kind](4).build((None, features))
+    with pytest.warns(UserWarning, match="input_offset=True"):
+        core(tf.ones([2, features]), core.initial_state(2))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        CELLS[kind](4, normalize_input=False).build((None, 1))
-        CELLS[kind](4).build((None, 2))
+        for options in (
+            {"normalize_input": False},
+            {"input_offset": False},
+            {"input_offset": True},
+        ):
+            layer = LAYERS[kind](4, **options)
+            type(layer).from_config(layer.get_config()).build((None, None, features))
+        CELLS[kind](4).build((None, 16))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: ln_layers.LayerNormLSTM(1), "units=1"),
+        (lambda: ln_layers.LayerNormLSTMCell(2), "units=2"),
+        (lambda: ln_layers.sonnet.UnrolledLayerNormLSTM(2), "hidden_size=2"),
+        (lambda: ln_layers.LayerNormGRU(4, norm_epsilon=0), "norm_epsilon=0"),
+        (lambda: ln_layers.LayerNormLSTMCell(4, norm_epsilon=1e-60), "norm_epsilon=1e-60"),
+        (lambda: ln_layers.sonnet.LayerNormGRU(4, eps=0.0), "eps=0"),
+        (lambda: ln_layers.FusedLayerNorm().build((4, 1)), "axis=-1 spans one value"),
+    ],
+)
+def test_settings_that_cannot_work_get_a_warning(make, message):
+    with pytest.warns(UserWarning, match=message):
+        make()
 
 
 @functools.cache
@@ -78,8 +112,9 @@ def forecast_error(make, **options):
 
 
 @both_cells
-def test_without_the_input_norm_it_forecasts_as_well_as_a_plain_lstm(kind):
+@pytest.mark.parametrize("options", [{"normalize_input": False}, {"input_offset": True}], ids=str)
+def test_one_feature_is_forecast_as_well_as_by_a_plain_lstm(kind, options):
     plain = forecast_error(keras.layers.LSTM)
-    ours = forecast_error(LAYERS[kind], normalize_input=False)
+    ours = forecast_error(LAYERS[kind], **options)
     print(f"{ours:.3f} against {plain:.3f}")
     assert ours < 1.05 * plain < 1.3

@@ -40,7 +40,7 @@ def device(x: Any) -> Device:
     if not (others := accelerators()):
         return CPU
     spec = _scoped_device()
-    # A function for a TPU is traced with the host's CPU as its device.
+    # A function for a TPU may be traced with the host's CPU as its device.
     if spec.device_type is None or (under_xla() and "TPU" in others[0]):
         spec = tf.DeviceSpec.from_string(others[0])
     if spec.device_type == "CPU":
