@@ -13,7 +13,7 @@ endif
 NATIVE := $(shell find ops cells -type f)
 CPP = $(shell find ops cells tests -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: setup demo test test-slow lint format bench wheel gpu-check
+.PHONY: setup demo test test-tensorflow test-jax test-torch test-slow lint format bench wheel gpu-check
 
 setup: $(VENV)/.installed
 
@@ -31,12 +31,20 @@ $(VENV)/.extra-%: pyproject.toml | $(VENV)/.installed
 demo: setup
 	$(BIN)/python -m examples.translate demo --out runs/demo
 
+# Side by side, so that no core idles while TensorFlow's adapter compiles.
 test: setup $(VENV)/.extra-test
+	$(MAKE) --jobs 3 --output-sync test-tensorflow test-jax test-torch
+
+test-tensorflow: setup $(VENV)/.extra-test
 	LN_LAYERS_KERNELS=require $(BIN)/python -m ln_layers
 	$(PYTEST) --numprocesses 2 --dist loadfile
 
+test-jax test-torch: test-%: setup $(VENV)/.extra-test
+	KERAS_BACKEND=$* $(PYTEST) -p no:cacheprovider tests/backends
+
 test-slow: setup $(VENV)/.extra-test
 	$(PYTEST) -m slow
+	KERAS_BACKEND=torch $(PYTEST) -m slow tests/backends
 
 lint: setup $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ def _environment() -> dict[str, str]:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
     facts = {"processor": next(models, platform.machine()), "threads": str(THREADS)}
-    for package in ("tensorflow", "keras", "dm-sonnet", "torch", "onnxruntime"):
+    for package in ("tensorflow", "keras", "dm-sonnet", "jax", "torch", "onnxruntime"):
         facts[package] = "not installed"
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             facts[package] = importlib.metadata.version(package)

@@ -27,6 +27,14 @@ PROCESSES: dict[str, tuple[str, str, dict[str, str]]] = {
     "ln-layers": ("tensorflow", "ln_layers", {"LN_LAYERS_KERNELS": "require"}),
     "keras": ("tensorflow", "keras", {}),
     "keras-xla": ("tensorflow", "keras", {}),
+    **{
+        f"keras-{name}": (
+            "any_backend",
+            name,
+            {"KERAS_BACKEND": name, "LN_LAYERS_KERNELS": "require"},
+        )
+        for name in ("jax", "torch")
+    },
     "sonnet": ("tensorflow", "sonnet", {}),
     "torch": ("pytorch", "torch", {}),
     "torch-thp": ("pytorch", "torch", {"THP_MEM_ALLOC_ENABLE": "1"}),

@@ -157,6 +157,57 @@ def cells(harness: Harness) -> Iterator[Table]:
     yield Table("Cells in RNN, and the layers under XLA, forward and backward", "ms", rows, ratios)
 
 
+def options(harness: Harness) -> Iterator[Table]:
+    def having(**given: Any) -> Contender:
+        return Contender("ln-layers", "rnn", {**RNNS["ln-layers"].options, **given}, agrees=None)
+
+    contenders = {
+        "plain": having(),
+        "reset": having(reset=True),
+        "guard": having(max_gradient_growth=100),
+    }
+    rows = {
+        f"{cell.upper()} {label(shape)}": harness.time(contenders, cell=cell, shape=shape)
+        for cell in ("lstm", "gru")
+        for shape in RNN_SHAPES
+    }
+    ratios = {f"{name} / plain": ([name], ["plain"]) for name in ("reset", "guard")}
+    yield Table("Resets and the gradient guard, forward and backward", "ms", rows, ratios)
+
+
+def _on_backend(harness: Harness, backend: str) -> Iterator[Table]:
+    process = f"keras-{backend}"
+    rnns = {
+        name: Contender(process, "rnn", {"layer": layer, "normed": normed}, f"normed={normed}")
+        for name, layer, normed in [
+            ("ln-layers", "LayerNorm{}", True),
+            ("Keras ops", "KerasOps{}Cell", True),
+            ("Keras", "{}", False),
+        ]
+    }
+    if not rnns["Keras"].installed:
+        return
+    ratios = {f"{name} / ours": ([name], ["ln-layers"]) for name in ("Keras ops", "Keras")}
+    for cell in ("lstm", "gru"):
+        rows = {label(s): harness.time(rnns, cell=cell, shape=s) for s in RNN_SHAPES}
+        yield Table(f"{cell.upper()} on {backend}, forward and backward", "ms", rows, ratios)
+    norms = {
+        "ln-layers": Contender(process, "norm", {"layer": "FusedLayerNorm"}),
+        "Keras": Contender(process, "norm", {"layer": "LayerNormalization"}),
+    }
+    rows = {label(s): harness.time(norms, shape=s) for s in NORM_SHAPES}
+    ratios = {"Keras / ours": (["Keras"], ["ln-layers"])}
+    yield Table(f"Layer norm on {backend}, forward and backward", "ms", rows, ratios)
+
+
+def jax(harness: Harness) -> Iterator[Table]:
+    return _on_backend(harness, "jax")
+
+
+def torch(harness: Harness) -> Iterator[Table]:
+    return _on_backend(harness, "torch")
+
+
 def memory(harness: Harness) -> Iterator[Table]:
     rows = {}
     for shape in [(100000, 256), (8192, 4096), *HUNDRED_MILLION[:5]]:
@@ -207,5 +258,6 @@ def roofline(harness: Harness) -> Iterator[Table]:
 
 
 SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
-    suite.__name__: suite for suite in (roofline, norm, variants, rnn, cells, memory)
+    suite.__name__: suite
+    for suite in (roofline, norm, variants, rnn, cells, options, jax, torch, memory)
 }

@@ -12,8 +12,9 @@ import numpy as np
 LN_FLOAT32 = 0
 
 
-class LnNorm(ctypes.Structure):
+class LnNormProblem(ctypes.Structure):
     _fields_ = (
+        ("size", ctypes.c_size_t),
         *((name, ctypes.c_int32) for name in ("dtype", "rms")),
         *((name, ctypes.c_int64) for name in ("outer", "width", "inner")),
         ("epsilon", ctypes.c_double),
@@ -21,7 +22,7 @@ class LnNorm(ctypes.Structure):
 
 
 def open_library() -> ctypes.CDLL:
-    # Found by path, because importing ln_layers would import TensorFlow.
+    # Found by path, because importing ln_layers would import Keras.
     for folder in sys.path:
         if (path := Path(folder, "ln_layers/_native/lib/libln_layers_cpu.so")).is_file():
             library = ctypes.CDLL(str(path.resolve()))
@@ -33,11 +34,11 @@ def open_library() -> ctypes.CDLL:
 def main() -> None:
     library = open_library()
 
-    def call(name: str, problem: LnNorm, *arrays: np.ndarray | None) -> None:
-        # A tensors struct holds only pointers, in the header's order.
-        pointers = (ctypes.c_void_p * len(arrays))(
-            *(a if a is None else a.ctypes.data for a in arrays)
-        )
+    def call(name: str, problem: LnNormProblem, *arrays: np.ndarray | None) -> None:
+        # A tensors struct holds its size, and then only pointers, in the header's order.
+        size = ctypes.sizeof(ctypes.c_void_p) * (1 + len(arrays))
+        addresses = (a if a is None else a.ctypes.data for a in arrays)
+        pointers = (ctypes.c_void_p * (1 + len(arrays)))(size, *addresses)
         if getattr(library, name)(ctypes.byref(problem), pointers, None):
             raise RuntimeError(library.ln_last_error().decode())
 
@@ -48,9 +49,9 @@ def main() -> None:
     y, dx, dgamma, dbeta = map(np.empty_like, (x, x, gamma, beta))
     stats = np.empty((2, rows), np.float32)
 
-    problem = LnNorm(LN_FLOAT32, 0, rows, width, 1, epsilon)
-    call("ln_norm_forward", problem, x, None, gamma, beta, y, None, stats)
-    call("ln_norm_backward", problem, dy, x, gamma, stats, dx, dgamma, dbeta)
+    problem = LnNormProblem(ctypes.sizeof(LnNormProblem), LN_FLOAT32, 0, rows, width, 1, epsilon)
+    call("ln_norm_forward_v2", problem, x, None, gamma, beta, y, None, stats)
+    call("ln_norm_backward_v2", problem, dy, x, gamma, stats, dx, dgamma, dbeta)
 
     unit = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + epsilon)
     errors = [y - (gamma * unit + beta), dgamma - (dy * unit).sum(0), dbeta - dy.sum(0)]

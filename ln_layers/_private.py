@@ -18,6 +18,10 @@ _NAMES = {
         "keras.src.saving",
         "`convert` cannot copy a model. Pass `inplace=True`",
     ),
+    "parse_saved_model": (
+        "tensorflow.python.saved_model.loader_impl",
+        "on this Keras backend a SavedModel finds our ops only after `import ln_layers.sonnet`",
+    ),
     "could_possibly_record": (
         "tensorflow.python.eager.record",
         "inference keeps activations for a gradient, which costs time and memory",

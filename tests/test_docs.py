@@ -34,6 +34,10 @@ def exported(names):
     assert_all_close(served.serve(x), names["model"](x), 1e-5)
 
 
+def packed(names):
+    assert_all_close(names["outputs"][:, 3:], names["outputs"][:, :2], 1e-6)
+
+
 def masked(names):
     assert names["x"]._keras_mask is not None
 
@@ -72,8 +76,9 @@ def dreamer(names):
 CHECKS = {
     ("README.md", "ln-layers"): readme,
     ("docs/api.md", "Norms"): residual,
-    ("docs/api.md", "Converting a model"): converted,
+    ("docs/convert.md", "Converting a model"): converted,
     ("docs/deployment.md", "Export"): exported,
+    ("docs/rnn.md", "Resets"): packed,
     ("docs/rnn.md", "Masks"): masked,
     ("docs/rnn.md", "Sonnet"): unrolled,
     ("docs/migrating.md", "TensorFlow Addons"): rebuilt,

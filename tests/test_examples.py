@@ -16,6 +16,18 @@ def test_example(name, low, high, capsys):
     assert low <= float(capsys.readouterr().out.split()[-1]) <= high
 
 
+def test_the_offset_forecasts_better(tmp_path, capsys):
+    importlib.import_module("examples.forecast").main(steps=240, plot=tmp_path / "plot.png")
+    without, with_offset = (float(n.split()[-1]) for n in capsys.readouterr().out.splitlines()[:2])
+    assert with_offset < min(0.02, without / 2)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_agent_learns_to_remember(capsys):
+    importlib.import_module("examples.episodes").main(updates=100)
+    assert float(capsys.readouterr().out.split()[-1]) > 0.9  # Chance is 0.25.
+
+
 def test_ctypes_needs_no_tensorflow():
     script = (
         "import sys; sys.modules['tensorflow'] = None; import examples.ctypes_norm as e; e.main()"

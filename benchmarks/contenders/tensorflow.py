@@ -8,16 +8,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.contenders import data, keras_cells
+from benchmarks.contenders import data, layers
 
 Run = Callable[[], list]
 
 tf.get_logger().setLevel("ERROR")  # It takes each case's new function for a retracing.
-
-
-def _layer_class(name: str) -> Any:
-    stock = getattr(keras.layers, name, None) or getattr(keras_cells, name, None)
-    return stock or getattr(importlib.import_module("ln_layers"), name)
 
 
 def _runner(forward: Callable, weights: list, x: Any, dy: Any, xla: bool) -> Run:
@@ -40,19 +35,12 @@ def _tensor(seed: int, shape: tuple, dtype: str = "float32") -> tf.Tensor:
 
 
 def _norm_layer(layer: str, shape: tuple, axis: int, dtype: str) -> Any:
-    weights = data.norm_weights(shape[axis])
-    if layer == "sonnet":
-        gamma, beta = (lambda *_, w=w: tf.constant(w) for w in weights)
-        module = importlib.import_module("sonnet").LayerNorm(
-            -1, True, True, data.EPSILON, gamma, beta
-        )
-        module(tf.zeros([1, shape[-1]]))
-        return module
-    policy = dtype if dtype == "float32" else f"mixed_{dtype}"
-    made = _layer_class(layer)(axis=axis, epsilon=data.EPSILON, dtype=policy)
-    made.build([shape, shape] if layer == "FusedAddLayerNorm" else shape)
-    made.set_weights(weights)
-    return made
+    if layer != "sonnet":
+        return layers.norm(layer, shape, axis, dtype)
+    gamma, beta = (lambda *_, w=w: tf.constant(w) for w in data.norm_weights(shape[axis]))
+    module = importlib.import_module("sonnet").LayerNorm(-1, True, True, data.EPSILON, gamma, beta)
+    module(tf.zeros([1, shape[-1]]))
+    return module
 
 
 def norm(
@@ -89,18 +77,20 @@ def add_norm(layer: str, shape: tuple) -> Run:
 
 
 def rnn(
-    layer: str, cell: str, shape: tuple, normed: bool, backward: bool = True, xla: bool = False
+    layer: str,
+    cell: str,
+    shape: tuple,
+    normed: bool,
+    backward: bool = True,
+    xla: bool = False,
+    reset: bool = False,
+    **options: Any,
 ) -> Run:
-    """`layer` is a class name, with {} for LSTM or GRU. A cell is wrapped in `RNN`."""
-    kind, units = _layer_class(layer.format(cell.upper())), shape[-1]
-    if layer.endswith("Cell"):
-        made = keras.layers.RNN(kind(units), return_sequences=True)
-    else:
-        made = kind(units, return_sequences=True)
-    made.build(shape)
-    made.set_weights(data.rnn_weights(cell, units, normed))
-    dy = _tensor(1, shape) if backward else None
-    run = _runner(lambda x: made(x, training=backward), made.weights, _tensor(0, shape), dy, xla)
+    made = layers.rnn(layer, cell, shape, normed, **options)
+    # About one step in 20.
+    flags = {"reset": _tensor(2, shape[:2]) > 1.645} if reset else {}
+    x, dy = _tensor(0, shape), _tensor(1, shape) if backward else None
+    run = _runner(lambda x: made(x, training=backward, **flags), made.weights, x, dy, xla)
     # Libraries lay out their weights differently, so only y and dx are compared.
     return lambda: run()[:2]
 
@@ -108,12 +98,12 @@ def rnn(
 def transformer(converted: bool, shape: tuple, blocks: int) -> Run:
     """One training step of a post-norm encoder."""
     keras.utils.set_random_seed(0)
-    layers, width = keras.layers, shape[-1]
+    stock, width = keras.layers, shape[-1]
     x = inputs = keras.Input(shape[1:])
     for _ in range(blocks):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, width // 4)(x, x))
-        hidden = layers.Dense(4 * width, activation="relu")(x)
-        x = layers.LayerNormalization()(x + layers.Dense(width)(hidden))
+        x = stock.LayerNormalization()(x + stock.MultiHeadAttention(4, width // 4)(x, x))
+        hidden = stock.Dense(4 * width, activation="relu")(x)
+        x = stock.LayerNormalization()(x + stock.Dense(width)(hidden))
     model = keras.Model(inputs, x)
     if converted:
         model = importlib.import_module("ln_layers").convert(model)

@@ -44,7 +44,8 @@ def _params(xp: Backend, cell: Cell, x: Tensor) -> dict[str, Tensor]:
     for name, shape in shapes.items():
         given = cell.biases if name == "bias" else [cell.norms[name]]
         terms = [arguments.cast(xp, "a weight", v, dtype, x) for v in given if v is not None]
-        params[name] = sum(terms[1:], terms[0]) if terms else xp.zeros(shape, dtype, like=x)
+        terms = terms or [xp.zeros(shape, dtype, like=x)]
+        params[name] = xp.add_n(terms) if len(terms) > 1 else terms[0]
     return params
 
 

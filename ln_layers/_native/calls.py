@@ -74,7 +74,7 @@ def _given(**tensors: Tensor) -> Tensors:
 
 
 def _cell_tensors(inputs: StepInputs | SequenceInputs, cell: CellOptions) -> Tensors:
-    named = dict(zip(inputs._fields, inputs, strict=True))
+    named: Tensors = dict(zip(inputs._fields, inputs, strict=True))
     states = dict(zip(KINDS[cell.cell].states, named.pop("states"), strict=True))
     return _given(**states, **named.pop("params"), **named)
 

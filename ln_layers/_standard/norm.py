@@ -11,12 +11,12 @@ _LARGEST_SCALE = {"float32": 2.0**100, "float64": 2.0**900}
 
 def norm(xp: Backend, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
     axes, dtype = options.axes, xp.dtype(x)
-    if 0 in (xp.shape(x) or ()):
-        return x
-    y, epsilon = _near_one(xp, xp.cast(x, wide(dtype)), options)
-    if not options.rms:
-        y = y - xp.mean(y, axes)
-    y = y * xp.rsqrt(xp.mean(y * y, axes) + epsilon)
+    y = xp.cast(x, wide(dtype))
+    if 0 not in (xp.shape(x) or ()):  # Nothing has no largest value.
+        y, epsilon = _near_one(xp, y, options)
+        if not options.rms:
+            y = y - xp.mean(y, axes)
+        y = y * xp.rsqrt(xp.mean(y * y, axes) + epsilon)
     if gamma is not None:
         y = y * _aligned(xp, gamma, x, axes)
     if beta is not None:

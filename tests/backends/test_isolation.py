@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.backends.support import BACKEND
+from tests.cuda import gpu_check
 from tests.support.compare import assert_close
 
 pytestmark = pytest.mark.skipif(BACKEND == "tensorflow", reason="is for the other backends")
@@ -16,22 +17,24 @@ ROOT = Path(__file__).parents[2]
 
 TRAIN = """
 import sys, keras, numpy as np, ln_layers
+assert ln_layers.info()["native"] and ln_layers.layer_norm([[1.0, 2.0]]) is not None
+assert not sys.modules.get("tensorflow")  # From here on, Keras imports it if it can.
 stack = [ln_layers.FusedLayerNorm(), ln_layers.LayerNormLSTM(4, input_offset=True)]
 model = keras.Sequential([keras.Input([3, 5]), *stack])
 model.compile("sgd", "mse")
 x = np.random.default_rng(0).normal(size=(4, 3, 5)).astype("float32")
 model.fit(x, np.zeros((4, 4)), verbose=0)
-assert ln_layers.info()["native"]
-assert not sys.modules.get("tensorflow")
-model.save(sys.argv[1] + "/model.keras")  # Keras imports TensorFlow here if it can.
+model.save(sys.argv[1] + "/model.keras")
 np.savez(sys.argv[1] + "/io.npz", x=x, y=model.predict(x, verbose=0))
 assert "ln_layers._backends.tensorflow" not in sys.modules
 """
 
 TENSORFLOW_PROGRAM = """
-import sys, numpy as np, ln_layers
-import tensorflow as tf
-saved = tf.saved_model.load("tests/conformance/fixtures/0.1/sonnet_saved_model")
+import sys, numpy as np, tensorflow as tf
+load = tf.saved_model.load
+import ln_layers
+assert "ln_layers._backends.tensorflow" not in sys.modules
+saved = load("tests/conformance/fixtures/0.1/sonnet_saved_model")
 assert len(saved.serve(tf.ones([2, 3, 5]))) == 5
 lstm = ln_layers.sonnet.UnrolledLayerNormLSTM(4)
 function = tf.function(lambda x: lstm(ln_layers.layer_norm(x), lstm.initial_state(2))[0])
@@ -68,3 +71,10 @@ def test_a_saved_file_loads_no_tensorflow_adapter_and_opens_on_tensorflow(tmp_pa
 
 def test_saved_models_sonnet_and_the_functions_work_on_tensorflow():
     run(TENSORFLOW_PROGRAM)
+
+
+def test_the_gpu_checks_fit_runs_on_the_cpu():
+    plan = gpu_check.Plan(fit=(("device", "cpu"), ("sizes", (4, 3, 16)), ("updates", 2)))
+    rows = gpu_check.fit_on(BACKEND, None, plan)
+    assert list(rows) == ["norm", "lstm", "gru"]
+    assert all(row["ratio"] == row["ours"] / row["Keras"] for row in rows.values())

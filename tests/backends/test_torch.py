@@ -1,9 +1,12 @@
 """PyTorch's compiler, transformations and replicas, through the kernels."""
 
-import multiprocessing
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 
 import ln_layers
@@ -156,30 +159,37 @@ def test_the_kernels_use_pytorchs_threads_and_start_none():
     assert len(os.listdir("/proc/self/task")) == before
 
 
-def model_gradients(rows, wrap=lambda model: model):
+def small_model():
     stack = [ln_layers.FusedLayerNorm(), ln_layers.LayerNormLSTM(4, input_offset=True)]
-    model = randomized(keras.Sequential([keras.Input(SHAPE[1:]), *stack]), None)
-    wrap(model)(normal(0, SHAPE, "float32")[rows]).sin().mean().backward()
+    return randomized(keras.Sequential([keras.Input(SHAPE[1:]), *stack]), None)
+
+
+def gradients(model, call, rows):
+    call(normal(0, SHAPE, "float32")[rows]).sin().mean().backward()
     return [array(weight.value.grad) for weight in model.trainable_weights]
 
 
-def replica(rank, file):
+def replica(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", f"file://{file}", rank=rank, world_size=2)
-    kept = []  # The wrapper must outlive the backward pass.
-
-    def wrap(model):
-        kept.append(torch.nn.parallel.DistributedDataParallel(model))
-        return kept[0]
-
-    gradients = model_gradients(slice(2 * rank, 2 * rank + 2), wrap)
-    torch.distributed.destroy_process_group()
-    return gradients
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
+    model = small_model()
+    wrapped = torch.nn.parallel.DistributedDataParallel(model)
+    np.savez(f"{folder}/{rank}.npz", *gradients(model, wrapped, slice(2 * rank, 2 * rank + 2)))
+    torch.distributed.barrier()
+    os._exit(0)  # Without tearing the group down, which is not under test.
 
 
 def test_distributed_data_parallel(tmp_path):
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
-        tasks = [(rank, tmp_path / "rendezvous") for rank in range(2)]
-        results = pool.starmap_async(replica, tasks, chunksize=1).get(timeout=120)
-    for gradients in results:
-        assert_same(gradients, model_gradients(slice(None)), 1e-5)
+    script = "from tests.backends.test_torch import replica; replica({}, {!r})"
+    commands = ([sys.executable, "-c", script.format(rank, str(tmp_path))] for rank in range(2))
+    replicas = [subprocess.Popen(command, cwd=Path(__file__).parents[2]) for command in commands]
+    try:
+        for process in replicas:
+            process.wait(timeout=300)
+    finally:
+        for process in replicas:
+            process.kill()
+    model = small_model()
+    expected = gradients(model, model, slice(None))
+    for rank in range(2):
+        assert_same(np.load(tmp_path / f"{rank}.npz").values(), expected, 1e-5)

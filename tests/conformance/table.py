@@ -109,7 +109,7 @@ PLAIN = [
     Entry(ln_layers.sonnet.UnrolledLayerNormLSTM, "LnLayersSequence", _sonnet_rnn, _unrolled),
     Entry(ln_layers.sonnet.UnrolledLayerNormGRU, "LnLayersSequence", _sonnet_rnn, _unrolled),
 ]
-_NEW = ("input_offset", True), ("dropconnect", 0.25)
+_NEW = ("input_offset", True), ("dropconnect", 0.25), ("seed", 1)
 _GUARD = (("max_gradient_growth", 1),)
 WITH_OPTIONS = [
     Entry(ln_layers.LayerNormGRUCell, "LnLayersCellStep", _cell, apply, _NEW),

@@ -69,6 +69,8 @@ def trainer(entry, strategy, dtype, shape, **options):
 @each(TABLE)
 @pytest.mark.parametrize("dtype", ["float64", "mixed_float16"])
 def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
+    if entry.options and dtype != "float64":
+        pytest.skip("tests/backends has the options in 16 bits, and this test is slow")
     compute = dtype.removeprefix("mixed_")
     layouts = (
         [((4, 3, 2, 5), {"axis": axis}) for axis in (1, -1)] if entry.is_norm else [(SHAPE, {})]

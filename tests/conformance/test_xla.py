@@ -38,7 +38,8 @@ def test_the_kernels_run_inside_the_program(entry, traced_outside):
 @each(KERAS)
 def test_fit_gives_the_same_weights(entry):
     x, trained = normal(1, (10, *SHAPE[1:]), "float32"), []
-    for jit_compile in (False, True, "auto"):
+    # XLA has random numbers of its own, so a seeded layer must only repeat there.
+    for jit_compile in (True,) * 3 if "seed" in dict(entry.options) else (False, True, "auto"):
         model = keras_model(entry)
         model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=jit_compile)
         assert jit_compile == "auto" or model.jit_compile is jit_compile or accelerators()

@@ -7,13 +7,17 @@ Its tables and JSON go to build/gpu-check.md and build/gpu-check.json.
 
 import argparse
 import dataclasses
+import importlib.util
 import itertools
+import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 from tests.cuda import cases, device_runs
 from tests.cuda.devices import TorchDevice
@@ -57,6 +61,9 @@ class Plan:
         (16, 1024, 768),
         (64, 200, 1024),
     )
+    # For `fit`: the backends to look for, the device that they must use, a shape, and the updates.
+    backends: tuple = ("tensorflow", "jax", "torch")
+    fit: tuple = (("device", "cuda"), ("sizes", (32, 50, 256)), ("updates", 10))
     # Past this, torch.compile and the sanitizer are left out.
     seconds: float = 400
 
@@ -203,6 +210,55 @@ def judge_trial(outcome):
     return outcome
 
 
+def fit_on(backend, library, plan):
+    """Runs a copy of the package that holds `library`, and a CPU library from the checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        package = Path(folder, "ln_layers")
+        shutil.copytree(ROOT / "ln_layers", package, ignore=shutil.ignore_patterns("lib"))
+        lib = package / "_native/lib"
+        lib.mkdir()
+        (lib / "src").symlink_to(ROOT)
+        (lib / "libln_layers_cpu.so").symlink_to(cpu_library())
+        if library:
+            (lib / "libln_layers_cuda.so").symlink_to(library)
+        arguments = json.dumps({"folder": folder, **dict(plan.fit)})
+        # This process holds part of the card, so the frameworks must not claim most of it.
+        modest = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        done = subprocess.run(
+            [sys.executable, ROOT / "tests/cuda/end_to_end.py", arguments],
+            env={**os.environ, **modest, "KERAS_BACKEND": backend},
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def cpu_library():
+    """The package uses no kernels without it."""
+    for folder in (ROOT / "ln_layers/_native/lib", built := ROOT / "build/gpu-check-cpu"):
+        if (path := folder / "libln_layers_cpu.so").exists():
+            return path
+    configure = ["cmake", "-S", ROOT, "-B", built, "-DLN_CUDA=OFF", "-DLN_CPU_TARGETS=baseline"]
+    for command in (configure, ["cmake", "--build", built, "--parallel", str(os.cpu_count())]):
+        subprocess.run(command, check=True, capture_output=True)
+    return path
+
+
+def end_to_end(run):
+    def fit(backend, rows):
+        if missing := [name for name in ("keras", backend) if not importlib.util.find_spec(name)]:
+            return f"skipped: {missing[0]} is not installed"
+        rows.update(fit_on(backend, run.library.c._name, run.plan))
+        return "ok"
+
+    for backend in run.plan.backends:
+        run.report.section(f"`fit` on {backend}, ms for an update with masks")
+        run.report.attempt(backend, partial(fit, backend, rows := {}))
+        for name in rows:
+            run.report.attempt(f"{name} on {backend}", partial(rows.get, name))
+
+
 def sanitizers(run):
     run.report.section("compute-sanitizer")
     for tool in SANITIZER_TOOLS:
@@ -211,7 +267,7 @@ def sanitizers(run):
 
 
 # A fault in the resident kernel can end the CUDA context, so what does not use it comes first.
-SECTIONS = [results, norm_times, resident_results, sequence_times, sanitizers]
+SECTIONS = [results, norm_times, resident_results, sequence_times, end_to_end, sanitizers]
 
 
 def build(architecture):

@@ -27,6 +27,7 @@ SMALL = gpu_check.Plan(
     widths=(256,),
     norm_shapes=((10, 100),),
     sequences=((2, 8, 16),),
+    backends=("absent",),
     seconds=0,
 )
 
@@ -50,7 +51,13 @@ def test_a_whole_run(emulator_build, tmp_path, peer):
     with Emulator(emulator_build) as fresh:
         status, printed = fresh.run(run_main, device, f"--output={tmp_path}/out", stream=None)
     assert status == 0, printed
-    for line in ["few: ok, 2 cases", "inner 30: ok", "in a graph: ok", "racecheck: skipped"]:
+    for line in [
+        "few: ok, 2 cases",
+        "inner 30: ok",
+        "in a graph: ok",
+        "racecheck: skipped",
+        "absent is not installed",
+    ]:
         assert line in printed
     assert printed.count(f", {peer} ") == 7
     assert printed.endswith("No check failed.\n")

@@ -38,9 +38,11 @@ def check(shape, dtype="float32", axis=-1, scale=True, center=True, rms=False, m
     native = run(x, dy, gamma, beta, axis, rms)
     with ln_layers.standard_ops():
         composite = run(x, dy, gamma, beta, axis, rms)
+    # A norm of one or two values has almost no gradient: terms of size 1 cancel in it.
+    cancelling = float(np.prod(sizes) <= 2)
     for a, b in [(native, expected), (composite, expected), (native, composite)]:
-        assert_all_close(a[:2], b[:2], TOLERANCE[dtype])
-        assert_all_close(a[2:], b[2:], TOLERANCE[wide])
+        assert_all_close(a[:2], b[:2], TOLERANCE[dtype], cancelling)
+        assert_all_close(a[2:], b[2:], TOLERANCE[wide], cancelling)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)

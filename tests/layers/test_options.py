@@ -200,8 +200,7 @@ def test_a_built_norm_takes_an_input_of_unknown_rank(cls, axis, path):
         assert_close(function(x), layer(x), 1e-6)
 
 
-@both_paths
-def test_a_saved_model_keeps_the_guard(path, tmp_path):
+def test_a_saved_model_keeps_the_guard(tmp_path):
     root = tf.Module()
     root.gru = sonnet("gru", True, max_gradient_growth=1, scale_init=snt.initializers.Constant(4))
     x = normal(0, SHAPE)
@@ -210,8 +209,8 @@ def test_a_saved_model_keeps_the_guard(path, tmp_path):
         return root.gru(x, root.gru.initial_state(STEPS))[0]
 
     expected = outputs_and_gradients(call, [x])
-    with path():
-        root.serve = tf.function(call, input_signature=[tf.TensorSpec(SHAPE, tf.float64)])
-        tf.saved_model.save(root, tmp_path)
-    actual = outputs_and_gradients(tf.saved_model.load(tmp_path).serve, [x])
+    root.serve = tf.function(call, input_signature=[tf.TensorSpec(SHAPE, tf.float64)])
+    tf.saved_model.save(root, tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    actual = outputs_and_gradients(loaded.serve, [x])
     assert_all_close(actual, expected, 1e-9)

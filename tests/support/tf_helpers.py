@@ -67,11 +67,11 @@ def outputs_and_gradients(function, inputs, weights=()):
     return [*tf.nest.flatten(outputs), *tape.gradient(loss, [*inputs, *weights])]
 
 
-def assert_all_close(actual, expected, tolerance):
+def assert_all_close(actual, expected, tolerance, scale=0.0):
     pairs = zip(tf.nest.flatten(actual), tf.nest.flatten(expected), strict=True)
     for index, (a, b) in enumerate(pairs):
         assert a is not None, f"result {index} is None"
-        assert_close(a, b, tolerance, f"result {index}")
+        assert_close(a, b, tolerance, f"result {index}", scale)
 
 
 def op_counts(function, *arguments):

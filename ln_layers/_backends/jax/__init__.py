@@ -18,7 +18,7 @@ reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jn
 maximum, at_least, stop_gradient = jnp.maximum, jnp.maximum, jax.lax.stop_gradient
 rsqrt, sigmoid, tanh, scan = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh, jax.lax.scan
 mean, amin, amax = (functools.partial(f, keepdims=True) for f in (jnp.mean, jnp.min, jnp.max))
-split = functools.partial(jnp.split, axis=-1)
+add_n = functools.partial(functools.reduce, jnp.add)
 
 
 def convert(value: Any, dtype: str | None = None, like: Any = None) -> jax.Array:
@@ -34,7 +34,7 @@ def shape(x: jax.Array) -> tuple[int, ...]:
 
 
 def size(x: jax.Array, axis: int) -> int:
-    return x.shape[axis]  # type: ignore[no-any-return]
+    return x.shape[axis]
 
 
 def assert_shape(x: jax.Array, sizes: Sequence[int], message: str) -> jax.Array:
@@ -47,6 +47,12 @@ def cast(x: jax.Array, dtype: str) -> jax.Array:
 
 def zeros(shape: Sequence[int], dtype: str, like: Any) -> jax.Array:
     return jnp.zeros(shape, dtype)
+
+
+def split(x: jax.Array, parts: int) -> list[jax.Array]:
+    # Not jnp.split: for a mapped GRU, jaxlib 0.10's CPU compiler gets its gradient wrong.
+    width = x.shape[-1] // parts
+    return [x[..., i * width : (i + 1) * width] for i in range(parts)]
 
 
 def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Array]:

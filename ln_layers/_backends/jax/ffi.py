@@ -30,7 +30,7 @@ def register() -> str:
         flags=("-std=c++17", f"-I{jax.ffi.include_dir()}"),
         links=(),
         framework=f"JAX {jax.__version__}",
-        supported="JAX 0.6.2 or later",
+        supported="JAX 0.8 or later",
         duration="a few seconds",
     )
     path = compiler.find(adapter) or compiler.build(adapter)
@@ -66,8 +66,8 @@ def _call(kernel: Kernel, tensors: Tensors) -> Tensors:
         input_output_aliases=aliases,
     )(
         *tensors.values(),
-        inputs=np.int32([slots.index(name) for name in tensors]),
-        outputs=np.int32([slots.index(name) for name in kernel.outputs]),
+        inputs=np.array([slots.index(name) for name in tensors], np.int32),
+        outputs=np.array([slots.index(name) for name in kernel.outputs], np.int32),
         **{k: np.float64(v) if isinstance(v, float) else np.int64(v) for k, v in problem.items()},
     )
     return dict(zip(kernel.outputs, outputs, strict=True))
@@ -134,7 +134,7 @@ def _mapped(kernel: Kernel, size: int, mapped: dict[str, bool], tensors: Tensors
         return spread.reshape(*shape[:axis], size * shape[axis], *shape[axis + 1 :])
 
     def parted(name: str, value: jax.Array) -> jax.Array:
-        shape, _, axis = shapes[name]
+        shape, axis = shapes[name].shape, shapes[name].batch_axis or 0
         return jnp.moveaxis(value.reshape(*shape[:axis], size, *shape[axis:]), axis, 0)
 
     outputs = run(kernel, {name: joined(name, value) for name, value in tensors.items()})
@@ -145,5 +145,7 @@ def _mapped(kernel: Kernel, size: int, mapped: dict[str, bool], tensors: Tensors
 def run(kernel: Kernel, tensors: Tensors) -> Tensors:
     function = jax.custom_batching.custom_vmap(functools.partial(_sharded, kernel))
     all_mapped = dict.fromkeys(kernel.outputs, True)
-    function.def_vmap(lambda size, flags, given: (_mapped(kernel, size, *flags, given), all_mapped))
+    function.def_vmap(
+        lambda size, flags, given: (_mapped(kernel, size, flags[0], given), all_mapped)
+    )
     return dict(function(tensors))

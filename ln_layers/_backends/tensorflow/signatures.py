@@ -37,7 +37,7 @@ class Signature:
 
     def flatten(self, op: tf.Operation, named: Named) -> list[Any]:
         """With None for whatever `named` lacks."""
-        flat = []
+        flat: list[Any] = []
         for name, length in self.lengths.items():
             if length:
                 flat += named.get(name) or [None] * self._length(op, name)
