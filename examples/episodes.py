@@ -1,4 +1,4 @@
-"""An agent learns a memory task by policy gradient, from episodes packed end to end with `reset`.
+"""An agent learns a memory task from rewards, from episodes packed end to end with `reset`.
 
 An episode shows one of four cues, then noise, and at its last step rewards the action that names
 the cue. Rows of a batch hold as many episodes as fit, so there is no padding.
@@ -12,6 +12,7 @@ import numpy as np
 import ln_layers
 
 CUES, ROWS, STEPS = 4, 32, 48
+EXPLORATION = 0.2
 
 
 def packed_episodes(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
@@ -31,27 +32,26 @@ def packed_episodes(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     return observations, starts, ends, cues
 
 
-def main(updates: int = 300) -> None:
+def main(updates: int = 200) -> None:
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     seen, reset = keras.Input([None, CUES + 1]), keras.Input([None], dtype="bool")
     memory = ln_layers.LayerNormGRU(
         32, return_sequences=True, input_offset=True, dropconnect=0.1, max_gradient_growth=100
     )
-    policy = keras.Model([seen, reset], keras.layers.Dense(CUES)(memory(seen, reset=reset)))
-    # Weighted by the advantage, the cross-entropy of the actions taken gives the policy gradient.
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    policy.compile(keras.optimizers.Adam(0.01), loss)
+    agent = keras.Model([seen, reset], keras.layers.Dense(CUES)(memory(seen, reset=reset)))
+    agent.compile(keras.optimizers.Adam(0.01), "mse")
 
     for update in range(1, updates + 1):
         observations, starts, ends, cues = packed_episodes(rng)
-        logits = policy.predict_on_batch([observations, starts])
-        actions = np.argmax(logits + rng.gumbel(size=logits.shape), -1)
-        rewards = actions == cues
-        advantages = ends * (rewards - rewards[ends].mean())
-        policy.train_on_batch([observations, starts], actions, advantages)
+        values = np.array(agent.predict_on_batch([observations, starts]))  # of each action
+        best, explores = values.argmax(-1), rng.random(cues.shape) < EXPLORATION
+        actions = np.where(explores, rng.integers(CUES, size=cues.shape), best)
+        # The agent learns only what the action that it took paid.
+        np.put_along_axis(values, actions[..., None], (actions == cues)[..., None], -1)
+        agent.train_on_batch([observations, starts], values, ends.astype("float32"))
         if update % 50 == 0:
-            print(f"update {update}: reward for each episode {rewards[ends].mean():.2f}")
+            print(f"update {update}: reward of the best action {(best == cues)[ends].mean():.2f}")
 
 
 if __name__ == "__main__":

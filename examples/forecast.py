@@ -15,11 +15,11 @@ WINDOW, PERIOD = 24, 12
 
 
 def demand(count: int, steps: int, rng: np.random.Generator) -> np.ndarray:
-    """Positive series of many sizes, with the season's sine and cosine: [count, steps, 3]."""
-    angle = 2 * np.pi * (np.arange(steps) / PERIOD + rng.random((count, 1)))
-    level = rng.uniform(1, 5, (count, 1))
-    values = level * (1 + 0.4 * np.sin(angle)) + rng.normal(0, 0.1, (count, steps))
-    return np.stack([values, np.sin(angle), np.cos(angle)], -1).astype("float32")
+    """Three products' sales in shops of many sizes: [count, steps, 3]."""
+    angle = 2 * np.pi * (np.arange(steps)[:, None] / PERIOD + rng.random((count, 1, 3)))
+    level = rng.uniform(1, 5, (count, 1, 1)) * rng.uniform(0.8, 1.2, (count, 1, 3))
+    values = level * (1 + 0.4 * np.sin(angle)) + rng.normal(0, 0.1, (count, steps, 3))
+    return values.astype("float32")
 
 
 def fitted(layer: keras.Layer, series: np.ndarray, steps: int) -> keras.Model:

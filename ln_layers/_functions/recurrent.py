@@ -49,12 +49,21 @@ def _params(xp: Backend, cell: Cell, x: Tensor) -> dict[str, Tensor]:
     return params
 
 
-def _states(xp: Backend, cell: Cell, states: Sequence[Any], batch: int | None, x: Tensor) -> list:
+def _for_each_row(xp: Backend, value: Tensor, x: Tensor, batch_axis: int = 0) -> Tensor:
+    """As in Keras, a state or a mask with one row serves the whole batch."""
+    shape, given = xp.shape(value), xp.shape(x)
+    if shape is None or len(shape) != 2 or shape[0] != 1 or (given and given[batch_axis] == 1):
+        return value
+    return xp.broadcast_to(value, [xp.size(x, batch_axis), xp.size(value, 1)])
+
+
+def _states(xp: Backend, cell: Cell, states: Sequence[Any], x: Tensor, batch_axis: int) -> list:
     if len(states) != (count := len(KINDS[cell.options.cell].states)):
         raise ValueError(f"the state must hold {count} tensors, got {len(states)}")
     tensors = [arguments.cast(xp, "the state", state, xp.dtype(x), x) for state in states]
+    tensors = [_for_each_row(xp, tensor, x, batch_axis) for tensor in tensors]
+    expected = [(xp.shape(x) or (None, None))[batch_axis], cell.recurrent_kernel.shape[0]]
     for tensor in tensors:
-        expected = [batch, cell.recurrent_kernel.shape[0]]
         arguments.check_shape(xp, "each tensor of the state", tensor, expected)
     return tensors
 
@@ -81,7 +90,7 @@ def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -
     """The new states, h first."""
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.kernel.shape[0]])
-    states = _states(xp, cell, states, (xp.shape(x) or [None])[0], x)
+    states = _states(xp, cell, states, x, 0)
     xw = _project(xp, cell, x if noise.dropout is None else x * noise.dropout)
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
     hu = xp.matmul(h, _recurrent_kernel(xp, cell, noise, x))
@@ -99,6 +108,7 @@ def step_flags(xp: Backend, name: str, value: Any, x: Tensor) -> Tensor:
     shape = xp.shape(flags)
     if shape is not None and len(shape) == 3 and shape[2] == 1:
         flags = flags[:, :, 0]
+    flags = _for_each_row(xp, flags, x)
     arguments.check_shape(xp, name, flags, (xp.shape(x) or (None, None))[:2])
     return flags
 
@@ -125,8 +135,7 @@ def sequence(
     x = arguments.float_tensor(xp, "inputs", x)
     features, width = cell.kernel.shape
     arguments.check_shape(xp, "inputs", x, [None, None, features])
-    batch = (xp.shape(x) or [None, None])[1 if options.time_major else 0]
-    states = _states(xp, cell, states, batch, x)
+    states = _states(xp, cell, states, x, int(options.time_major))
     mask, reset = step_flags(xp, "mask", mask, x), step_flags(xp, "reset", reset, x)
     x = without_masked_steps(xp, x, mask)
     if noise.dropout is not None:

@@ -149,6 +149,18 @@ def test_integers_are_cast(dtype):
     assert (array(add([x, x])) == array(add([x.astype("float32")] * 2))).all()
 
 
+@both_cells
+def test_a_state_or_a_mask_of_one_row_serves_the_batch(kind):
+    layer, x = LAYERS[kind](4), normal(0, (3, 2, 16), "float32")
+    state, mask = normal(1, (1, 4), "float32"), np.array([[True, False]])
+
+    def call(rows):
+        states = [keras.ops.tile(state, [rows, 1])] * len(layer.state_size)
+        return array(layer(x, initial_state=states, mask=np.tile(mask, [rows, 1])))
+
+    assert (call(1) == call(3)).all()
+
+
 def test_convert():
     class Block(keras.Layer):
         def __init__(self, **kwargs):

@@ -236,8 +236,8 @@ def test_wrong_shapes(kind, path):
     layer, x, count = built(LAYERS[kind](UNITS)), tf.ones(SHAPE), STATES[kind]
     cases = [
         (
-            {"initial_state": [tf.ones([1, UNITS])] * count},
-            r"state must have shape \(5, 6\), got \(1, 6\)",
+            {"initial_state": [tf.ones([2, UNITS])] * count},
+            r"state must have shape \(5, 6\), got \(2, 6\)",
         ),
         ({"initial_state": [tf.ones([BATCH, UNITS])] * 3}, "state must hold . tensors, got 3"),
         ({"mask": tf.ones([BATCH, 1], tf.bool)}, r"mask must have shape \(5, 4\), got \(5, 1\)"),

@@ -18,7 +18,7 @@ reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jn
 maximum, at_least, stop_gradient = jnp.maximum, jnp.maximum, jax.lax.stop_gradient
 rsqrt, sigmoid, tanh, scan = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh, jax.lax.scan
 mean, amin, amax = (functools.partial(f, keepdims=True) for f in (jnp.mean, jnp.min, jnp.max))
-add_n = functools.partial(functools.reduce, jnp.add)
+add_n, broadcast_to = functools.partial(functools.reduce, jnp.add), jnp.broadcast_to
 
 
 def convert(value: Any, dtype: str | None = None, like: Any = None) -> jax.Array:
@@ -61,7 +61,7 @@ def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Ar
 
     def transpose(_: dict, upstream: dict, wanted: Any) -> dict:
         altered = backward([upstream[name] for name in names])
-        return dict(enumerate(derivatives.forbid(lambda g: g, GUARD_IS_FIRST_ORDER)(altered)))
+        return dict(enumerate(derivatives.forbid(altered, GUARD_IS_FIRST_ORDER)))
 
     identity = derivatives.reverse_only(
         lambda given: given, lambda given: (given, {}), transpose, GUARD_IS_FIRST_ORDER

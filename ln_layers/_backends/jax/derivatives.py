@@ -13,15 +13,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 
-def forbid(function: Callable, message: str) -> Callable:
-    """`function`, with an error for any derivative."""
-
-    def refuse(*_: Any) -> NoReturn:
-        raise NotImplementedError(message)
-
-    wrapped = jax.custom_jvp(function)
-    wrapped.defjvp(refuse)
-    return wrapped
+def forbid(tensors: Any, message: str) -> Any:
+    """The same tree of tensors, with an error for any derivative."""
+    return jax.tree.map(lambda tensor: _final.bind(tensor, message=message), tensors)
 
 
 def reverse_only(
@@ -72,6 +66,9 @@ def reverse_only(
     return wrapped
 
 
+# The identity. A primitive, because differentiating a scan drops any `custom_jvp` in its body.
+_final = Primitive("ln_layers_final")
+
 # A linear map of all but its first `kept` arguments. It can be transposed, but never evaluated.
 _tangent = Primitive("ln_layers_tangent")
 _tangent.multiple_results = True
@@ -105,6 +102,12 @@ def _batch(
     )
     return results, [0] * len(results)
 
+
+_final.def_impl(lambda x, message: x)
+_final.def_abstract_eval(lambda x, message: x)
+mlir.register_lowering(_final, lambda _, x, message: [x])
+ad.primitive_jvps[_final] = _refuse
+batching.defvectorized(_final)
 
 _tangent.def_impl(_refuse)
 _tangent.def_abstract_eval(lambda *_, avals, **__: avals)

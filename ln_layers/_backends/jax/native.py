@@ -25,7 +25,7 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
     message = GUARD_IS_FIRST_ORDER if guarded else calls.FIRST_ORDER_ONLY
 
     def run(kernel: Any, given: Tensors) -> Tensors:
-        return dict(derivatives.forbid(functools.partial(ffi.run, kernel), message)(given))
+        return dict(ffi.run(kernel, derivatives.forbid(given, message)))
 
     def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
         outputs = run(call.forward(save=True), inputs)

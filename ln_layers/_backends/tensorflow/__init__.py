@@ -13,7 +13,7 @@ NAME = "TensorFlow"
 concat, cumsum, matmul, maximum = tf.concat, tf.cumsum, tf.matmul, tf.maximum
 reshape, transpose, stop_gradient = tf.reshape, tf.transpose, tf.stop_gradient
 rsqrt, sigmoid, tanh, at_least = tf.math.rsqrt, tf.sigmoid, tf.tanh, tf.maximum
-add_n, sum = tf.add_n, tf.reduce_sum
+add_n, broadcast_to, sum = tf.add_n, tf.broadcast_to, tf.reduce_sum
 
 
 def convert(value: Any, dtype: str | None = None, like: Any = None) -> tf.Tensor:

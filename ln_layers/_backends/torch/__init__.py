@@ -21,7 +21,7 @@ rsqrt, sigmoid, tanh = torch.rsqrt, torch.sigmoid, torch.tanh
 mean, amin, amax = (
     functools.partial(f, keepdim=True) for f in (torch.mean, torch.amin, torch.amax)
 )
-add_n = functools.partial(functools.reduce, torch.add)
+add_n, broadcast_to = functools.partial(functools.reduce, torch.add), torch.broadcast_to
 alter_gradients = derivatives.alter_gradients
 vary_seed = None  # A loop's body can advance a seed generator.
 
