@@ -26,6 +26,14 @@ _NAMES = {
         "tensorflow.python.eager.record",
         "inference keeps activations for a gradient, which costs time and memory",
     ),
+    "get_device_name": (
+        "tensorflow.compat.v2.__internal__.eager_context",
+        "an eager call inside `tf.device` is judged by the first GPU's check",
+    ),
+    "eager_mode": (
+        "tensorflow.compat.v2.__internal__.eager_context",
+        "the first-use check fails after `disable_eager_execution`",
+    ),
     "get_enclosing_xla_context": (
         "tensorflow.compat.v2.__internal__",
         "compiled functions cannot fall back when the XLA kernels are absent",

@@ -17,7 +17,7 @@ def test_example(name, low, high, capsys):
 
 
 def test_the_offset_forecasts_better(tmp_path, capsys):
-    importlib.import_module("examples.forecast").main(steps=240, plot=tmp_path / "plot.png")
+    importlib.import_module("examples.forecast").main(steps=480, plot=tmp_path / "plot.png")
     without, with_offset = (float(n.split()[-1]) for n in capsys.readouterr().out.splitlines()[:2])
     assert with_offset < min(0.1, without / 5)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

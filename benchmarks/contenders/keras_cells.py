@@ -45,7 +45,7 @@ class KerasOpsGRUCell(keras.Layer):
 
     def call(self, x: Any, states: Any) -> Any:
         (h,) = states
-        b_x, b_h = ops.unstack(self.b)
+        b_x, b_h = ops.unstack(self.b.value)
         a_z, a_r, a_n = ops.split(self.norms[0](ops.matmul(x, self.w)) + b_x, 3, axis=-1)
         u_z, u_r, u_n = ops.split(self.norms[1](ops.matmul(h, self.u)) + b_h, 3, axis=-1)
         z = ops.sigmoid(a_z + u_z)

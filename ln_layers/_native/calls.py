@@ -58,7 +58,7 @@ class Call(NamedTuple):
         found = self._gradients(run, tensors, ("hu", *(n for n in kept if n not in unlisted)))
         if "recurrent_kernel" in wanted:
             h_in, dhu = (xp.reshape(t, [-1, t.shape[-1]]) for t in (found["h_in"], found["hu"]))
-            found["recurrent_kernel"] = xp.matmul(xp.transpose(h_in, [1, 0]), dhu)
+            found["recurrent_kernel"] = xp.transposed_matmul(h_in, dhu)
         return {name: found[name] for name in wanted}
 
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:

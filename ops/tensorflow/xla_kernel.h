@@ -47,14 +47,13 @@ class XlaKernel : public tf::XlaOpKernel {
     for (const Plan::Output& output : plan.outputs) {
       if (output.slot == Plan::kNone) continue;
       if (output.consumes) {
-        // An alias needs one shape on both sides, and the saved buffers are flat.
-        operands[output.reusable] =
-            xla::Reshape(operands[output.reusable], output.shape.dim_sizes());
-        operand_shapes[output.reusable] = RowMajor(output.dtype, output.shape);
         aliases.push_back({{static_cast<int64_t>(output_slots.size())}, {output.reusable, {}}});
       }
       output_slots.push_back(output.slot);
-      result_shapes.push_back(RowMajor(output.dtype, output.shape));
+      // An alias needs one shape on both sides. XLA would copy a reshaped operand, but not a
+      // result.
+      result_shapes.push_back(output.consumes ? operand_shapes[output.reusable]
+                                              : RowMajor(output.dtype, output.shape));
     }
     const int64_t workspace_bytes = planner_.function.workspace(&problem);
     result_shapes.push_back(RowMajor(tf::DT_UINT8, Shape({workspace_bytes})));
@@ -68,7 +67,8 @@ class XlaKernel : public tf::XlaOpKernel {
       if (plan.outputs[i].slot == Plan::kNone) {
         context->SetConstantOutput(i, tf::Tensor(plan.outputs[i].dtype, Shape({0})));
       } else {
-        context->SetOutput(i, xla::GetTupleElement(results, written++));
+        const xla::XlaOp result = xla::GetTupleElement(results, written++);
+        context->SetOutput(i, xla::Reshape(result, plan.outputs[i].shape.dim_sizes()));
       }
     }
   }

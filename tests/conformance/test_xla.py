@@ -99,8 +99,10 @@ def test_outputs_that_nobody_reads_are_left_out():
     assert_all_close(late, outputs_and_gradients(call, [x], variables(layer)), 1e-5)
 
 
-def test_a_sequence_writes_its_gradients_in_place():
-    x, layer = normal(0, SHAPE, "float32"), ln_layers.LayerNormLSTM(4)
+def test_a_sequence_writes_its_gradients_in_place_with_no_copy():
+    x, layer = normal(0, SHAPE, "float32"), ln_layers.LayerNormLSTM(7)
     layer(x)
-    line = custom_calls(lambda x: outputs_and_gradients(layer, [x]), x)["sequence_backward"]
-    assert re.search(r"output_to_operand_aliasing=\{(\{\d+\}: \(\d+, \{\}\)(, )?){3}\}", line)
+    function = tf.function(lambda x: outputs_and_gradients(layer, [x]), jit_compile=True)
+    hlo = function.experimental_get_compiler_ir(x)("optimized_hlo")
+    assert re.search(r"output_to_operand_aliasing=\{(\{\d+\}: \(\d+, \{\}\)(, )?){2}\}", hlo)
+    assert not re.search(r"f32\[(4,3,28|4,3,7|336|84)\]\S* copy\(", hlo)

@@ -49,6 +49,12 @@ def zeros(shape: Sequence[int], dtype: str, like: Any) -> jax.Array:
     return jnp.zeros(shape, dtype)
 
 
+def transposed_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    # XLA's fastest CPU product takes no transposed left factor, so that is transposed beforehand.
+    on_cpu = native.device(a).kind == "cpu"
+    return (jax.lax.optimization_barrier(a.T) if on_cpu else a.T) @ b
+
+
 def split(x: jax.Array, parts: int) -> list[jax.Array]:
     # Not jnp.split: for a mapped GRU, jaxlib 0.10's CPU compiler gets its gradient wrong.
     width = x.shape[-1] // parts

@@ -17,8 +17,9 @@ from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
 from ln_layers._native.libraries import libraries
 
-# Backward is the last to read each of these inputs.
-_IN_PLACE = {"dxw": "xw", "dhu": "saved_products", "h_in": "saved_h"}
+# Backward is the last to read each of these inputs. It is for `xw` too, but that is a reshaped
+# product, which XLA would copy.
+_IN_PLACE = {"dhu": "saved_products", "h_in": "saved_h"}
 
 
 def register() -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ln_layers import _private
 from ln_layers._backends.tensorflow.gradients import under_xla
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.native_cells import sequence as sequence
@@ -33,7 +34,7 @@ def accelerators() -> list[str]:
 def _scoped_device() -> tf.DeviceSpec:
     """Where the next op goes. In a graph it may be open, and is then the caller's choice."""
     in_graph = "" if tf.executing_eagerly() else tf.no_op().device
-    return tf.DeviceSpec.from_string(in_graph or tf.__internal__.eager_context.get_device_name())
+    return tf.DeviceSpec.from_string(in_graph or _private.optional("get_device_name", str)())
 
 
 def device(x: Any) -> Device:
@@ -69,7 +70,7 @@ def evaluate(
         return [y, *tape.gradient(y, inputs, y * y)]
 
     # Eager execution may be off for the whole program.
-    with tf.__internal__.eager_context.eager_mode(), tf.device(on.name):
+    with _private.optional("eager_mode", contextlib.nullcontext)(), tf.device(on.name):
         inputs = [tf.cast(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
         # A concrete function is compiled even under `tf.config.run_functions_eagerly`.
         compiled = tf.function(both, jit_compile=True, autograph=False)

@@ -60,6 +60,10 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     return (a @ b).to(a.dtype)  # `torch.autocast` would change it.
 
 
+def transposed_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return matmul(a.T, b)
+
+
 def split(x: torch.Tensor, parts: int) -> Sequence[torch.Tensor]:
     return list(x.chunk(parts, -1))
 
