@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import json
+import mmap
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from ln_layers._native.layouts import Kernel, Layout
 from ln_layers._native.libraries import libraries
 
 _ERRORS = {1: ValueError, 2: torch.OutOfMemoryError}  # by status
+_HUGE_BYTES = 4 << 20
+_libc = functools.cache(lambda: ctypes.CDLL(None))
 
 # `call` is JSON: the `Kernel`, and the names of the tensors.
 torch.library.define("ln_layers::run", "(str call, Tensor[] tensors) -> Tensor[]")
@@ -75,9 +78,19 @@ def _check(library: Any, status: int) -> None:
         raise _ERRORS.get(status, RuntimeError)(library.ln_last_error().decode())
 
 
+def _advise_huge_pages(tensor: torch.Tensor) -> None:
+    """Faulting a large output in by small pages costs several times what the norm does."""
+    if tensor.is_cpu and tensor.nbytes >= _HUGE_BYTES:
+        start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
+        length = tensor.data_ptr() + tensor.nbytes - start
+        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+
+
 def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     kernel, names, fields, shapes = _cached_plan(call, _layouts(tensors))
     inputs, outputs = [tensor.contiguous() for tensor in tensors], _allocate(shapes, tensors[0])
+    for output in outputs:
+        _advise_huge_pages(output)
     problem = layouts.as_struct(kernel, fields)
     if size := layouts.workspace_bytes(library, kernel, fields):
         workspace = tensors[0].new_empty(size, dtype=torch.uint8)
