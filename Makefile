@@ -44,6 +44,7 @@ test-jax test-torch: test-%: setup $(VENV)/.extra-test
 
 test-slow: setup $(VENV)/.extra-test
 	$(PYTEST) -m slow
+	KERAS_BACKEND=jax $(PYTEST) -m slow tests/backends
 	KERAS_BACKEND=torch $(PYTEST) -m slow tests/backends
 
 lint: setup $(VENV)/.extra-lint

@@ -87,7 +87,9 @@ def _check(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
     arrays = [rng.integers(-8, 9, s).astype("float32") / 8 for s in (*shapes, *parameter_shapes)]
     dtypes = [dtype] * len(shapes) + [wide(dtype)] * len(parameter_shapes)
     exact, evaluate = [wide(dtype)] * len(arrays), xp.native.evaluate
-    expected = evaluate(functools.partial(function, xp, False), arrays, exact, xp.native.CPU)
+    # On the same device, since JAX may have been told to use no other.
+    standard = functools.partial(function, xp, False)
+    expected = evaluate(standard, arrays, exact, on._replace(compiled=False))
     try:
         actual = evaluate(functools.partial(function, xp, True), arrays, dtypes, on)
     except Exception as error:  # Each framework has its own classes.

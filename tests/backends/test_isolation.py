@@ -73,6 +73,7 @@ def test_saved_models_sonnet_and_the_functions_work_on_tensorflow():
     run(TENSORFLOW_PROGRAM)
 
 
+@pytest.mark.slow
 def test_the_gpu_checks_fit_runs_on_the_cpu():
     plan = gpu_check.Plan(fit=(("device", "cpu"), ("sizes", (4, 3, 16)), ("updates", 2)))
     rows = gpu_check.fit_on(BACKEND, None, plan)

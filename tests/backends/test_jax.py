@@ -71,12 +71,14 @@ def test_transformations(part, name):
     def lowered():  # A new function, since JAX keeps the trace of an old one.
         return jax.jit(lambda *a: TRANSFORMS[name](lambda *b: call(*b), *a)).lower(weights, x)
 
+    # An optimising compiler once got a mapped GRU on standard ops wrong.
+    optimised = {"xla_backend_optimization_level": 2} if "vmap" in name else None
     native = lowered()
     with ln_layers.standard_ops():
         standard = lowered()
     assert f"ln_layers_{part}_forward" in native.as_text()
     assert "ln_layers_" not in standard.as_text()
-    assert_same(native.compile()(weights, x), standard.compile()(weights, x))
+    assert_same(native.compile()(weights, x), standard.compile(optimised)(weights, x))
 
 
 OTHER_DERIVATIVES = {

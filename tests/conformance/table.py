@@ -131,12 +131,16 @@ WITH_OPTIONS = [
     ),
 ]
 TABLE = PLAIN + WITH_OPTIONS
+# For the slowest suites: one layer and one module with the options are enough for every run.
+MORE_OPTIONS = [entry for entry in WITH_OPTIONS if entry.is_guarded or entry.call is apply]
 KERAS = [entry for entry in TABLE if entry.is_keras]
 SONNET = [entry for entry in TABLE if not entry.is_keras]
 
 
-def each(entries):
-    return pytest.mark.parametrize("entry", entries, ids=lambda entry: entry.name)
+def each(entries, slow=()):
+    """Those in `slow` run under `make test-slow`."""
+    cases = [pytest.param(e, id=e.name, marks=[pytest.mark.slow] * (e in slow)) for e in entries]
+    return pytest.mark.parametrize("entry", cases)
 
 
 def keras_model(entry, dtype="float32", batch=None):

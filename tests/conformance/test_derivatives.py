@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
-from tests.conformance.table import SHAPE, TABLE, each
+from tests.conformance.table import MORE_OPTIONS, SHAPE, TABLE, each
 from tests.support.tf_helpers import (
     LAYERS,
     assert_all_close,
@@ -98,14 +98,14 @@ def test_derivatives(entry, method, graph):
             (tf.function(run, autograph=False) if graph else run)()
 
 
-@each(TABLE)
+@each(TABLE, slow=MORE_OPTIONS)
 @pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_jacobians(entry, graph):
     module, call = entry.make()
     compare(jacobians, call, variables(module), graph, steps=2)
 
 
-@each(TABLE)
+@each(TABLE, slow=MORE_OPTIONS)
 def test_vectorized_map(entry):
     module, call = entry.make()
     # TensorFlow cannot vectorise the gradient of the loop around a cell, stock or ours.

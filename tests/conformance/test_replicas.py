@@ -9,7 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 
 import ln_layers
-from tests.conformance.table import KERAS, SHAPE, TABLE, each, keras_model
+from tests.conformance.table import KERAS, MORE_OPTIONS, SHAPE, TABLE, each, keras_model
 from tests.support.compare import TOLERANCE
 from tests.support.tf_helpers import assert_all_close, normal, variables
 
@@ -66,7 +66,7 @@ def trainer(entry, strategy, dtype, shape, **options):
     return tf.function(run, input_signature=[spec, tf.TensorSpec([], tf.int32)])
 
 
-@each(TABLE)
+@each(TABLE, slow=MORE_OPTIONS)
 @pytest.mark.parametrize("dtype", ["float64", "mixed_float16"])
 def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
     if entry.options and dtype != "float64":
@@ -92,7 +92,7 @@ def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
                 assert_all_close(actual, standard(x, cut), 10 * TOLERANCE[compute])
 
 
-@each(KERAS)
+@each(KERAS, slow=MORE_OPTIONS)
 def test_fit_with_an_uneven_last_batch(entry):
     x = normal(1, (9, *SHAPE[1:]), "float32").numpy()
 

@@ -102,7 +102,12 @@ TRIAL_REASONS = {
 }
 
 
-@pytest.mark.parametrize("name", MUTANTS)
+IN_EVERY_RUN = {"no barrier in a sum", "no tail guard on a row", "a wrong step tag", *TRIAL_REASONS}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in IN_EVERY_RUN)) for n in MUTANTS]
+)
 def test_a_fault_turns_a_check_red(emulator, emulator_build, tmp_path, name):
     edit, case, symptom = MUTANTS[name]
     card = {"multiprocessors": 56} if case is MASKED else {}

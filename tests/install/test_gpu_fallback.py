@@ -29,11 +29,12 @@ class Cards:
         self.touched, self.fault, self._evaluate = [], lambda on, part: 1, native.evaluate
 
     def evaluate(self, function, arrays, dtypes, on):
-        if on.kind != "cuda":
-            return self._evaluate(function, arrays, dtypes, on)
+        cpu, (_, is_native) = native.CPU._replace(compiled=on.compiled), function.args
+        if on.kind != "cuda" or not is_native:
+            return self._evaluate(function, arrays, dtypes, cpu)
         part = function.func.__name__.strip("_")
         self.touched.append((on.name, part, dtypes[0]))
-        factor, cpu = self.fault(on, part), native.CPU._replace(compiled=on.compiled)
+        factor = self.fault(on, part)
         y, *gradients = self._evaluate(function, arrays, dtypes, cpu)
         return [y, *(factor * gradient for gradient in gradients)]
 

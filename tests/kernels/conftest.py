@@ -29,6 +29,8 @@ def open_library(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def machine_targets():
+    if built := os.environ.get("LN_TEST_TARGETS"):  # Those of LN_TEST_LIBRARY.
+        return built.split()
     flags = set(Path("/proc/cpuinfo").read_text().split())
     candidates = TARGETS.get(platform.machine(), ["baseline"])
     return [target for target in candidates if NEEDS.get(target, set()) <= flags]

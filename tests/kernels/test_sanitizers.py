@@ -4,11 +4,17 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.kernels.conftest import ROOT
 
 
-def test_the_kernels_are_clean(tmp_path, machine_targets):
-    options = ["-DLN_CUDA=OFF", "-DLN_SANITIZE=ON", f"-DLN_CPU_TARGETS={';'.join(machine_targets)}"]
+@pytest.mark.parametrize("which", ["best", pytest.param("others", marks=pytest.mark.slow)])
+def test_the_kernels_are_clean(tmp_path, machine_targets, which):
+    targets = machine_targets[-1:] if which == "best" else machine_targets[:-1]
+    if not targets:
+        pytest.skip("this processor has one instruction set")
+    options = ["-DLN_CUDA=OFF", "-DLN_SANITIZE=ON", f"-DLN_CPU_TARGETS={';'.join(targets)}"]
     subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *options], check=True)
     subprocess.run(["cmake", "--build", tmp_path, "--parallel", "2"], check=True)
     runtimes = [
@@ -18,6 +24,7 @@ def test_the_kernels_are_clean(tmp_path, machine_targets):
     environment = {
         "LD_PRELOAD": " ".join(runtimes),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python leaks by design.
+        "LN_TEST_TARGETS": " ".join(targets),
         "LN_TEST_LIBRARY": str(tmp_path / "libln_layers_cpu.so"),
     }
     result = subprocess.run(
