@@ -92,7 +92,7 @@ def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
                 assert_all_close(actual, standard(x, cut), 10 * TOLERANCE[compute])
 
 
-@each(KERAS, slow=MORE_OPTIONS)
+@each(KERAS, slow=[e for e in KERAS if e in MORE_OPTIONS or e.op == "LnLayersCellStep"])
 def test_fit_with_an_uneven_last_batch(entry):
     x = normal(1, (9, *SHAPE[1:]), "float32").numpy()
 
