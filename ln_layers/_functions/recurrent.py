@@ -108,7 +108,8 @@ def step_flags(xp: Backend, name: str, value: Any, x: Tensor) -> Tensor:
     shape = xp.shape(flags)
     if shape is not None and len(shape) == 3 and shape[2] == 1:
         flags = flags[:, :, 0]
-    flags = _for_each_row(xp, flags, x)
+    if name == "mask":  # Time-major resets with one row would repeat at every step.
+        flags = _for_each_row(xp, flags, x)
     arguments.check_shape(xp, name, flags, (xp.shape(x) or (None, None))[:2])
     return flags
 

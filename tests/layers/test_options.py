@@ -146,6 +146,10 @@ def test_the_offset_is_the_last_weight_and_standard_normal(kind):
             r"reset must have shape \(5, 6\), got \(6, 5\)",
         ),
         (
+            lambda: sonnet("gru", True)(normal(0, SHAPE), normal(0, (6, 4)), reset=tf.ones([1, 6])),
+            r"reset must have shape \(5, 6\), got \(1, 6\)",
+        ),
+        (
             lambda: ln_layers.LayerNormGRU(4, dropout=0.5)(tf.ones(SHAPE), training=tf.ones(2)),
             r"training must have shape \(\), got \(2,\)",
         ),
