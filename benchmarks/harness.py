@@ -25,6 +25,11 @@ ROUND_SECONDS = 2  # A case whose rounds are shorter gets more of them.
 # Each process: the module under benchmarks.contenders, the package it needs, its environment.
 PROCESSES: dict[str, tuple[str, str, dict[str, str]]] = {
     "ln-layers": ("tensorflow", "ln_layers", {"LN_LAYERS_KERNELS": "require"}),
+    "ln-layers-one-thread": (
+        "tensorflow",
+        "ln_layers",
+        {"LN_LAYERS_KERNELS": "require", "TF_NUM_INTRAOP_THREADS": "1"},
+    ),
     "keras": ("tensorflow", "keras", {}),
     "keras-xla": ("tensorflow", "keras", {}),
     **{

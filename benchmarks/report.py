@@ -11,6 +11,12 @@ def _number(value: float | None) -> str:
     return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def label(shape: tuple) -> str:
+    return "×".join(
+        f"1e{len(str(n)) - 1}" if n >= 1e5 and str(n).strip("0") == "1" else str(n) for n in shape
+    )
+
+
 @dataclasses.dataclass
 class Table:
     title: str

@@ -18,6 +18,11 @@ CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
 void PrepareSequence(const LnCellProblem& problem, const LnRuntime& runtime);
 std::string RecurrenceReport();
 
+using MatmulKernel = void(const LnMatmulProblem&, const LnMatmulTensors&, const LnRuntime&);
+MatmulKernel Matmul;
+size_t MatmulWorkspace(const LnMatmulProblem& problem);
+void PrepareMatmul(const LnRuntime& runtime);
+
 }  // namespace ln::backend
 
 #endif  // LN_CELLS_BACKEND_H_

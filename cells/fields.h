@@ -11,6 +11,7 @@ LN_KERNEL(StepForward, step_forward, LnCellProblem, LnCellTensors, nullptr);
 LN_KERNEL(StepBackward, step_backward, LnCellProblem, LnCellTensors, nullptr);
 LN_KERNEL(SequenceForward, sequence_forward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
 LN_KERNEL(SequenceBackward, sequence_backward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
+LN_KERNEL(Matmul, matmul, LnMatmulProblem, LnMatmulTensors, "ln_matmul_prepare");
 
 }  // namespace ln
 
@@ -20,6 +21,12 @@ void ForEachField(LnCellProblem& problem, Visit visit) {
   LN_FIELD(epsilon), LN_FIELD(normalize_input), LN_FIELD(normalize_carry), LN_FIELD(zoneout);
   LN_FIELD(time_major), LN_FIELD(reverse), LN_FIELD(zero_masked_output), LN_FIELD(return_sequences);
   LN_FIELD(max_gradient_growth), LN_FIELD(allow_tf32), LN_FIELD(recurrence);
+}
+
+template <class Visit>
+void ForEachField(LnMatmulProblem& problem, Visit visit) {
+  LN_FIELD(dtype), LN_FIELD(form), LN_FIELD(masked);
+  LN_FIELD(rows), LN_FIELD(a_columns), LN_FIELD(c_columns);
 }
 
 #endif  // LN_CELLS_FIELDS_H_

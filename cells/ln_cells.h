@@ -122,7 +122,7 @@ typedef struct LnCellTensors {
   const void* dnew_c; /* T [B, H] */
 
   /* Backward writes these. The first three are zero at masked steps. The recurrent kernel's
-   * gradient is left to the caller: it is h_inᵀ dhu, over all B S rows. */
+   * gradient is left to the caller: it is h_inᵀ dhu, over all B S rows. See ln_matmul_v2. */
   void* dxw;          /* T like xw. In a sequence, may be xw itself */
   void* dhu;          /* T like xw. May be saved_products itself */
   void* h_in;         /* T [B, S, H]: h dropout. May be saved_h itself */
@@ -158,6 +158,40 @@ LN_API int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* ru
 /* Which loop each trial so far chose, and why, a line each. Valid until the calling thread's next
  * call into the library. Touches no device. */
 LN_API const char* ln_recurrence_report(void);
+
+/* Values of a matmul's `form`. R is `rows`, K is `a_columns` and N is `c_columns`. */
+enum {
+  LN_A_B = 0,  /* c [R, N] = a [R, K] b [K, N], such as xw */
+  LN_A_BT = 1, /* c [R, N] = a [R, K] bᵀ, with b [N, K], such as the gradient of x */
+  LN_AT_B = 2  /* c [K, N] = aᵀ b, with a [R, K] and b [R, N], such as a kernel's gradient */
+};
+
+/* The products around a sequence, whose B S steps are the rows. A masked row reaches no result,
+ * even if it holds NaN, and on a CPU takes no arithmetic. Its row of c, if it has one, is zero.
+ *
+ * On a GPU this is cuBLAS without TF32, and never LnRuntime.product. */
+typedef struct LnMatmulProblem {
+  size_t size;
+  int32_t dtype; /* LN_FLOAT32 or LN_FLOAT64 */
+  int32_t form;
+  int64_t masked; /* whether there is a mask */
+  int64_t rows, a_columns, c_columns;
+} LnMatmulProblem;
+
+typedef struct LnMatmulTensors {
+  size_t size;
+  const void* a;
+  const void* b;
+  const uint8_t* mask; /* [R], 0 at masked rows */
+  void* c;
+} LnMatmulTensors;
+
+LN_API size_t ln_matmul_v2_workspace(const LnMatmulProblem* problem);
+LN_API int ln_matmul_v2(const LnMatmulProblem* problem, const LnMatmulTensors* tensors,
+                        const LnRuntime* runtime);
+
+/* Like ln_sequence_prepare, with no trial. */
+LN_API int ln_matmul_prepare(const LnMatmulProblem* problem, const LnRuntime* runtime);
 
 #include "cells/ln_cells_0_1.h"
 

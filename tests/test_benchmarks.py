@@ -4,8 +4,9 @@ import contextlib
 
 import pytest
 
-from benchmarks import report, suites
+from benchmarks import report
 from benchmarks.harness import Contender, Harness
+from benchmarks.suites import rnns
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +33,8 @@ def test_contenders_must_agree_before_they_are_timed(harness):
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_the_keras_ops_baseline_is_the_same_cell(harness, cell):
-    ours = suites.RNNS["ln-layers"]
-    baseline = Contender(ours.process, "rnn", suites.RNNS["Keras ops"].options, ours.agrees)
+    ours = rnns.RNNS["ln-layers"]
+    baseline = Contender(ours.process, "rnn", rnns.RNNS["Keras ops"].options, ours.agrees)
     assert len(harness.time({"ours": ours, "baseline": baseline}, cell=cell, shape=(2, 3, 4))) == 2
 
 

@@ -19,6 +19,12 @@ def normal(seed: int, *shape: int) -> np.ndarray:
     return np.resize(_stream(seed)[: math.prod(shape)], shape)
 
 
+def half_mask(batch: int, steps: int) -> np.ndarray:
+    """Right padding, with lengths spread evenly up to `steps`, in random order."""
+    lengths = np.round((np.random.default_rng(7).permutation(batch) + 0.5) * steps / batch)
+    return np.arange(steps) < lengths[:, None]
+
+
 def norm_weights(width: int) -> list[np.ndarray]:
     return [1 + 0.1 * normal(2, width), 0.1 * normal(3, width)]
 

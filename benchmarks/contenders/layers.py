@@ -29,5 +29,5 @@ def rnn(layer: str, cell: str, shape: tuple, normed: bool, **options: Any) -> ke
     else:
         made = kind(units, return_sequences=True, **options)
     made.build(shape)
-    made.set_weights(data.rnn_weights(cell, units, normed))
+    made.cell.set_weights(data.rnn_weights(cell, units, normed))
     return made

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from benchmarks.contenders import data, layers
+from benchmarks.contenders import data, layers, models
 
 Run = Callable[[], list]
 
@@ -84,30 +83,25 @@ def rnn(
     backward: bool = True,
     xla: bool = False,
     reset: bool = False,
+    padded: bool = False,
     **options: Any,
 ) -> Run:
     made = layers.rnn(layer, cell, shape, normed, **options)
     # About one step in 20.
     flags = {"reset": _tensor(2, shape[:2]) > 1.645} if reset else {}
+    if padded:
+        flags["mask"] = tf.constant(data.half_mask(*shape[:2]))
     x, dy = _tensor(0, shape), _tensor(1, shape) if backward else None
-    run = _runner(lambda x: made(x, training=backward, **flags), made.weights, x, dy, xla)
+    run = _runner(lambda x: made(x, training=backward, **flags), made.trainable_weights, x, dy, xla)
     # Libraries lay out their weights differently, so only y and dx are compared.
     return lambda: run()[:2]
 
 
-def transformer(converted: bool, shape: tuple, blocks: int) -> Run:
-    """One training step of a post-norm encoder."""
+def training(model: str, fused: bool, xla: bool, **sizes: int) -> Run:
+    """One step of Keras' own training, with Adam."""
     keras.utils.set_random_seed(0)
-    stock, width = keras.layers, shape[-1]
-    x = inputs = keras.Input(shape[1:])
-    for _ in range(blocks):
-        x = stock.LayerNormalization()(x + stock.MultiHeadAttention(4, width // 4)(x, x))
-        hidden = stock.Dense(4 * width, activation="relu")(x)
-        x = stock.LayerNormalization()(x + stock.Dense(width)(hidden))
-    model = keras.Model(inputs, x)
-    if converted:
-        model = importlib.import_module("ln_layers").convert(model)
-    model.compile("adam", "mse", jit_compile=False)
-    batch = _tensor(0, shape), _tensor(1, shape)
-    step = tf.function(model.train_step)
-    return lambda: [np.asarray(step(batch)["loss"])]
+    made, loss, arrays = getattr(models, model)(fused, **sizes)
+    made.compile("adam", loss, jit_compile=False)
+    batch = tuple(map(tf.constant, arrays))
+    step = tf.function(made.train_step, jit_compile=xla)
+    return lambda: [step(batch)["loss"].numpy()]

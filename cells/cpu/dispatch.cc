@@ -30,5 +30,11 @@ void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRu
 void PrepareSequence(const LnCellProblem&, const LnRuntime&) {}
 std::string RecurrenceReport() { return ""; }
 
+void Matmul(const LnMatmulProblem& p, const LnMatmulTensors& t, const LnRuntime& runtime) {
+  ChosenCellKernels().matmul(p, t, runtime);
+}
+size_t MatmulWorkspace(const LnMatmulProblem&) { return 0; }
+void PrepareMatmul(const LnRuntime&) {}
+
 }  // namespace backend
 }  // namespace ln

@@ -1,34 +1,37 @@
-// The recurrent product. A general GEMM would repack the weights and synchronise its threads at
-// every step; here they are packed once, and each thread multiplies its own batch rows.
+// The recurrent product. A general GEMM would repack the weights at every step; here they are
+// packed once for a call, or not at all for a short one.
 #ifndef LN_CELLS_CPU_PRODUCT_H_
 #define LN_CELLS_CPU_PRODUCT_H_
 
+#include "cells/cpu/tile.h"
+#include "cells/kinds.h"
 #include "ops/cpu/scratch.h"
 
 namespace ln::LN_TARGET {
 
 template <class P>
-class PackedMatrix {
+class RecurrentMatrix {
  public:
-  // Columns in a panel: with six rows, the sums fill three quarters of the registers.
-  static constexpr int kPanelVectors = kRegisters / 8, kPanel = kPanelVectors * kLanes<P>;
+  // The recurrent kernel, or with `transpose` its transpose.
+  RecurrentMatrix(const LnCellProblem& p, const void* kernel, bool transpose,
+                  const LnRuntime& context);
 
-  // Packs a [depth, columns] matrix of `dtype`, or with `transpose` a [columns, depth] one.
-  PackedMatrix(int32_t dtype, const void* matrix, int64_t depth, int64_t columns, bool transpose,
-               const LnRuntime& context);
+  int64_t depth() const { return depth_; }
+  int64_t columns() const { return columns_; }
+  int64_t panels() const { return CeilDiv(columns_, kPanel<P>); }
 
-  // The length that a row of `c` must have room for.
-  int64_t padded_columns() const { return panels_ * kPanel; }
-
-  // c = a times this matrix, for `rows` rows. A row's result does not depend on the other rows.
+  // c = a times this matrix, in one of `parts` equal shares of the columns. A row of c must
+  // have room for whole vectors.
   //
   // Flip `descending` at every step: the panels used last are then used first, while still in
   // cache.
-  void Multiply(const Scratch<P>& a, int64_t rows, const Scratch<P>& c, bool descending) const;
+  void Multiply(RowList<const P> a, RowList<P> c, int64_t rows, int part, int parts,
+                bool descending) const;
 
  private:
-  const int64_t depth_, panels_;
-  const Scratch<P> packed_;  // [panels, depth, kPanel]
+  const int64_t depth_, columns_;
+  const P* const unpacked_;  // or null
+  const Scratch<P> packed_;
 };
 
 }  // namespace ln::LN_TARGET

@@ -47,6 +47,7 @@ class Rows {
   void Fetch(int64_t row) const {
     if (!data_) return;
     for (size_t at = 0; at < length_ * sizeof(T); at += 64) Prefetch(data_ + row * length_, at);
+    asm volatile("");  // GCC drops calls to a function that does nothing but prefetch.
   }
 
  private:

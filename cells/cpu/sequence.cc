@@ -1,65 +1,11 @@
-// The time loop and backpropagation through time. Batch rows never interact, so each thread takes a
-// block of them through every step with no barrier. A step multiplies only its unmasked rows.
-#include <vector>
-
+// What a sequence does to each batch row between two products, forward and back through time.
 #include "cells/cpu/cell.h"
 #include "cells/cpu/guard.h"
-#include "cells/cpu/product.h"
 #include "cells/cpu/rows.h"
+#include "cells/cpu/time_loop.h"
 
 namespace ln::LN_TARGET {
 namespace {
-
-// Positions in the [B, S] grid. `step` counts in the order of computation.
-struct Grid {
-  const LnCellProblem& p;
-  const uint8_t *mask, *reset;
-
-  int64_t Index(int64_t row, int64_t time) const {
-    return p.time_major ? time * p.batch + row : row * p.steps + time;
-  }
-  int64_t Input(int64_t row, int64_t step) const {
-    return Index(row, p.reverse ? p.steps - 1 - step : step);
-  }
-  bool Live(int64_t row, int64_t step) const { return !mask || mask[Input(row, step)]; }
-  // Only for a live step.
-  bool Resets(int64_t row, int64_t step) const { return reset && reset[Input(row, step)]; }
-
-  bool HasOutput(int64_t step) const { return p.return_sequences || step == p.steps - 1; }
-  int64_t Output(int64_t row, int64_t step) const {
-    return p.return_sequences ? Index(row, step) : row;
-  }
-
-  int64_t FirstLive(int64_t row) const {
-    int64_t step = 0;
-    while (step < p.steps && !Live(row, step)) ++step;
-    return step;
-  }
-  // A masked step's previous output is the state h, once the row has had a live step.
-  bool OutputIsState(int64_t row, int64_t step, int64_t first_live) const {
-    return Live(row, step) || (!p.zero_masked_output && step > first_live);
-  }
-};
-
-// Rows that share one partial sum of the parameter gradients, and so always go to one thread.
-int64_t ChunkRows(const LnCellProblem& p) { return std::clamp<int64_t>(p.batch / 16, 1, 4); }
-
-// Calls body(begin, end) on blocks of whole chunks: one block a thread, or more where a block's
-// operands would outgrow the L2 cache. Every further block reads the weights again.
-template <class Body>
-void ForEachBlock(const LnCellProblem& p, const LnRuntime& context, const Body& body) {
-  constexpr int64_t kMostRows = 64;
-  const int64_t batch = p.batch, size = ChunkRows(p), chunks = CeilDiv(batch, size);
-  const double row_cycles = RowCycles(p) + p.units * GateWidth(p) / 16.0;
-  const double cycles = row_cycles * batch * p.steps;
-  const int workers = Workers(context, cycles);
-  const int64_t blocks = std::min(chunks, workers * CeilDiv(batch, kMostRows * workers));
-  ParallelFor(context, blocks, cycles, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      body(i * chunks / blocks * size, std::min((i + 1) * chunks / blocks * size, batch));
-    }
-  });
-}
 
 // to = values dropout, where dropout may be null.
 template <class P>
@@ -77,173 +23,176 @@ void Accumulate(const P* values, int64_t n, P* to) {
   });
 }
 
-// What both directions hold for the rows [begin, end). Scratch rows are relative to `begin`.
+// What one thread holds in both directions.
 template <class T, class P = Wide<T>>
-struct Block {
-  const Grid grid;
-  const int64_t begin, end, units, gates;
-  const std::unique_ptr<Cell<P>> cell;
-  const Rows<T> xw, dropout, saved_hu, saved_h, saved_c;
-  const ZoneoutRows<T> zoneout;
-  const Scratch<P> h, c;           // the state, or its gradient
-  const Scratch<P> left, product;  // one row for each live row of the step
-  std::vector<int64_t> first_live, live;
+struct Visitor {
+  const TimeLoop<P>& loop;
+  const LnCellTensors& t;
+  const Grid& grid = loop.grid;
+  const int64_t units = grid.p.units, gates = GateWidth(grid.p);
+  const std::unique_ptr<Cell<P>> cell = MakeCell<P>(grid.p, t);
+  const Rows<T> xw{t.xw, gates}, dropout{t.dropout, units};
+  const Rows<T> saved_hu{t.saved_products, gates}, saved_h{t.saved_h, units};
+  const Rows<T> saved_c{t.saved_c, units};
+  const ZoneoutRows<T> zoneout{grid.p, t.zoneout};
 
-  Block(const LnCellProblem& p, const LnCellTensors& in, int64_t begin, int64_t end, int64_t depth,
-        int64_t columns)
-      : grid{p, in.mask, in.reset},
-        begin(begin),
-        end(end),
-        units(p.units),
-        gates(GateWidth(p)),
-        cell(MakeCell<P>(p, in)),
-        xw(in.xw, gates),
-        dropout(in.dropout, units),
-        saved_hu(in.saved_products, gates),
-        saved_h(in.saved_h, units),
-        saved_c(in.saved_c, units),
-        zoneout(p, in.zoneout),
-        h(end - begin, units),
-        c(end - begin, units),
-        // The extra line keeps rows of a power-of-two length out of one another's cache sets.
-        left(end - begin, depth + 16),
-        product(end - begin, columns + 16) {
-    for (const Scratch<P>* rows : {&h, &c, &left})
-      Clear((*rows)[0], (end - begin) * rows->stride());
-    for (int64_t row = begin; row < end; ++row) first_live.push_back(grid.FirstLive(row));
-  }
-
-  void LoadState(const void* from_h, const void* from_c) const {
-    const Rows<T> h_rows(from_h, units), c_rows(from_c, units);
-    for (int64_t row = begin; row < end; ++row) {
-      h_rows.CopyTo(row, h[row - begin]);
-      c_rows.CopyTo(row, c[row - begin]);
-    }
-  }
-
-  void StoreState(void* to_h, void* to_c) const {
-    const Rows<T> h_rows(to_h, units), c_rows(to_c, units);
-    for (int64_t row = begin; row < end; ++row) {
-      h_rows.Write(row, h[row - begin]);
-      c_rows.Write(row, c[row - begin]);
-    }
-  }
+  Visitor(const TimeLoop<P>& loop, const LnCellTensors& t) : loop(loop), t(t) {}
 
   void ClearState(int64_t row) const {
-    Clear(h[row - begin], units);
-    Clear(c[row - begin], units);
+    Clear(loop.h[row], Padded(units));
+    Clear(loop.c[row], Padded(units));
   }
 
-  void FindLive(int64_t step) {
-    live.clear();
-    for (int64_t row = begin; row < end; ++row) {
-      if (grid.Live(row, step)) live.push_back(row);
+  void LoadState(int64_t row, const void* h, const void* c) const {
+    ClearState(row);
+    Convert(static_cast<const T*>(h) + row * units, units, loop.h[row]);
+    if (c) Convert(static_cast<const T*>(c) + row * units, units, loop.c[row]);
+  }
+
+  void StoreState(int64_t row, void* h, void* c) const {
+    Convert(loop.h[row], units, static_cast<T*>(h) + row * units);
+    if (c) Convert(loop.c[row], units, static_cast<T*>(c) + row * units);
+  }
+
+  // Asks for what the next live row will touch. After the last comes the first of `later`.
+  void FetchAfter(int64_t row, int64_t begin, int64_t end, int64_t step, int64_t later) const {
+    while (++row < end && !grid.Live(row, step)) continue;
+    if (row == end) row = begin, step = later;
+    if (step < 0) return;
+    for (const Rows<T>* rows : {&xw, &saved_hu, &saved_h, &saved_c}) {
+      rows->Fetch(grid.Input(row, step));
     }
-  }
-
-  // Asks for what the row after live[i] will touch. After the last comes the first of `next_step`.
-  void FetchAfter(size_t i, int64_t step, int64_t next_step) const {
-    const bool last = i + 1 == live.size();
-    if (last && (next_step < 0 || next_step == grid.p.steps)) return;
-    const int64_t at = last ? grid.Input(live[0], next_step) : grid.Input(live[i + 1], step);
-    for (const Rows<T>* rows : {&xw, &saved_hu, &saved_h, &saved_c}) rows->Fetch(at);
   }
 
   bool OutputIsState(int64_t row, int64_t step) const {
-    return grid.OutputIsState(row, step, first_live[row - begin]);
+    return grid.OutputIsState(row, step, loop.first_live[row]);
   }
 };
 
 template <class T, class P = Wide<T>>
-void ForwardBlock(const LnCellProblem& p, const LnCellTensors& t, const PackedMatrix<P>& weights,
-                  int64_t begin, int64_t end) {
-  Block<T> b(p, t, begin, end, p.units, weights.padded_columns());
-  const Rows<T> y(t.y, b.units);
-  b.LoadState(t.h, t.c);
-  for (int64_t step = 0; step < p.steps; ++step) {
-    b.FindLive(step);
-    const int64_t count = b.live.size();
-    for (int64_t i = 0; i < count; ++i) {
-      if (b.grid.Resets(b.live[i], step)) b.ClearState(b.live[i]);
-      ApplyDropout(b.h[b.live[i] - begin], b.dropout.Read(b.live[i]), b.units, b.left[i]);
-    }
-    weights.Multiply(b.left, count, b.product, step % 2);
-    for (int64_t i = 0; i < count; ++i) {
-      b.FetchAfter(i, step, step + 1);
-      const int64_t at = b.grid.Input(b.live[i], step);
-      P *h = b.h[b.live[i] - begin], *c = b.c[b.live[i] - begin], *hu = b.product[i];
-      RoundTo<T>(hu, b.gates);
-      b.saved_hu.Write(at, hu);
-      b.saved_h.Write(at, h);
-      b.saved_c.Write(at, c);
-      b.cell->Forward({b.xw.Read(at), hu, h, c, b.zoneout.Read(at)}, h, c);
-      RoundTo<T>(h, b.units);
-      RoundTo<T>(c, b.units);
-    }
+class Forward {
+ public:
+  Forward(const TimeLoop<P>& loop, const LnCellTensors& t) : v_(loop, t), y_(t.y, v_.units) {}
+
+  void Visit(int64_t begin, int64_t end, int64_t done, int64_t next) const {
+    const Grid& grid = v_.grid;
     for (int64_t row = begin; row < end; ++row) {
-      if (!b.grid.Live(row, step)) {
-        for (const Rows<T>* rows : {&b.saved_hu, &b.saved_h, &b.saved_c}) {
-          rows->Zero(b.grid.Input(row, step));
+      if (done == kNoStep) {
+        v_.LoadState(row, v_.t.h, v_.t.c);
+        if (next == kNoStep && !grid.p.return_sequences) y_.Zero(row);
+      } else if (grid.Live(row, done)) {
+        v_.FetchAfter(row, begin, end, done, next);
+        Advance(row, grid.Input(row, done));
+      } else {
+        for (const Rows<T>* rows : {&v_.saved_hu, &v_.saved_h, &v_.saved_c}) {
+          rows->Zero(grid.Input(row, done));
         }
       }
-      if (!b.grid.HasOutput(step)) continue;
-      const int64_t at = b.grid.Output(row, step);
-      b.OutputIsState(row, step) ? y.Write(at, b.h[row - begin]) : y.Zero(at);
+      if (done != kNoStep && grid.HasOutput(done)) {
+        const int64_t at = grid.Output(row, done);
+        v_.OutputIsState(row, done) ? y_.Write(at, v_.loop.h[row]) : y_.Zero(at);
+      }
+      if (next == kNoStep) {
+        v_.StoreState(row, v_.t.new_h, v_.t.new_c);
+      } else if (grid.Live(row, next)) {
+        if (grid.Resets(row, next)) v_.ClearState(row);
+        ApplyDropout(v_.loop.h[row], v_.dropout.Read(row), v_.units, v_.loop.left[row]);
+      }
     }
   }
-  if (p.steps == 0 && !p.return_sequences) {
-    for (int64_t row = begin; row < end; ++row) y.Zero(row);
+
+ private:
+  void Advance(int64_t row, int64_t at) const {
+    P *h = v_.loop.h[row], *c = v_.loop.c[row], *hu = v_.loop.product[row];
+    RoundTo<T>(hu, v_.gates);
+    v_.saved_hu.Write(at, hu);
+    v_.saved_h.Write(at, h);
+    v_.saved_c.Write(at, c);
+    v_.cell->Forward({v_.xw.Read(at), hu, h, c, v_.zoneout.Read(at)}, h, c);
+    RoundTo<T>(h, v_.units);
+    RoundTo<T>(c, v_.units);
   }
-  b.StoreState(t.new_h, t.new_c);
-}
+
+  const Visitor<T> v_;
+  const Rows<T> y_;
+};
 
 template <class T, class P = Wide<T>>
-void BackwardBlock(const LnCellProblem& p, const LnCellTensors& t, const PackedMatrix<P>& weights,
-                   const ParameterSums<P>& sums, int64_t begin, int64_t end) {
-  Block<T> b(p, t, begin, end, GateWidth(p), weights.padded_columns());
-  const Rows<T> dy(t.dy, b.units), dxw(t.dxw, b.gates), dhu(t.dhu, b.gates), h_in(t.h_in, b.units);
-  const int64_t chunk_rows = ChunkRows(p);
-  for (int64_t row = begin; row < end; row += chunk_rows) sums.Reset(row / chunk_rows);
-  b.LoadState(t.dnew_h, t.dnew_c);
-  GradientGuard<P> guard(p, end - begin);
-  for (int64_t i = 0; i < end - begin; ++i) guard.Admit(i, b.h[i], b.c[i]);
-  for (int64_t step = p.steps - 1; step >= 0; --step) {
+class Backward {
+ public:
+  Backward(const TimeLoop<P>& loop, const LnCellTensors& t, const ParameterSums<P>& sums,
+           GradientGuard<P>& guard)
+      : v_(loop, t),
+        sums_(sums),
+        guard_(guard),
+        chunk_rows_(ChunkRows(loop.grid.p.batch)),
+        dy_(t.dy, v_.units),
+        dxw_(t.dxw, v_.gates),
+        dhu_(t.dhu, v_.gates),
+        h_in_(t.h_in, v_.units) {}
+
+  void Visit(int64_t begin, int64_t end, int64_t done, int64_t next) const {
+    const Grid& grid = v_.grid;
     for (int64_t row = begin; row < end; ++row) {
-      if (b.grid.HasOutput(step) && b.OutputIsState(row, step)) {
-        const P* entering = dy.Read(b.grid.Output(row, step));
-        guard.Admit(row - begin, entering, nullptr);
-        Accumulate(entering, b.units, b.h[row - begin]);
+      if (done == kNoStep) {
+        if (row % chunk_rows_ == 0) sums_.Reset(row / chunk_rows_);
+        v_.LoadState(row, v_.t.dnew_h, v_.t.dnew_c);
+        guard_.Admit(row, v_.loop.h[row], v_.loop.c[row]);
+      } else if (grid.Live(row, done)) {
+        AfterProduct(row, done);
       }
-      if (b.grid.Live(row, step)) continue;
-      for (const Rows<T>* rows : {&dxw, &dhu, &h_in}) rows->Zero(b.grid.Input(row, step));
-    }
-    b.FindLive(step);
-    const int64_t count = b.live.size();
-    for (int64_t i = 0; i < count; ++i) {
-      b.FetchAfter(i, step, step - 1);
-      const int64_t row = b.live[i], at = b.grid.Input(row, step);
-      const RowInputs<P> in{b.xw.Read(at), b.saved_hu.Read(at), b.saved_h.Read(at),
-                            b.saved_c.Read(at), b.zoneout.Read(at)};
-      const RowGradients<P> out{dxw.Stage(at), b.left[i], b.h[row - begin], b.c[row - begin]};
-      b.cell->Backward(in, out, sums[row / chunk_rows]);
-      dxw.Write(at, out.dxw);
-      dhu.Write(at, out.dhu);
-      ApplyDropout(in.h, b.dropout.Read(row), b.units, h_in.Stage(at));
-      h_in.Write(at, h_in.Stage(at));
-    }
-    weights.Multiply(b.left, count, b.product, step % 2);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t row = b.live[i];
-      if (b.grid.Resets(row, step)) {
-        b.ClearState(row);
+      if (next == kNoStep) {
+        v_.StoreState(row, v_.t.dh, v_.t.dc);
         continue;
       }
-      if (b.dropout) ApplyDropout(b.product[i], b.dropout.Read(row), b.units, b.product[i]);
-      Accumulate(b.product[i], b.units, b.h[row - begin]);
-      guard.Limit(row - begin, b.h[row - begin], b.c[row - begin]);
+      if (grid.HasOutput(next) && v_.OutputIsState(row, next)) {
+        const P* entering = dy_.Read(grid.Output(row, next));
+        guard_.Admit(row, entering, nullptr);
+        Accumulate(entering, v_.units, v_.loop.h[row]);
+      }
+      if (grid.Live(row, next)) {
+        v_.FetchAfter(row, begin, end, next, next - 1);
+        BeforeProduct(row, grid.Input(row, next));
+      } else {
+        for (const Rows<T>* rows : {&dxw_, &dhu_, &h_in_}) rows->Zero(grid.Input(row, next));
+      }
     }
   }
-  b.StoreState(t.dh, t.dc);
+
+ private:
+  void BeforeProduct(int64_t row, int64_t at) const {
+    const RowInputs<P> in{v_.xw.Read(at), v_.saved_hu.Read(at), v_.saved_h.Read(at),
+                          v_.saved_c.Read(at), v_.zoneout.Read(at)};
+    const RowGradients<P> out{dxw_.Stage(at), v_.loop.left[row], v_.loop.h[row], v_.loop.c[row]};
+    v_.cell->Backward(in, out, sums_[row / chunk_rows_]);
+    dxw_.Write(at, out.dxw);
+    dhu_.Write(at, out.dhu);
+    ApplyDropout(in.h, v_.dropout.Read(row), v_.units, h_in_.Stage(at));
+    h_in_.Write(at, h_in_.Stage(at));
+  }
+
+  void AfterProduct(int64_t row, int64_t step) const {
+    if (v_.grid.Resets(row, step)) return v_.ClearState(row);
+    P *dh = v_.loop.h[row], *product = v_.loop.product[row];
+    if (v_.dropout) ApplyDropout(product, v_.dropout.Read(row), v_.units, product);
+    Accumulate(product, v_.units, dh);
+    guard_.Limit(row, dh, v_.loop.c[row]);
+  }
+
+  const Visitor<T> v_;
+  const ParameterSums<P>& sums_;
+  GradientGuard<P>& guard_;
+  const int64_t chunk_rows_;
+  const Rows<T> dy_, dxw_, dhu_, h_in_;
+};
+
+template <class Direction, class P, class... Arguments>
+void Run(const TimeLoop<P>& loop, Arguments&... arguments) {
+  loop.Run([&] {
+    return [own = std::make_shared<Direction>(loop, arguments...)](auto... where) {
+      own->Visit(where...);
+    };
+  });
 }
 
 }  // namespace
@@ -251,22 +200,16 @@ void BackwardBlock(const LnCellProblem& p, const LnCellTensors& t, const PackedM
 void SequenceForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
   WithDtype(p.dtype, [&](auto type) {
     using T = decltype(type);
-    const PackedMatrix<Wide<T>> weights(p.dtype, t.recurrent_kernel, p.units, GateWidth(p), false,
-                                        context);
-    ForEachBlock(p, context,
-                 [&](int64_t begin, int64_t end) { ForwardBlock<T>(p, t, weights, begin, end); });
+    Run<Forward<T>>(TimeLoop<Wide<T>>(p, t, false, context), t);
   });
 }
 
 void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
   WithDtype(p.dtype, [&](auto type) {
     using T = decltype(type);
-    const PackedMatrix<Wide<T>> weights(p.dtype, t.recurrent_kernel, GateWidth(p), p.units, true,
-                                        context);
-    const ParameterSums<Wide<T>> sums(p, CeilDiv(p.batch, ChunkRows(p)));
-    ForEachBlock(p, context, [&](int64_t begin, int64_t end) {
-      BackwardBlock<T>(p, t, weights, sums, begin, end);
-    });
+    const ParameterSums<Wide<T>> sums(p, CeilDiv(p.batch, ChunkRows(p.batch)));
+    GradientGuard<Wide<T>> guard(p, p.batch);
+    Run<Backward<T>>(TimeLoop<Wide<T>>(p, t, true, context), t, sums, guard);
     sums.Finish(t, context);
   });
 }

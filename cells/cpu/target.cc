@@ -3,6 +3,6 @@
 namespace ln::LN_TARGET {
 
 extern const CellKernels kCellKernels = {StepForward, StepBackward, SequenceForward,
-                                         SequenceBackward};
+                                         SequenceBackward, Matmul};
 
 }  // namespace ln::LN_TARGET

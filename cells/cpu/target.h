@@ -8,12 +8,14 @@ namespace ln {
 
 struct CellKernels {
   backend::CellKernel *step_forward, *step_backward, *sequence_forward, *sequence_backward;
+  backend::MatmulKernel* matmul;
 };
 
 #ifdef LN_TARGET
 namespace LN_TARGET {
 backend::CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
-}
+backend::MatmulKernel Matmul;
+}  // namespace LN_TARGET
 #endif
 
 }  // namespace ln

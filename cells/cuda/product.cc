@@ -61,7 +61,7 @@ class Cublas {
     CreateHandle(device);
   }
 
-  void Enqueue(const LnProduct& p, void* workspace) {
+  void Enqueue(const LnProduct& p, bool transpose_a, void* workspace) {
     const double wide[] = {1, 0};
     const float narrow[] = {1, 0};
     const bool is_wide = p.dtype == LN_FLOAT64;
@@ -77,9 +77,10 @@ class Cublas {
     Expect(set_stream_(device.handle, p.stream), "cublasSetStream");
     Expect(set_workspace_(device.handle, workspace, kWorkspaceBytes), "cublasSetWorkspace");
     // cuBLAS is column-major, so it is asked for the transpose of c, with the factors swapped.
-    Expect(gemm_(device.handle, p.transpose_b ? kTranspose : kNoTranspose, kNoTranspose, Int(p.n),
-                 Int(p.m), Int(p.k), one, p.b, type, Int(p.ldb), p.a, type, Int(p.lda), zero, p.c,
-                 type, Int(p.ldc), ComputeType(p), kDefaultAlgorithm),
+    Expect(gemm_(device.handle, p.transpose_b ? kTranspose : kNoTranspose,
+                 transpose_a ? kTranspose : kNoTranspose, Int(p.n), Int(p.m), Int(p.k), one, p.b,
+                 type, Int(p.ldb), p.a, type, Int(p.lda), zero, p.c, type, Int(p.ldc),
+                 ComputeType(p), kDefaultAlgorithm),
            "cublasGemmEx");
   }
 
@@ -151,11 +152,15 @@ void Multiplier::Prepare(const LnRuntime& context) {
 
 void Multiplier::Enqueue(const LnRuntime& context, const LnProduct& product) const {
   if (!context.product) {
-    CurrentDevice();  // With no driver, that is the error to report, not the lack of cuBLAS.
-    Cublas::Instance().Enqueue(product, cublas_workspace_);
+    EnqueueOnCublas(product, false);
   } else if (const int status = context.product(context.product_state, &product)) {
     throw Error(LN_DEVICE_ERROR, "LnRuntime.product returned " + std::to_string(status));
   }
+}
+
+void Multiplier::EnqueueOnCublas(const LnProduct& product, bool transpose_a) const {
+  CurrentDevice();  // With no driver, that is the error to report, not the lack of cuBLAS.
+  Cublas::Instance().Enqueue(product, transpose_a, cublas_workspace_);
 }
 
 }  // namespace ln::cuda

@@ -1,4 +1,4 @@
-// A sequence's per-step matrix product: the caller's, or cuBLAS found at run time.
+// A matrix product: the caller's, or cuBLAS found at run time.
 #ifndef LN_CELLS_CUDA_PRODUCT_H_
 #define LN_CELLS_CUDA_PRODUCT_H_
 
@@ -14,6 +14,9 @@ class Multiplier {
   static void Prepare(const LnRuntime& context);
 
   void Enqueue(const LnRuntime& context, const LnProduct& product) const;
+
+  // With `transpose_a`, which a caller's product does not know, `a` is [k, m].
+  void EnqueueOnCublas(const LnProduct& product, bool transpose_a) const;
 
  private:
   void* cublas_workspace_;

@@ -167,6 +167,12 @@ void PrepareRecurrence(const LnCellProblem& p, const LnRuntime& runtime) {
   if (wanted == LN_RECURRENCE_AUTO && TrialApplies(p)) Trials::Instance().Settle(p, runtime);
 }
 
+void PrepareCublas(void* stream) {
+  if (IsCapturing(stream)) return;
+  const RelaxedCapture relaxed;
+  Multiplier::Prepare(LnRuntime{});
+}
+
 std::string DescribeTrials() { return Trials::Instance().Describe(); }
 
 }  // namespace ln::cuda

@@ -15,6 +15,9 @@ bool PrefersResident(const LnCellProblem& p, Direction direction);
 void PrepareRecurrence(const LnCellProblem& p, const LnRuntime& runtime);
 std::string DescribeTrials();
 
+// See ln_matmul_prepare.
+void PrepareCublas(void* stream);
+
 }  // namespace ln::cuda
 
 #endif  // LN_CELLS_CUDA_RECURRENCE_H_

@@ -2,6 +2,7 @@
 // and last inputs that are lists and empty by default.
 // cells/ln_cells.h gives the meaning and shape of each tensor.
 #include "cells/tensorflow/cell_plans.h"
+#include "cells/tensorflow/matmul_plan.h"
 #include "ops/tensorflow/kernel.h"
 
 namespace ln {
@@ -43,6 +44,19 @@ absl::Status SequenceGradShapes(InferenceContext* c) {
   TF_RETURN_IF_ERROR(NarrowShape(c, &narrow));
   TF_RETURN_IF_ERROR(c->set_output("h_in", {narrow}));
   return GradShapes(c);
+}
+
+absl::Status MatmulShapes(InferenceContext* c) {
+  std::string name;
+  TF_RETURN_IF_ERROR(c->GetAttr("form", &name));
+  const int32_t form = FormNamed(name);
+  ShapeHandle a, b;
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 3, &a));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(1), form == LN_AT_B ? 3 : 2, &b));
+  const auto columns = c->Dim(b, form == LN_A_BT ? 0 : -1);
+  c->set_output(0, form == LN_AT_B ? c->Matrix(c->Dim(a, 2), columns)
+                                   : c->MakeShape({c->Dim(a, 0), c->Dim(a, 1), columns}));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -116,9 +130,21 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Output("h_in: T")
     .SetShapeFn(SequenceGradShapes);
 
+// The rows are the first two axes of `a`, and `mask` has their shape.
+REGISTER_OP("LnLayersMatmul")
+    .Input("a: T")
+    .Input("b: T")
+    .Input("mask: num_mask * bool")
+    .Output("c: T")
+    .Attr("T: {float, double}")
+    .Attr("num_mask: int >= 0")
+    .Attr("form: {'a_b', 'a_bt', 'at_b'} = 'a_b'")
+    .SetShapeFn(MatmulShapes);
+
 LN_REGISTER_KERNELS("LnLayersCellStep", StepOp);
 LN_REGISTER_KERNELS("LnLayersCellStepGrad", StepGradOp);
 LN_REGISTER_KERNELS("LnLayersSequence", SequenceOp);
 LN_REGISTER_KERNELS("LnLayersSequenceGrad", SequenceGradOp);
+LN_REGISTER_KERNELS("LnLayersMatmul", MatmulOp);
 
 }  // namespace ln

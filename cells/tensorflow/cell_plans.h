@@ -243,8 +243,9 @@ class SequenceGradOp : SequenceBase {
     const auto in_place = [&](int slot, const tf::TensorShape& shape, int input) {
       plan.outputs.push_back({slot, types_.stored, shape, input, Plan::kNone, /*consumes=*/true});
     };
-    // Not consumed: xw is a reshaped product, which XLA would copy.
-    plan.outputs.push_back({LN_CELL_SLOT(dxw), types_.stored, layout.wide, layout.xw});
+    in_place(LN_CELL_SLOT(dxw), layout.wide, layout.xw);
+    // In 16 bits xw is a reshaped product of XLA's own, which it would copy.
+    plan.outputs.back().consumes = types_.stored == types_.wide;
     in_place(LN_CELL_SLOT(dhu), layout.wide, products);
     in_place(LN_CELL_SLOT(h_in), layout.narrow, h);
     return layout.problem;

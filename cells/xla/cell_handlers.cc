@@ -5,3 +5,4 @@ LN_EXPORT_HANDLERS(step_forward, ln::StepForward);
 LN_EXPORT_HANDLERS(step_backward, ln::StepBackward);
 LN_EXPORT_HANDLERS(sequence_forward, ln::SequenceForward);
 LN_EXPORT_HANDLERS(sequence_backward, ln::SequenceBackward);
+LN_EXPORT_HANDLERS(matmul, ln::Matmul);

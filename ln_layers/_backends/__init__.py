@@ -3,6 +3,7 @@
 A backend's `__init__` holds the stock ops that `_standard` and `_functions` use. Its `native` has:
 
     norm, step, sequence    the kernels, with their gradients
+    matmul                  a sequence's x W over its unmasked steps, with its gradients
     problem()               loads what they need, and says why they cannot run, or None
     device(x)               where work on `x` will run, as a `checks.Device`
     without_tf32()          a context for exact float32 products

@@ -8,6 +8,7 @@ from ln_layers._functions import arguments, choice
 from ln_layers._functions.noise import Noise, is_static
 from ln_layers._functions.norm import layer_norm
 from ln_layers._kinds import KINDS
+from ln_layers._native import calls
 from ln_layers._problem import (
     CellOptions,
     NormOptions,
@@ -73,9 +74,8 @@ def _recurrent_kernel(xp: Backend, cell: Cell, noise: Noise, x: Tensor) -> Tenso
     return kernel if noise.dropconnect is None else kernel * noise.dropconnect
 
 
-def _project(xp: Backend, cell: Cell, rows: Tensor) -> Tensor:
-    xw = xp.matmul(rows, _weight(xp, cell.kernel, rows))
-    return xw if cell.input_offset is None else xw + _weight(xp, cell.input_offset, rows)
+def _with_offset(xp: Backend, cell: Cell, xw: Tensor) -> Tensor:
+    return xw if cell.input_offset is None else xw + _weight(xp, cell.input_offset, xw)
 
 
 def _fused_norm(_: Backend, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
@@ -91,7 +91,8 @@ def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.kernel.shape[0]])
     states = _states(xp, cell, states, x, 0)
-    xw = _project(xp, cell, x if noise.dropout is None else x * noise.dropout)
+    dropped = x if noise.dropout is None else x * noise.dropout
+    xw = _with_offset(xp, cell, xp.matmul(dropped, _weight(xp, cell.kernel, x)))
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
     hu = xp.matmul(h, _recurrent_kernel(xp, cell, noise, x))
     inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout)
@@ -121,6 +122,14 @@ def without_masked_steps(xp: Backend, x: Tensor, mask: Tensor) -> Tensor:
     return xp.where(xp.reshape(mask, [xp.size(x, 0), xp.size(x, 1), 1]), x, 0.0)
 
 
+def _project(xp: Backend, kernel: Tensor, x: Tensor, mask: Tensor, native: bool) -> Tensor:
+    """x W at every step, and zero at the masked ones."""
+    if native and calls.multiplies(xp, x):
+        return xp.native.matmul(x, kernel, mask)
+    rows = xp.reshape(without_masked_steps(xp, x, mask), [-1, kernel.shape[0]])
+    return xp.reshape(xp.matmul(rows, kernel), [xp.size(x, 0), xp.size(x, 1), kernel.shape[1]])
+
+
 def sequence(
     xp: Backend,
     cell: Cell,
@@ -134,26 +143,25 @@ def sequence(
 ) -> tuple[Tensor, list[Tensor]]:
     """The outputs and the last states."""
     x = arguments.float_tensor(xp, "inputs", x)
-    features, width = cell.kernel.shape
-    arguments.check_shape(xp, "inputs", x, [None, None, features])
+    arguments.check_shape(xp, "inputs", x, [None, None, cell.kernel.shape[0]])
     states = _states(xp, cell, states, x, int(options.time_major))
     mask, reset = step_flags(xp, "mask", mask, x), step_flags(xp, "reset", reset, x)
-    x = without_masked_steps(xp, x, mask)
     if noise.dropout is not None:
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
 
-    xw = _project(xp, cell, xp.reshape(x, [-1, features]))
+    native = not cell.activations and choice.use_native(xp, "sequence", x)
+    xw = _project(xp, _weight(xp, cell.kernel, x), x, mask, native)
     inputs = SequenceInputs(
         states,
         _params(xp, cell, x),
-        xp.reshape(xw, [xp.size(x, 0), xp.size(x, 1), width]),
+        _with_offset(xp, cell, xw),
         _recurrent_kernel(xp, cell, noise, x),
         noise.zoneout,
         noise.recurrent_dropout,
         mask,
         reset,
     )
-    if not cell.activations and choice.use_native(xp, "sequence", x):
+    if native:
         expects_gradient = is_static(training) and bool(training)
         return xp.native.sequence(inputs, cell.options, options, expects_gradient)
     results = standard_sequence.sequence(xp, inputs, cell.options, options, _math(cell))

@@ -11,6 +11,7 @@ from typing import Any
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 ZONEOUTS = (None, "scalar", "each")
 RECURRENCES = ("stepwise", "resident", "auto")
+FORMS = ("a_b", "a_bt", "at_b")
 
 
 class _Sized(ctypes.Structure):
@@ -56,6 +57,10 @@ CellTensors = _struct(
     (c_void_p, "dxw dhu h_in dh dc"),
     (c_void_p, "dinput_gamma drecurrent_gamma dbias dstate_gamma dstate_beta"),
 )
+MatmulProblem = _struct(
+    "LnMatmulProblem", (c_int32, "dtype form"), (c_int64, "masked rows a_columns c_columns")
+)
+MatmulTensors = _struct("LnMatmulTensors", (c_void_p, "a b mask c"))
 
 # The tensors struct of each kernel, whose C function is ln_<name>_v2.
 TENSORS = {
@@ -65,6 +70,7 @@ TENSORS = {
     "step_backward": CellTensors,
     "sequence_forward": CellTensors,
     "sequence_backward": CellTensors,
+    "matmul": MatmulTensors,
 }
 
 

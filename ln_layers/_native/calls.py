@@ -1,4 +1,4 @@
-"""The norm, the step and the sequence as calls of the C interface, forward and backward.
+"""The norm, the step, the sequence and its products as calls of the C interface, both ways.
 
 JAX and PyTorch share these. Each supplies `run(kernel, tensors)`, which makes one call, and
 `apply(call, tensors)`, which ties the two directions together. Tensors have their C names.
@@ -27,6 +27,18 @@ FIRST_ORDER_ONLY = (
 )
 
 
+def multiplies(xp: Backend, x: Tensor) -> bool:
+    """Whether the products around a native sequence on `x` are ours too.
+
+    On a GPU and in 16 bits, the framework's can use matrix hardware.
+    """
+    return xp.dtype(x) in ("float32", "float64") and xp.native.device(x).kind == "cpu"
+
+
+def _product(run: Callable, form: str, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
+    return run(Kernel("matmul", (("form", form),), ("c",)), _given(a=a, b=b, mask=mask))["c"]
+
+
 class Call(NamedTuple):
     part: str
     options: tuple[tuple[str, Any], ...]
@@ -34,7 +46,8 @@ class Call(NamedTuple):
     saved: tuple[str, ...] = ()  # further outputs, which only backward reads
 
     def forward(self, save: bool) -> Kernel:
-        return Kernel(f"{self.part}_forward", self.options, self.outputs + self.saved * save)
+        name = self.part if self.part == "matmul" else f"{self.part}_forward"
+        return Kernel(name, self.options, self.outputs + self.saved * save)
 
     def kept(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         """What backward reads, apart from the upstream gradients."""
@@ -53,12 +66,22 @@ class Call(NamedTuple):
             if "sum" in upstream:
                 found["x"] = found["x"] + upstream["sum"]
             return {name: found["x" if name == "residual" else name] for name in wanted}
+        if self.part == "matmul":
+            factors = {
+                "a": ("a_bt", upstream["c"], kept["b"]),
+                "b": ("at_b", kept["a"], upstream["c"]),
+            }
+            return {name: _product(run, *factors[name], kept.get("mask")) for name in wanted}
         tensors = {**kept, **{f"d{name}": value for name, value in upstream.items()}}
         unlisted = (*NO_GRADIENT, *self.saved, "recurrent_kernel", "hu")
         found = self._gradients(run, tensors, ("hu", *(n for n in kept if n not in unlisted)))
         if "recurrent_kernel" in wanted:
-            h_in, dhu = (xp.reshape(t, [-1, t.shape[-1]]) for t in (found["h_in"], found["hu"]))
-            found["recurrent_kernel"] = xp.transposed_matmul(h_in, dhu)
+            pair = found["h_in"], found["hu"]
+            found["recurrent_kernel"] = (
+                _product(run, "at_b", *pair, kept.get("mask"))
+                if multiplies(xp, kept["xw"])
+                else xp.transposed_matmul(*(xp.reshape(t, [-1, t.shape[-1]]) for t in pair))
+            )
         return {name: found[name] for name in wanted}
 
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:
@@ -98,6 +121,10 @@ def norm(
     call = Call("norm", fields, ("y", "sum") if return_sum else ("y",), saved)
     outputs = apply(call, _given(x=x, residual=residual, gamma=gamma, beta=beta))
     return outputs["y"], outputs.get("sum")
+
+
+def matmul(apply: Callable, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
+    return apply(Call("matmul", (("form", "a_b"),), ("c",)), _given(a=a, b=b, mask=mask))["c"]
 
 
 def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]:

@@ -73,11 +73,38 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     return problem, _name_each(layouts)
 
 
+def _matmul(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
+    form, ((*grid, depth), dtype, _) = options["form"], given["a"]
+    columns = given["b"].shape[0 if form == "a_bt" else -1]
+    rows = Layout((*grid, columns), dtype, 0)
+    matrix = Layout((columns, depth) if form == "a_bt" else (depth, columns), dtype)
+    b, c = (rows, matrix) if form == "at_b" else (matrix, rows)
+    problem = {
+        "dtype": abi.DTYPES.index(dtype),
+        "form": abi.FORMS.index(form),
+        "masked": "mask" in given,
+        "rows": math.prod(grid),
+        "a_columns": depth,
+        "c_columns": columns,
+    }
+    a, mask = Layout((*grid, depth), dtype, 0), Layout(tuple(grid), "bool", 0)
+    return problem, {"a": a, "b": b, "mask": mask, "c": c}
+
+
+# By the first word of a kernel's name.
+_PARTS = {
+    "norm": (_norm, abi.NormProblem),
+    "step": (_cell, abi.CellProblem),
+    "sequence": (_cell, abi.CellProblem),
+    "matmul": (_matmul, abi.MatmulProblem),
+}
+
+
 def describe(kernel: Kernel, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
     """The problem's fields, and every tensor's layout. The kernels get bare pointers, so this
     also checks the inputs against theirs.
     """
-    problem, layouts = (_norm if "x" in given else _cell)(dict(kernel.options), given)
+    problem, layouts = _PARTS[kernel.name.split("_")[0]][0](dict(kernel.options), given)
     for name, (shape, dtype, _) in given.items():
         wanted = layouts[name]
         if (shape, dtype) != (wanted.shape, wanted.dtype):
@@ -89,7 +116,7 @@ def describe(kernel: Kernel, given: Mapping[str, Layout]) -> tuple[Problem, dict
 
 
 def as_struct(kernel: Kernel, problem: Problem) -> Any:
-    return (abi.NormProblem if kernel.name.startswith("norm") else abi.CellProblem)(**problem)
+    return _PARTS[kernel.name.split("_")[0]][1](**problem)
 
 
 def workspace_bytes(library: Any, kernel: Kernel, problem: Problem) -> int:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tests.support import abi
-from tests.support.abi_checks import check_norm, check_sequence, check_step
+from tests.support.abi_checks import check_matmul, check_norm, check_sequence, check_step
 
 NORM_OPTIONS = [
     {},
@@ -90,6 +90,13 @@ def many_parts():
     yield norm((1, 130 * 512 + 1, 5))
     yield norm((65537, 4, 1))
     yield step("gru", 8200, 2)
+
+
+def products():
+    for form, dtype, live in itertools.product(abi.FORMS, ("float32", "float64"), (None, 0.5)):
+        for rows, depth, columns in [(70, 9, 21), (0, 3, 4), (3, 0, 4), (3, 4, 0)]:
+            sizes = {"rows": rows, "depth": depth, "columns": columns}
+            yield partial(check_matmul, form=form, dtype=dtype, live=live, **sizes)
 
 
 def empty():
@@ -203,6 +210,7 @@ GROUPS = {
             hard_rows,
             many_parts,
             empty,
+            products,
             large_sequences,
             hard_cell_rows,
             guarded,

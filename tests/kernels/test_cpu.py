@@ -1,15 +1,21 @@
 """The CPU library through its C interface, on every instruction set that the machine has."""
 
-import copy
-import ctypes
 import itertools
-import threading
 
 import numpy as np
 import pytest
 
+from tests.kernels.pools import pooled
 from tests.support import abi
-from tests.support.abi_checks import Tensors, check_norm, check_sequence, check_step
+from tests.support.abi_checks import (
+    CellTensors,
+    Tensors,
+    check_matmul,
+    check_norm,
+    check_sequence,
+    check_step,
+)
+from tests.support.compare import GATES
 
 every_dtype = pytest.mark.parametrize("dtype", abi.DTYPES)
 both_cells = pytest.mark.parametrize("kind", abi.KINDS)
@@ -20,25 +26,6 @@ SHAPES = [
     *[(2, 32768, 1), (2, 32769, 1), (16, 32769, 1), (700, 3, 1)],
     *[(3, 5, 2), (2, 1030, 3), (2, 9, 2100), (40, 3, 49), (1, 1, 20)],
 ]
-
-
-def threaded(library, threads):
-    """The library with a pool of Python threads."""
-    task_type = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)
-
-    @ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32, task_type, ctypes.c_void_p)
-    def run_tasks(_, count, task, argument):
-        pooled.most_tasks = max(pooled.most_tasks, count)
-        workers = [threading.Thread(target=task, args=(argument, i)) for i in range(count)]
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join()
-
-    pooled = copy.copy(library)
-    pooled.run_tasks, pooled.most_tasks = run_tasks, 1
-    pooled.runtime = abi.Runtime(ctypes.cast(run_tasks, ctypes.c_void_p), None, threads)
-    return pooled
 
 
 @every_dtype
@@ -146,25 +133,55 @@ def test_the_gradient_guard_changes_no_bit_of_a_healthy_gradient(library, kind):
     assert all(value.tobytes() == plain[name].tobytes() for name, value in guarded.items())
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("form", abi.FORMS)
+def test_matmul(library, form, dtype):
+    for size in range(1, 70, 2):  # every tile, and ragged edges
+        check_matmul(library, form, size // 2 + 1, 75 - size, size, dtype, offset=size % 3)
+    # Several bands, blocks and strips; few rows against deep weights; nothing at all.
+    for sizes in [(530, 101, 600), (40, 1100, 130), (3, 600, 301), (0, 5, 6), (5, 0, 6), (5, 6, 0)]:
+        for live in (None, 0.5, 0):
+            check_matmul(library, form, *sizes, dtype, live=live)
+
+
 @pytest.mark.parametrize(
-    ("check", "arguments"),
+    ("problem", "message"),
     [
-        (check_norm, [(30001, 10, 1)]),
-        (check_norm, [(700, 1000, 1)]),
-        (check_norm, [(5, 100001, 1)]),
-        (check_norm, [(7, 40, 2500)]),
-        (check_step, ["lstm", 300, 100]),
-        (check_sequence, ["lstm", 37, 5, 70]),
-        (check_sequence, ["gru", 7, 20, 70]),
+        (abi.MatmulProblem(2, 0, 0, 1, 1, 1), "dtype must be LN_FLOAT32 or LN_FLOAT64, got 2"),
+        (abi.MatmulProblem(0, 3, 0, 1, 1, 1), "form must be .* got 3"),
+        (abi.MatmulProblem(0, 0, 0, 1, -1, 1), "a_columns must be >= 0, got -1"),
+        (abi.MatmulProblem(0, 0, 0, 1, 1, 1), "a is NULL"),
+        (abi.MatmulProblem(0, 0, 1, 1, 0, 0), "mask is NULL"),
     ],
 )
-def test_thread_count_changes_no_bit(library, check, arguments):
-    alone = check(library, *arguments)
-    for threads in (2, 3, 7):
-        pooled = threaded(library, threads)
-        for name, value in check(pooled, *arguments).items():
-            assert value.tobytes() == alone[name].tobytes(), f"{name} with {threads} threads"
-        assert pooled.most_tasks > 1
+def test_bad_matmul_arguments(library, problem, message):
+    with pytest.raises(abi.KernelError, match=message):
+        library.call("matmul", problem, abi.TENSORS["matmul"]())
+
+
+@both_cells
+@pytest.mark.parametrize("units", [37, 64])
+def test_long_sequences_pack_the_weights_and_get_the_same_bits(library, kind, units):
+    for batch in (1, 2, 9):
+        check_sequence(library, kind, batch, 17, units, "float64", mask=batch > 2, dropout=True)
+    t = CellTensors(library, "float32", 0, 0)
+    problem = t.set_up(kind, 1, units, True, True, None, 1e-3)
+    problem.return_sequences, gates = True, GATES[kind] * units
+    t.random("xw", (40, gates))
+    t.output_states("new_")
+    kernel = t.random("recurrent_kernel", (units, gates))
+
+    def first_outputs(steps):
+        problem.steps = steps
+        t.output("y", (steps, units))
+        t.call("sequence_forward", problem)
+        return t.buffers["y"][:3].tobytes()
+
+    before = first_outputs(3)
+    assert first_outputs(40) == before
+    # New weights at the same address: nothing that was packed may be used again.
+    t.buffers["recurrent_kernel"][...] = kernel[::-1]
+    assert first_outputs(40) == first_outputs(3) != before
 
 
 def activations(library, x):
@@ -244,7 +261,7 @@ def test_the_best_target_is_the_default(open_library, machine_targets):
     "shape", [(2**25 + 1, 128, 1), (3, 2**30 + 2**29, 1), (2**16 + 1, 4, 2**14)], ids=str
 )
 def test_more_than_2_to_the_32_elements(open_library, shape):
-    library = threaded(open_library("")[0], 2)
+    library = pooled(open_library("")[0], 2)
     x = np.zeros(shape, np.float16)
     x[-1, ::2] = 2
     tensors = abi.TENSORS["norm_forward"](x=x.ctypes.data, y=x.ctypes.data)

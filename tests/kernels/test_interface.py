@@ -38,7 +38,8 @@ def test_the_layouts_of_0_1_are_unchanged():
 
 
 def test_the_binding_matches_the_headers():
-    structs = [abi.Runtime, abi.NormProblem, abi.CellProblem, *abi.TENSORS.values()]
+    structs = [abi.Runtime, abi.NormProblem, abi.CellProblem, abi.MatmulProblem]
+    structs += abi.TENSORS.values()
     assert_layouts({struct.__name__: struct for struct in structs})
 
 

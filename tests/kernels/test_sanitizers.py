@@ -1,4 +1,4 @@
-"""Runs test_cpu.py and test_huge_rows.py against a build with ASan and UBSan."""
+"""Runs the other tests here against a build with ASan and UBSan."""
 
 import os
 import subprocess
@@ -36,9 +36,10 @@ def test_the_kernels_are_clean(tmp_path, machine_targets, which):
             "-p",
             "no:cacheprovider",
             "tests/kernels/test_cpu.py",
+            "tests/kernels/test_threads.py",
             "tests/kernels/test_huge_rows.py",
             # The rare path is one template, and a 16-bit type asks the most of its addressing.
-            *("-k", "test_cpu or bfloat16"),
+            *("-k", "test_cpu or thread_count or bfloat16"),
         ],
         cwd=ROOT,
         env={**os.environ, **environment},

@@ -18,6 +18,7 @@ KINDS = ("lstm", "gru")
 # By path, since importing the package needs Keras, which a GPU machine may lack.
 _binding = runpy.run_path(str(Path(__file__).parents[2] / "ln_layers/_native/abi.py"))
 Runtime, NormProblem, CellProblem = (_binding[n] for n in ("Runtime", "NormProblem", "CellProblem"))
+MatmulProblem, FORMS = _binding["MatmulProblem"], _binding["FORMS"]
 TENSORS, ZONEOUTS, RECURRENCES = (_binding[n] for n in ("TENSORS", "ZONEOUTS", "RECURRENCES"))
 
 

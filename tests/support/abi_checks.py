@@ -108,6 +108,30 @@ def check_norm(
     return t.results
 
 
+def check_matmul(library, form, rows, depth, columns, dtype="float32", *, live=None, offset=0):
+    """With `live`, the share of unmasked rows, the others hold NaN."""
+    t = Tensors(library, dtype, offset, seed=rows)
+    code, masked = list(abi.DTYPES).index(dtype), live is not None
+    problem = abi.MatmulProblem(code, abi.FORMS.index(form), masked, rows, depth, columns)
+    keep = t.put("mask", t.rng.random((rows, 1)) < live, "uint8") if masked else True
+
+    def by_row(name, width):
+        value = t.put(name, np.where(keep, t.rng.normal(size=(rows, width)), np.nan))
+        return np.where(keep, value, 0).astype(float)
+
+    a = by_row("a", depth)
+    if form == "at_b":
+        expected = a.T @ by_row("b", columns)
+    elif form == "a_bt":
+        expected = a @ t.random("b", (columns, depth)).astype(float).T
+    else:
+        expected = a @ t.random("b", (depth, columns)).astype(float)
+    t.output("c", expected.shape)
+    t.call("matmul", problem)
+    t.expect("c", expected, TOLERANCE[dtype])
+    return t.results
+
+
 class CellTensors(Tensors):
     def set_up(
         self, kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon, gain=1

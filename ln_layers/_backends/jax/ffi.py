@@ -17,9 +17,8 @@ from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
 from ln_layers._native.libraries import libraries
 
-# Backward is the last to read each of these inputs. It is for `xw` too, but that is a reshaped
-# product, which XLA would copy.
-_IN_PLACE = {"dhu": "saved_products", "h_in": "saved_h"}
+# Backward is the last to read each of these inputs.
+_IN_PLACE = {"dhu": "saved_products", "h_in": "saved_h", "dxw": "xw"}
 
 
 def register() -> str:
@@ -60,6 +59,10 @@ def _call(kernel: Kernel, tensors: Tensors) -> Tensors:
     aliases = {}
     if kernel.name == "sequence_backward":
         aliases = {list(tensors).index(i): kernel.outputs.index(o) for o, i in _IN_PLACE.items()}
+        if (
+            tensors["xw"].dtype.itemsize == 2
+        ):  # It is then a reshaped product, which XLA would copy.
+            del aliases[list(tensors).index("xw")]
     slots = [name for name, _ in abi.TENSORS[kernel.name]._fields_]
     *outputs, _ = jax.ffi.ffi_call(
         f"ln_layers_{kernel.name}",

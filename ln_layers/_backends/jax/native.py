@@ -40,8 +40,9 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
     )(tensors)
 
 
-norm, step, sequence = (
-    functools.partial(function, _apply) for function in (calls.norm, calls.step, calls.sequence)
+norm, step, sequence, matmul = (
+    functools.partial(function, _apply)
+    for function in (calls.norm, calls.step, calls.sequence, calls.matmul)
 )
 
 

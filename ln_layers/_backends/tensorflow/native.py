@@ -13,6 +13,7 @@ from ln_layers._backends.tensorflow.gradients import under_xla
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.native_cells import sequence as sequence
 from ln_layers._backends.tensorflow.native_cells import step as step
+from ln_layers._backends.tensorflow.native_matmul import matmul as matmul
 from ln_layers._backends.tensorflow.native_norm import norm as norm
 from ln_layers._native import checks
 from ln_layers._native.checks import Device

@@ -6,8 +6,10 @@ import tensorflow as tf
 
 from ln_layers._backends.tensorflow import gradients
 from ln_layers._backends.tensorflow.loading import kernels
+from ln_layers._backends.tensorflow.native_matmul import matmul
 from ln_layers._backends.tensorflow.signatures import Named, Signature, listed, only
 from ln_layers._kinds import KINDS
+from ln_layers._native import calls
 from ln_layers._problem import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
@@ -127,10 +129,15 @@ def _sequence_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | Non
             outputs = kernels.ops.ln_layers_sequence(**arguments, save=True)._asdict()
     saved = {name: outputs[name] for name in _SAVED.split()}
     results = kernels.ops.ln_layers_sequence_grad(**arguments, **saved, dy=dy, dlast_states=dlast)
-    size = gradients.stock_ops().size
-    left, right = (tf.reshape(t, [-1, size(t, -1)]) for t in (results.h_in, results.dhu))
-    dkernel = tf.matmul(left, right, transpose_a=True)
+    dkernel = _kernel_gradient(results.h_in, results.dhu, only(arguments["mask"]))
     return _SEQUENCE_INPUTS.flatten(op, {**_by_input(results), "recurrent_kernel": dkernel})
+
+
+def _kernel_gradient(h_in: tf.Tensor, dhu: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    xp = gradients.stock_ops()
+    if calls.multiplies(xp, dhu):
+        return matmul(h_in, dhu, mask, "at_b")
+    return tf.matmul(*(tf.reshape(t, [-1, xp.size(t, -1)]) for t in (h_in, dhu)), transpose_a=True)
 
 
 @gradients.register("LnLayersSequenceGrad")

@@ -53,7 +53,7 @@ class _Kernel(derivatives.ReverseOnly):
     def backward(ctx: Any, *upstream: torch.Tensor | None) -> tuple:
         call, names = ctx.plan.call, ctx.plan.names
         kept = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
-        like = kept["x" if call.part == "norm" else "xw"]
+        like = next(iter(kept.values()))
         given = {
             name: like.new_zeros(shape) if gradient is None else gradient
             for name, gradient, shape in zip(call.outputs, upstream, ctx.shapes, strict=False)
@@ -85,8 +85,9 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
     return dict(zip(call.outputs, outputs, strict=True))
 
 
-norm, step, sequence = (
-    functools.partial(function, _apply) for function in (calls.norm, calls.step, calls.sequence)
+norm, step, sequence, matmul = (
+    functools.partial(function, _apply)
+    for function in (calls.norm, calls.step, calls.sequence, calls.matmul)
 )
 
 

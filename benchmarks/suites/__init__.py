@@ -1,0 +1,28 @@
+"""What is measured. Each suite yields tables: a row for each case, a column for each contender."""
+
+from collections.abc import Callable, Iterator
+
+from benchmarks.harness import Harness
+from benchmarks.report import Table
+from benchmarks.suites.backends import jax, torch
+from benchmarks.suites.norms import norm, roofline, variants
+from benchmarks.suites.peaks import memory
+from benchmarks.suites.rnns import cells, options, rnn, serving
+from benchmarks.suites.training import models
+
+SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
+    suite.__name__: suite
+    for suite in (
+        roofline,
+        models,
+        norm,
+        variants,
+        rnn,
+        cells,
+        options,
+        serving,
+        jax,
+        torch,
+        memory,
+    )
+}

@@ -1,0 +1,89 @@
+// Threads that go through a series of phases together, none of which starts before the last is
+// done.
+//
+// A pool may start its tasks late or one after another, so a barrier could wait for ever. Here a
+// phase is instead a set of parts. Each member takes its own, which keeps its data in one cache,
+// and then any that nobody has taken. So a member only ever waits for a part that is running.
+#ifndef LN_CELLS_CPU_TEAM_H_
+#define LN_CELLS_CPU_TEAM_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <thread>
+
+namespace ln {
+
+class Team {
+ public:
+  Team(int size, int64_t phases) : size_(size), phases_(phases), taken_(new Counter[size]) {}
+
+  // Helps to call body(phase, part) once for every phase and part, and returns after the last.
+  template <class Body>
+  void Join(int member, const Body& body) {
+    bool short_handed = false;
+    for (int64_t phase; (phase = Phase()) < phases_;) {
+      Try(phase, member, body);
+      // The others get a moment to take their parts, unless one was missing last time.
+      for (int spins = 0; !short_handed && spins < kGraceSpins && Phase() == phase; ++spins)
+        Pause();
+      short_handed = false;
+      for (int i = 1; i < size_ && Phase() == phase; ++i) {
+        short_handed |= Try(phase, (member + i) % size_, body);
+      }
+      for (int64_t spins = 0; Phase() == phase; ++spins) Wait(spins);
+    }
+  }
+
+ private:
+  static constexpr int kGraceSpins = 32, kBusySpins = 400, kYields = 2000;
+
+  struct alignas(64) Counter {
+    std::atomic<int64_t> value{0};
+  };
+
+  int64_t Phase() const { return finished_.value.load(std::memory_order_acquire) / size_; }
+
+  template <class Body>
+  bool Try(int64_t phase, int part, const Body& body) {
+    std::atomic<int64_t>& taken = taken_[part].value;
+    int64_t expected = phase;
+    if (taken.load(std::memory_order_relaxed) != phase ||
+        !taken.compare_exchange_strong(expected, phase + 1, std::memory_order_relaxed)) {
+      return false;
+    }
+    try {
+      body(phase, part);
+    } catch (...) {
+      finished_.value += size_ * phases_;  // Sends the others home.
+      throw;
+    }
+    finished_.value.fetch_add(1, std::memory_order_release);
+    return true;
+  }
+
+  static void Pause() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+
+  // A long wait means that the part's thread has lost its core, and may need this one.
+  static void Wait(int64_t spins) {
+    if (spins < kBusySpins) return Pause();
+    if (spins < kBusySpins + kYields) return std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+
+  const int size_;
+  const int64_t phases_;
+  const std::unique_ptr<Counter[]> taken_;  // for each part, the phases in which it was taken
+  Counter finished_;                        // parts, over all phases
+};
+
+}  // namespace ln
+
+#endif  // LN_CELLS_CPU_TEAM_H_

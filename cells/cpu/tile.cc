@@ -1,0 +1,147 @@
+#include "cells/cpu/tile.h"
+
+#include <array>
+
+namespace ln::LN_TARGET {
+namespace {
+
+template <class P, int Rows, int Vectors>
+void MultiplyInRegisters(const Tile<P>& t) {
+  constexpr int kStep = kLanes<P>;
+  Vec<P> sums[Rows][Vectors];
+  const P* a[Rows];
+  LN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    a[r] = t.a[r];
+    LN_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = t.sum == Sum::kContinue ? kPadded.Load(t.c[r] + v * kStep) : Vec<P>{};
+      __builtin_prefetch(t.c[r] + v * kStep, 1);
+    }
+  }
+  const P* b = t.b.data;
+  const int64_t depth = t.depth, row_stride = t.b.row_stride, panel_stride = t.b.panel_stride;
+  const auto step = [&](int64_t k) LN_ALWAYS_INLINE {
+    Vec<P> weights[Vectors];
+    LN_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      weights[v] = kPadded.Load(b + v / kPanelVectors * panel_stride + v % kPanelVectors * kStep);
+    }
+    LN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Vec<P> value = Splat(a[r][k]);
+      LN_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[r][v] += value * weights[v];
+    }
+    b += row_stride;
+  };
+  if (const RowList<const P> upcoming = t.upcoming; upcoming.starts) {
+    for (int64_t k = 0; k < depth; ++k) {
+      __builtin_prefetch(upcoming[k], 0, 2);
+      step(k);
+    }
+  } else {
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k) {
+      Prefetch(b, 1024);
+      step(k);
+    }
+  }
+  const bool add = t.sum == Sum::kAdd;
+  LN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    P* const c = t.c[r];
+    LN_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      kPadded.Store(c + v * kStep, add ? sums[r][v] + kPadded.Load(c + v * kStep) : sums[r][v]);
+    }
+  }
+}
+
+template <class P>
+using Multiplier = void (*)(const Tile<P>&);
+
+template <class P, int Rows, int Vectors>
+constexpr Multiplier<P> Choose() {
+  if constexpr (Vectors * kLanes<P> <= TileColumns<P>(Rows)) {
+    return MultiplyInRegisters<P, Rows, Vectors>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <class P, int... I>
+constexpr std::array<Multiplier<P>, sizeof...(I)> Table(std::integer_sequence<int, I...>) {
+  return {Choose<P, I / 4 + 1, I % 4 + 1>()...};
+}
+
+template <class P>
+constexpr auto kMultipliers = Table<P>(std::make_integer_sequence<int, 4 * kTileRows>());
+
+// Where the columns end inside a vector, c goes through a padded copy.
+template <class P>
+void MultiplyRagged(Tile<P> tile) {
+  P padded[kTileRows][4 * kLanes<P>] = {};
+  P* starts[kTileRows];
+  const RowList<P> c = tile.c;
+  const int64_t columns = tile.columns;
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    starts[r] = padded[r];
+    if (tile.sum != Sum::kStart) Convert(c[r], columns, padded[r]);
+  }
+  tile.c = {starts};
+  tile.columns = CeilDiv(columns, kLanes<P>) * kLanes<P>;
+  tile.Multiply();
+  for (int64_t r = 0; r < tile.rows; ++r) Convert(padded[r], columns, c[r]);
+}
+
+}  // namespace
+
+template <class P>
+void Tile<P>::Multiply() const {
+  if (columns % kLanes<P>) return MultiplyRagged(*this);
+  kMultipliers<P>[4 * (rows - 1) + columns / kLanes<P> - 1](*this);
+}
+
+template <class P>
+void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
+                      int64_t depth, int64_t columns) {
+  // Few enough rows of b for the hardware to prefetch along each of them.
+  constexpr int64_t kBand = 16;
+  const int64_t width = TileColumns<P>(rows), whole = columns & -kLanes<P>;
+  for (int64_t k = 0; k < depth; k += kBand) {
+    const int64_t length = std::min(kBand, depth - k);
+    const auto multiply = [&](const Panels<P>& panels, int64_t column, int64_t count) {
+      ForEachTileOfRows(rows, [&](int64_t row, int64_t height) {
+        Tile<P>{a.From(row, k),
+                panels,
+                c.From(row, column),
+                height,
+                length,
+                count,
+                k ? Sum::kContinue : Sum::kStart}
+            .Multiply();
+      });
+    };
+    const P* top = b + k * b_stride;
+    for (int64_t j = 0; j < whole; j += width) {
+      multiply({top + j, b_stride, kPanel<P>}, j, std::min(width, whole - j));
+    }
+    if (whole == columns) continue;
+    P tails[kBand * kLanes<P>];
+    const FirstLanes tail{static_cast<int>(columns - whole)};
+    for (int64_t i = 0; i < length; ++i) {
+      kPadded.Store(tails + i * kLanes<P>, tail.Load(top + i * b_stride + whole));
+    }
+    multiply({tails, kLanes<P>, 0}, whole, tail.count);
+  }
+}
+
+#define LN_INSTANTIATE(P)                                                                  \
+  template struct Tile<P>;                                                                 \
+  template void MultiplyUnpacked(RowList<const P>, const P*, int64_t, RowList<P>, int64_t, \
+                                 int64_t, int64_t)
+LN_INSTANTIATE(float);
+LN_INSTANTIATE(double);
+
+}  // namespace ln::LN_TARGET
