@@ -134,7 +134,7 @@ void MultiplyRows(const LnMatmulProblem& p, const P* a, const P* b, const uint8_
   const int64_t live = a_rows.size();
   if (live == 0) return;
   const bool transpose = p.form == LN_A_BT;
-  if (!transpose && live <= 2 * kTileRows) {
+  if (!transpose && live <= 4 * kTileRows) {
     const int64_t panels = CeilDiv(columns, kPanel<P>);
     const double cycles = (live + 4.0) * depth * columns / kLanes<P>;
     const int64_t parts = std::min<int64_t>(Workers(context, cycles), panels);

@@ -5,6 +5,12 @@
 namespace ln::LN_TARGET {
 namespace {
 
+// Like Prefetch, but only as far as the L2 cache.
+LN_INLINE void PrefetchFar(const void* from, int64_t bytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + bytes), 0,
+                     2);
+}
+
 template <class P, int Rows, int Vectors>
 void MultiplyInRegisters(const Tile<P>& t) {
   constexpr int kStep = kLanes<P>;
@@ -37,7 +43,7 @@ void MultiplyInRegisters(const Tile<P>& t) {
   };
   if (const RowList<const P> upcoming = t.upcoming; upcoming.starts) {
     for (int64_t k = 0; k < depth; ++k) {
-      __builtin_prefetch(upcoming[k], 0, 2);
+      PrefetchFar(upcoming[k], 0);
       step(k);
     }
   } else {
@@ -106,8 +112,8 @@ void Tile<P>::Multiply() const {
 template <class P>
 void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
                       int64_t depth, int64_t columns) {
-  // Few enough rows of b for the hardware to prefetch along each of them.
-  constexpr int64_t kBand = 16;
+  // b is read a band of rows at a time, from left to right, while the next band is fetched.
+  constexpr int64_t kBand = 32;
   const int64_t width = TileColumns<P>(rows), whole = columns & -kLanes<P>;
   for (int64_t k = 0; k < depth; k += kBand) {
     const int64_t length = std::min(kBand, depth - k);
@@ -125,6 +131,11 @@ void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<
     };
     const P* top = b + k * b_stride;
     for (int64_t j = 0; j < whole; j += width) {
+      for (int64_t i = k + kBand; i < std::min(k + 2 * kBand, depth); ++i) {
+        for (size_t line = 0; line < width * sizeof(P); line += 64) {
+          PrefetchFar(b + i * b_stride + j, line);
+        }
+      }
       multiply({top + j, b_stride, kPanel<P>}, j, std::min(width, whole - j));
     }
     if (whole == columns) continue;
