@@ -73,7 +73,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def stability(arguments: Namespace) -> None:
-    """Train with and without the norm at several learning rates, and plot the outcome."""
+    """Train with and without the norm in hard settings, and plot the outcome."""
     pairs, dev = _train_and_dev(arguments.train, None)
     arguments.out.mkdir(parents=True, exist_ok=True)
     from .stability import compare

@@ -44,23 +44,17 @@ def attention(source: list[str], target: list[str], weights: np.ndarray, path: P
     _save(figure, path)
 
 
-def stability(trials: Sequence[Mapping], path: Path) -> None:
-    """A column for each learning rate, and a line for each seed."""
-    rates = sorted({trial["rate"] for trial in trials})
-    figure = Figure((3 * len(rates), 5.5), layout="constrained")
-    grid = figure.subplots(2, len(rates), sharex=True, sharey="row", squeeze=False)
-    lines = {}
+def stability(trials: Sequence[Mapping], unigram: float, path: Path) -> None:
+    """A row for each cell, a column for each setting, and a line for each run."""
+    cells, settings, contenders = (
+        list(dict.fromkeys(trial[key] for trial in trials))
+        for key in ("cell", "setting", "contender")
+    )
+    figure = Figure((2.5 * len(settings), 1 + 2.6 * len(cells)), layout="constrained")
+    grid = figure.subplots(len(cells), len(settings), sharex=True, sharey=True, squeeze=False)
     for trial in trials:
-        name, colour = ("no norm", "C1") if trial["norm"] == "none" else ("layer norm", "C0")
-        top, bottom = grid[:, rates.index(trial["rate"])]
-        top.set_title(f"learning rate {trial['rate']}")
-        bottom.set_xlabel("step")
-        for axes, key in ((top, "losses"), (bottom, "gradient_norms")):
-            [lines[name]] = axes.semilogy(*_smooth(trial[key]), colour, linewidth=1)
-            axes.grid(True, "both", alpha=0.2)
-    grid[0, 0].set_ylabel("training loss")
-    grid[0, 0].legend(lines.values(), lines.keys())
-    grid[1, 0].set_ylabel("gradient norm before clipping")
+        axes = grid[cells.index(trial["cell"]), settings.index(trial["setting"])]
+        axes.plot(*_smooth(trial["losses"]), f"C{contenders.index(trial['contender'])}")
     _save(figure, path)
 
 

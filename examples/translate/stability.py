@@ -1,11 +1,10 @@
-"""Two experiments: what the norm does at high learning rates, and what padding does to the norm."""
+"""Two experiments: training in hard settings, and an untrained layer's gradient after padding."""
 
 import itertools
 import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -13,86 +12,85 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-import ln_layers
-
-from . import plots
-from .batches import Batches
+from . import plots, stress
 from .corpus import Pair
 from .files import replacing
-from .settings import Architecture, Recipe
-from .trainer import Trainer
-from .vocabulary import Example, Vocabulary
 
-NORMS = ("none", "fused")
-RATES = (0.003, 0.01, 0.03, 0.1)
 SEEDS = (0, 1, 2)
-# The translator, scaled down so that all the runs fit in a few minutes.
-UNITS = 64
-RECIPE = Recipe(vocabulary_size=2000, batch_tokens=600, sampled_subwords=300)
-
 PADDINGS = (0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 300, 1000)
-USUAL = {
-    "norm_gamma_initializer": "ones",
-    "norm_beta_initializer": "zeros",
-    "bias_initializer": "zeros",
-}
 
 
 def compare(train: Sequence[Pair], dev: Sequence[Pair], steps: int, out: Path) -> None:
     """Runs both experiments, prints a table, and writes the plots and their numbers to `out`."""
-    vocabulary = Vocabulary.learn(train, RECIPE.vocabulary_size)
-    examples = vocabulary.examples(train, "training"), vocabulary.examples(dev, "dev")
-    total = len(NORMS) * len(RATES) * len(SEEDS)
-    trials = list(tqdm(_trials(*examples, len(vocabulary), steps), total=total, unit="run"))
-    plots.stability(trials, out / "stability.png")
-
+    train_text, dev_text = _text(train), _text(dev)
+    total = len(stress.CELLS) * len(stress.SETTINGS) * len(stress.CONTENDERS) * len(SEEDS)
+    trials = list(tqdm(_trials(train_text, dev_text, steps), total=total, unit="run"))
+    unigram = unigram_loss(train_text, dev_text)
     padding = {
-        f"{name}, {start} initialisation": gradient_norms_after_padding(layer, options)
-        for name, layer in (("LSTM", ln_layers.LayerNormLSTM), ("GRU", ln_layers.LayerNormGRU))
-        for start, options in (("usual", USUAL), ("default", {}))
+        f"{cell}, {start} initialisation": gradient_norms_after_padding(layer, options)
+        for cell, (_, layer) in stress.CELLS.items()
+        for start, options in (("usual", stress.ADDONS), ("default", {}))
     }
-    plots.padding(PADDINGS, padding, out / "padding.png")
     with replacing(out / "stability.json") as file:
-        results = {"trials": trials, "paddings": PADDINGS, "gradient_norms": padding}
+        results = {
+            "trials": trials,
+            "unigram_loss": unigram,
+            "paddings": PADDINGS,
+            "gradient_norms": padding,
+        }
         # JSON has no NaN or Infinity, so they are written as null.
         file.write(re.sub("NaN|Infinity", "null", json.dumps(results)).encode())
+    plots.stability(trials, unigram, out / "stability.png")
+    plots.padding(PADDINGS, padding, out / "padding.png")
 
-    print(f"Dev loss after {steps} steps, for seeds {SEEDS}; lower is better.")
-    for rate, norm in itertools.product(RATES, NORMS):
-        losses = [t["dev_loss"] for t in trials if (t["rate"], t["norm"]) == (rate, norm)]
-        print(f"rate {rate:<6} norm {norm:<6}", *(f"{loss:6.2f}" for loss in losses))
+    print(f"Dev loss in nats a byte after {steps} steps, as a mean over seeds {SEEDS}.")
+    print(f"Byte frequencies alone give {unigram:.2f}.\n\n{table(trials)}\n")
     print(f"Plots: {out / 'stability.png'} and {out / 'padding.png'}")
 
 
-def _trials(train: list[Example], dev: list[Example], subwords: int, steps: int) -> Iterator[dict]:
-    dev_batches = list(Batches(dev, RECIPE.batch_tokens, seed=0).epoch(0))
-    for seed, norm in itertools.product(SEEDS, NORMS):
-        batches = Batches(train, RECIPE.batch_tokens, seed)
-        architecture = Architecture(norm=norm, units=UNITS)
-        trainer = Trainer(architecture, replace(RECIPE, seed=seed), subwords, train)
-        start = [(variable, variable.numpy()) for variable in trainer.variables.values()]
-        for rate in RATES:
-            for variable, value in start:
-                variable.assign(value)
-            history = [
-                trainer.step(batch, step, rate * RECIPE.schedule(step, step / steps))
-                for step, batch in enumerate(itertools.islice(batches.from_step(0), steps))
-            ]
-            yield {
-                "norm": norm,
-                "rate": rate,
-                "seed": seed,
-                "dev_loss": trainer.loss(dev_batches),
-                "losses": [loss for loss, _, _ in history],
-                "gradient_norms": [gradient_norm for _, gradient_norm, _ in history],
-            }
+def _text(pairs: Sequence[Pair]) -> np.ndarray:
+    return np.frombuffer("".join(f"{p.source}\t{p.target}\n" for p in pairs).encode(), np.uint8)
+
+
+def _trials(train: np.ndarray, dev: np.ndarray, steps: int) -> Iterator[dict]:
+    for cell, name, contender in itertools.product(
+        stress.CELLS, stress.SETTINGS, stress.CONTENDERS
+    ):
+        setting = stress.SETTINGS[name]
+        norm = "none" if stress.CONTENDERS[contender] is None else "fused"
+        labels = {"cell": cell, "setting": name, "contender": contender, "norm": norm}
+        for run in stress.runs(setting, cell, contender, train, dev, SEEDS, steps):
+            yield {**labels, "rate": setting.rate, **run}
+
+
+def unigram_loss(train: np.ndarray, dev: np.ndarray) -> float:
+    """The loss of a model that knows each byte's frequency, and so uses no context."""
+    counts = np.bincount(train, minlength=stress.BYTES) + 1
+    return float(-np.log(counts / counts.sum())[dev].mean())
+
+
+def table(trials: Sequence[dict]) -> str:
+    """In Markdown: the mean dev loss of the runs that did not diverge, and how many did."""
+
+    def summary(runs: list[dict]) -> str:
+        kept = [run["dev_loss"] for run in runs if not run["diverged"]]
+        parts = [f"{np.mean(kept):.2f}"] if kept else []
+        if lost := len(runs) - len(kept):
+            parts.append(f"{lost} diverged")
+        return ", ".join(parts)
+
+    rows = [["", *stress.CONTENDERS], ["---", *["--:"] * len(stress.CONTENDERS)]]
+    for label, row in itertools.groupby(trials, lambda t: f"{t['cell']}, {t['setting']}"):
+        columns = itertools.groupby(row, lambda t: t["contender"])
+        rows.append([label, *(summary(list(runs)) for _, runs in columns)])
+    return "\n".join(f"| {' | '.join(f'{text:<16}' for text in row)} |" for row in rows)
 
 
 def gradient_norms_after_padding(layer_class: type, options: dict[str, str]) -> list[float]:
     """At initialisation, of mean(h²) after some unmasked all-zero steps and ten random ones."""
     keras.utils.set_random_seed(0)
-    layer = layer_class(UNITS, **options)
-    inputs = tf.random.normal([8, 10, UNITS])
+    layer = layer_class(stress.UNITS, **options)
+    inputs = tf.random.normal([8, 10, stress.UNITS])
     norms = []
     for padding in PADDINGS:
         with tf.GradientTape() as tape:
