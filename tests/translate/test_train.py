@@ -1,4 +1,4 @@
-"""The train, demo and stability commands."""
+"""The train and demo commands."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from examples.translate import loop, stability
+from examples.translate import loop
 from examples.translate.batches import Batches
 from examples.translate.folder import ModelFolder, restore
 from examples.translate.settings import Recipe
@@ -163,21 +163,6 @@ def test_the_demo_says_it_is_synthetic_and_runs_twice(cli, tmp_path, monkeypatch
         assert result.status == 0
         assert "synthetic" in result.out
         assert ModelFolder(tmp_path).read_run().step == 1
-
-
-def test_stability_runs_every_trial_and_shows_the_overflow(cli, corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(stability, "SEEDS", (0,))
-    assert cli("stability", "--train", corpus, "--out", tmp_path, "--steps", 3).status == 0
-    for plot in ("stability.png", "padding.png"):
-        assert (tmp_path / plot).read_bytes().startswith(PNG)
-    results = json.loads((tmp_path / "stability.json").read_text())
-    for norm in stability.NORMS:
-        curves = [trial["losses"] for trial in results["trials"] if trial["norm"] == norm]
-        assert len({curve[0] for curve in curves}) == 1, "every rate starts from the same weights"
-        assert len({curve[-1] for curve in curves}) == len(stability.RATES)
-    for name, norms in results["gradient_norms"].items():
-        stays_level = norms[-1] is not None and norms[-1] < 10 * norms[0]
-        assert stays_level == ("default" in name), name
 
 
 def test_a_bad_file_is_refused_without_loading_tensorflow(tmp_path):
