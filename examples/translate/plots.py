@@ -45,16 +45,41 @@ def attention(source: list[str], target: list[str], weights: np.ndarray, path: P
 
 
 def stability(trials: Sequence[Mapping], unigram: float, path: Path) -> None:
-    """A row for each cell, a column for each setting, and a line for each run."""
-    cells, settings, contenders = (
+    """A dot for each run. One that diverged is a cross on the top edge."""
+    cells, settings, contenders, seeds = (
         list(dict.fromkeys(trial[key] for trial in trials))
-        for key in ("cell", "setting", "contender")
+        for key in ("cell", "setting", "contender", "seed")
     )
-    figure = Figure((2.5 * len(settings), 1 + 2.6 * len(cells)), layout="constrained")
-    grid = figure.subplots(len(cells), len(settings), sharex=True, sharey=True, squeeze=False)
+    figure = Figure((10, 6), layout="constrained")
+    grid = figure.subplots(2, len(cells), sharex=True, sharey="row", squeeze=False)
     for trial in trials:
-        axes = grid[cells.index(trial["cell"]), settings.index(trial["setting"])]
-        axes.plot(*_smooth(trial["losses"]), f"C{contenders.index(trial['contender'])}")
+        n = contenders.index(trial["contender"])
+        within = (n + 0.25 + 0.5 * (seeds.index(trial["seed"]) + 0.5) / len(seeds)) / len(
+            contenders
+        )
+        x = settings.index(trial["setting"]) + 0.8 * (within - 0.5)
+        values = trial["dev_loss"], max(trial["gradient_norms"])
+        for axes, y in zip(grid[:, cells.index(trial["cell"])], values, strict=True):
+            if trial["diverged"]:
+                axes.plot(x, 1, f"xC{n}", transform=axes.get_xaxis_transform(), clip_on=False)
+            else:
+                axes.plot(x, y, f"oC{n}", markersize=5, alpha=0.8)
+    for cell, (top, bottom) in zip(cells, grid.T, strict=True):
+        lost = [trial["diverged"] for trial in trials if trial["cell"] == cell]
+        top.set_title(f"{cell}: {sum(lost)} of {len(lost)} runs diverged")
+        baseline = top.axhline(unigram, color="gray", linestyle=":")
+        bottom.set_yscale("log")
+        bottom.set_xticks(range(len(settings)), settings)
+        bottom.set_xlim(-0.5, len(settings) - 0.5)
+        for axes in (top, bottom):
+            axes.grid(axis="y", alpha=0.3)
+            for left in range(1, len(settings), 2):
+                axes.axvspan(left - 0.5, left + 0.5, color="0.95", zorder=0)
+    grid[0, 0].set_ylabel("dev loss, nats a byte")
+    grid[1, 0].set_ylabel("largest gradient norm")
+    dots = [grid[0, 0].plot([], f"oC{n}")[0] for n in range(len(contenders))]
+    labels = [*contenders, "byte frequencies alone"]
+    figure.legend([*dots, baseline], labels, loc="outside lower center", ncols=len(labels))
     _save(figure, path)
 
 
@@ -70,5 +95,5 @@ def padding(steps: Sequence[int], norms: Mapping[str, Sequence[float]], path: Pa
     axes.set_xscale("symlog", linthresh=1)
     axes.set(xlabel="leading all-zero steps", ylabel="gradient norm", xlim=(0, steps[-1]))
     axes.grid(alpha=0.3)
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=2, fontsize="small")
     _save(figure, path)
