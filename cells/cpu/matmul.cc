@@ -2,7 +2,6 @@
 //
 // A thread packs a block of the right factor that fits its L2 cache, and takes rows of the left
 // one through it. No two threads share an element of the result, so their number changes no bit.
-#include <utility>
 #include <vector>
 
 #include "cells/cpu/pack.h"
@@ -14,6 +13,12 @@ namespace {
 
 constexpr int64_t kBlockBytes = 256 << 10;
 
+// Reading the right factor costs as much as multiplying a few rows by it.
+template <class P>
+double Cycles(int64_t rows, int64_t depth, int64_t columns) {
+  return WorthSharing((rows + 4.0) * depth * columns / kLanes<P>);
+}
+
 // The result as rectangles, enough of them to keep every worker busy to the end.
 template <class P>
 class Pieces {
@@ -23,8 +28,7 @@ class Pieces {
       : context_(context),
         rows_(rows),
         columns_(columns),
-        // Reading the right factor costs as much as multiplying a few rows by it.
-        cycles_((rows + 4.0) * depth * columns / kLanes<P>),
+        cycles_(Cycles<P>(rows, depth, columns)),
         panels_(CeilDiv(columns, kPanel<P>)) {
     const int workers = Workers(context, cycles_);
     across_ = CeilDiv(panels_, std::max<int64_t>(kBlockBytes / sizeof(P) / band / kPanel<P>, 1));
@@ -70,20 +74,6 @@ class Pieces {
   const double cycles_;
   const int64_t panels_;
   int64_t down_ = 1, across_;
-};
-
-// Hands out the lines of some rows, a column of them to each tile.
-template <class P>
-struct Upcoming {
-  RowList<const P> rows = {};
-  int64_t columns = 0;
-
-  RowList<const P> Take() {
-    constexpr int64_t kLine = 64 / sizeof(P);
-    if (columns <= 0) return {};
-    columns -= kLine;
-    return std::exchange(rows, rows.From(0, kLine));
-  }
 };
 
 // Each tile fetches what fetch() gives it.
@@ -136,7 +126,7 @@ void MultiplyRows(const LnMatmulProblem& p, const P* a, const P* b, const uint8_
   const bool transpose = p.form == LN_A_BT;
   if (!transpose && live <= 4 * kTileRows) {
     const int64_t panels = CeilDiv(columns, kPanel<P>);
-    const double cycles = (live + 4.0) * depth * columns / kLanes<P>;
+    const double cycles = Cycles<P>(live, depth, columns);
     const int64_t parts = std::min<int64_t>(Workers(context, cycles), panels);
     return ParallelFor(context, parts, cycles, [&](int64_t begin, int64_t end) {
       const int64_t first = panels * begin / parts * kPanel<P>;
@@ -156,7 +146,7 @@ void MultiplyRows(const LnMatmulProblem& p, const P* a, const P* b, const uint8_
         };
         MultiplyBlock(left.From(row, k), Pack(source, length, width, transpose, block[0]),
                       result.From(row, column), rows, length, width,
-                      k ? Sum::kContinue : Sum::kStart, [] { return RowList<const P>{}; });
+                      k ? Sum::kContinue : Sum::kStart, [] { return Upcoming<P>{}; });
       }
     };
   });
@@ -203,7 +193,7 @@ void SumOverRows(const LnMatmulProblem& p, const P* a, const P* b, const uint8_t
                     strip.stride());
           MultiplyBlock<P>({strip_rows.data()}, right, {c_rows.data() + first, column}, height,
                            length, width, k ? Sum::kAdd : Sum::kStart,
-                           [&] { return (next_a.columns > 0 ? next_a : next_b).Take(); });
+                           [&] { return (next_a.columns > 0 ? next_a : next_b).Take(1); });
         }
       }
     };

@@ -16,7 +16,7 @@ namespace ln {
 inline int64_t ChunkRows(int64_t batch) { return std::clamp<int64_t>(batch / 16, 1, 4); }
 
 struct SequenceCosts {
-  int64_t batch;
+  int64_t batch, steps;
   int64_t panels;        // the most shares that the columns can be cut into
   double weight_bytes;   // of the recurrent kernel
   double product_bytes;  // of one row of the product
@@ -38,10 +38,16 @@ inline double StepCycles(const SequenceCosts& c, int64_t groups, int team) {
   const int64_t own_rows = std::min(share(chunks, team) * ChunkRows(c.batch), rows);
   const double bytes = c.weight_bytes * share(c.panels, team) / c.panels;
   // From a core's L2 cache, the shared cache or memory, at sizes that most processors have.
-  const double bytes_per_cycle = bytes <= 512 << 10 ? 32 : c.weight_bytes <= 16 << 20 ? 14 : 6;
+  constexpr double kFromMemory = 6;
+  const double bytes_per_cycle = bytes <= 512 << 10           ? 32
+                                 : c.weight_bytes <= 16 << 20 ? 14
+                                                              : kFromMemory;
+  // The first step finds them in memory whatever their size.
+  const double cold = 1.0 / std::max<int64_t>(c.steps, 1);
+  const double reading = bytes * (cold / kFromMemory + (1 - cold) / bytes_per_cycle);
   // The first tile of rows waits for the weights, and the others find them near.
   const double row = bytes / c.vector_bytes, first = std::min<int64_t>(rows, 6) * row;
-  const double product = rows * row + std::max(bytes / bytes_per_cycle - first, 0.0);
+  const double product = rows * row + std::max(reading - first, 0.0);
   const double meetings =
       kMeetingCycles + team * kMemberCycles + rows * c.product_bytes / kSharedBytesPerCycle;
   return product + own_rows * c.row_cycles + (team > 1 ? meetings : 0);

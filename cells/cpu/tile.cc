@@ -5,12 +5,6 @@
 namespace ln::LN_TARGET {
 namespace {
 
-// Like Prefetch, but only as far as the L2 cache.
-LN_INLINE void PrefetchFar(const void* from, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + bytes), 0,
-                     2);
-}
-
 template <class P, int Rows, int Vectors>
 void MultiplyInRegisters(const Tile<P>& t) {
   constexpr int kStep = kLanes<P>;
@@ -41,9 +35,10 @@ void MultiplyInRegisters(const Tile<P>& t) {
     }
     b += row_stride;
   };
-  if (const RowList<const P> upcoming = t.upcoming; upcoming.starts) {
+  if (const Upcoming<P> upcoming = t.upcoming; upcoming.columns) {
     for (int64_t k = 0; k < depth; ++k) {
-      PrefetchFar(upcoming[k], 0);
+      const P *line = upcoming.rows[k], *end = line + upcoming.columns;
+      for (; line < end; line += 64 / sizeof(P)) __builtin_prefetch(line, 0, /*as far as L2*/ 2);
       step(k);
     }
   } else {
@@ -115,27 +110,22 @@ void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<
   // b is read a band of rows at a time, from left to right, while the next band is fetched.
   constexpr int64_t kBand = 32;
   const int64_t width = TileColumns<P>(rows), whole = columns & -kLanes<P>;
+  const int64_t lines = CeilDiv(CeilDiv(width * sizeof(P), 64), CeilDiv(rows, kTileRows));
   for (int64_t k = 0; k < depth; k += kBand) {
     const int64_t length = std::min(kBand, depth - k);
+    const P *top = b + k * b_stride, *next[kBand];
+    for (int64_t i = 0; i < length; ++i)
+      next[i] = b + std::min(k + kBand + i, depth - 1) * b_stride;
     const auto multiply = [&](const Panels<P>& panels, int64_t column, int64_t count) {
+      Upcoming<P> upcoming{{next, column}, count};
       ForEachTileOfRows(rows, [&](int64_t row, int64_t height) {
-        Tile<P>{a.From(row, k),
-                panels,
-                c.From(row, column),
-                height,
-                length,
-                count,
-                k ? Sum::kContinue : Sum::kStart}
+        const Sum sum = k ? Sum::kContinue : Sum::kStart;
+        Tile<P>{a.From(row, k), panels, c.From(row, column), height, length,
+                count,          sum,    upcoming.Take(lines)}
             .Multiply();
       });
     };
-    const P* top = b + k * b_stride;
     for (int64_t j = 0; j < whole; j += width) {
-      for (int64_t i = k + kBand; i < std::min(k + 2 * kBand, depth); ++i) {
-        for (size_t line = 0; line < width * sizeof(P); line += 64) {
-          PrefetchFar(b + i * b_stride + j, line);
-        }
-      }
       multiply({top + j, b_stride, kPanel<P>}, j, std::min(width, whole - j));
     }
     if (whole == columns) continue;

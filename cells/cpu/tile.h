@@ -20,6 +20,10 @@ constexpr int64_t TileColumns(int64_t rows) {
   return rows <= 2 ? 4 * kLanes<P> : kPanel<P>;
 }
 
+// The cycles to tell the thread pool of. A product of some tens of microseconds is one of several
+// small ops in a call, and the threads that it woke would spin while the others run.
+constexpr double WorthSharing(double cycles) { return cycles < 200e3 ? 0 : cycles; }
+
 // Rows anywhere in memory, so that masked ones cost nothing. Each starts at starts[i] + offset.
 template <class P>
 struct RowList {
@@ -48,6 +52,21 @@ enum class Sum {
   kAdd,       // c += a b, which keeps the rounding of a very deep product small
 };
 
+// The start of each of a tile's `depth` rows of memory that will be needed later. The tile fetches
+// them between its multiplications: a core drops prefetches that come in a burst.
+template <class P>
+struct Upcoming {
+  RowList<const P> rows = {};
+  int64_t columns = 0;
+
+  // Splits off at most `lines` cache lines of each row.
+  Upcoming Take(int64_t lines) {
+    const Upcoming taken{rows, std::min<int64_t>(columns, lines * 64 / sizeof(P))};
+    *this = {rows.From(0, taken.columns), columns - taken.columns};
+    return taken;
+  }
+};
+
 template <class P>
 struct Tile {
   RowList<const P> a;
@@ -55,8 +74,7 @@ struct Tile {
   RowList<P> c;
   int64_t rows, depth, columns;  // at most kTileRows and TileColumns(rows)
   Sum sum;
-  // If given, `depth` rows. A line of each is fetched for a later use, behind the arithmetic.
-  RowList<const P> upcoming = {};
+  Upcoming<P> upcoming = {};
 
   void Multiply() const;
 };

@@ -58,12 +58,13 @@ template <class P>
 void TimeLoop<P>::Run(const std::function<Visit()>& start) const {
   const LnCellProblem& p = grid.p;
   const SequenceCosts costs{p.batch,
+                            p.steps,
                             weights.panels(),
                             1.0 * sizeof(P) * p.units * GateWidth(p),
                             1.0 * sizeof(P) * (p.units + GateWidth(p)),
                             RowCycles(p) * (backward ? 2 : 1),
                             kVectorBytes};
-  const double cycles = StepCycles(costs, 1, 1) * p.steps;
+  const double cycles = WorthSharing(StepCycles(costs, 1, 1) * p.steps);
   const SequencePlan plan = PlanSequence(costs, Workers(context, cycles));
   const int64_t threads = plan.blocks * plan.team;
   const Shares shares(grid);
