@@ -1,5 +1,5 @@
 # Builds the TensorFlow-free kernel libraries. The TensorFlow adapter is not built here: it is
-# compiled against the running TensorFlow by ln_layers/_native/adapter.py.
+# compiled against the running TensorFlow by ln_layers/_native/compiler.py.
 cmake_minimum_required(VERSION 3.24)
 project(ln_layers LANGUAGES CXX)
 

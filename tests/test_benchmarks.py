@@ -5,8 +5,9 @@ import contextlib
 import pytest
 
 from benchmarks import report
+from benchmarks.contenders import data
 from benchmarks.harness import Contender, Harness
-from benchmarks.suites import rnns
+from benchmarks.suites import rnns, training
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,18 @@ def test_the_keras_ops_baseline_is_the_same_cell(harness, cell):
     ours = rnns.RNNS["ln-layers"]
     baseline = Contender(ours.process, "rnn", rnns.RNNS["Keras ops"].options, ours.agrees)
     assert len(harness.time({"ours": ours, "baseline": baseline}, cell=cell, shape=(2, 3, 4))) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", training.MODELS)
+def test_the_whole_models_train(harness, model):
+    contenders = training.contenders(model)
+    assert list(harness.time(contenders, batch=2, steps=4, units=8)) == list(contenders)
+
+
+def test_half_of_a_padded_batch_is_padding():
+    for batch, steps, _ in rnns.RNN_SHAPES + rnns.WIDE_SHAPES:
+        assert data.half_mask(batch, steps).mean() == pytest.approx(0.5, abs=0.005)
 
 
 def test_ratios_take_the_best_setting_that_is_installed(tmp_path):

@@ -16,7 +16,7 @@ from tests.support.tf_helpers import ROOT, assert_all_close, native_ops, normal,
 def readme(names):
     tokens = tf.constant([[5, 7, 0, 0]])
     assert_all_close(names["model"](tokens), names["model"](tokens[:, :2]), 1e-5)
-    assert native_ops(names["model"], tokens) == {"LnLayersSequence": 1, "LnLayersNorm": 1}
+    assert set(native_ops(names["model"], tokens)) >= {"LnLayersSequence", "LnLayersNorm"}
     assert names["rnn"](normal(0, (2, 3, 4), "float32")).shape == (2, 256)
 
 

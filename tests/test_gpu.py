@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
+from ln_layers._backends.tensorflow import native
 from ln_layers._backends.tensorflow.loading import kernels
 from tests.install.scenarios import native_op_types
 from tests.support import reference
@@ -50,6 +51,27 @@ def run_natively(function, inputs, weights, dy, jit, op):
         assert {op, f"{op}Grad"} <= native_op_types(both.get_concrete_function(*inputs).graph)
     assert y.device.endswith(DEVICE)
     return y, gradients
+
+
+def test_the_product_of_a_program_that_was_traced_for_a_cpu(jit):
+    rng = np.random.default_rng(0)
+    x, kernel, dy = (rng.normal(size=shape) for shape in [(5, 4, 7), (7, 9), (5, 4, 9)])
+    live = random_mask(rng, 5, 4)
+
+    @tf.function(jit_compile=jit, autograph=False)
+    def both(*inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = native.matmul(*inputs, tf.constant(live))
+        return y, *tape.gradient(y, inputs, tf.constant(dy))
+
+    with tf.device(DEVICE):
+        results = both(tf.constant(np.where(live[..., None], x, np.nan)), tf.constant(kernel))
+    x, kept = x * live[..., None], dy * live[..., None]
+    expected = x @ kernel, kept @ kernel.T, np.tensordot(x, dy, [(0, 1), (0, 1)])
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.device.endswith(DEVICE)
+        assert_close(result, wanted, TOLERANCE["float64"])
 
 
 def test_the_first_use_check_passes():
@@ -163,8 +185,8 @@ def test_layers_on_the_device_with_variables_and_optimizer_on_the_cpu():
         model = small_model()
     start = model.get_weights()
     actual, graph = weights_after_a_step(model, DEVICE)
-    native = [op for op in graph.get_operations() if op.type.startswith("LnLayers")]
-    assert {op.device for op in native} == {DEVICE}
+    ours = [op for op in graph.get_operations() if op.type.startswith("LnLayers")]
+    assert {op.device for op in ours} == {DEVICE}
     model.set_weights(start)
     with ln_layers.standard_ops():
         expected, _ = weights_after_a_step(model, "/CPU:0")

@@ -109,8 +109,9 @@ def kernels_used(function, *inputs):
     else:
         graph = framework.function(both, autograph=False).get_concrete_function(*inputs).graph
         ops = re.findall(r'op: "LnLayers(?:Cell)?(\w+?)(Grad)?"', str(graph.as_graph_def()))
-        return {f"{part.lower()}_{'backward' if grad else 'forward'}" for part, grad in ops}
-    return set(re.findall(r"ln_layers_(\w+_(?:forward|backward))", text))
+        names = (f"{part.lower()}_{'backward' if grad else 'forward'}" for part, grad in ops)
+        text = " ".join(f"ln_layers_{name}" for name in names)
+    return set(re.findall(r"ln_layers_(matmul|\w+_(?:forward|backward))", text))
 
 
 def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):

@@ -56,7 +56,8 @@ def test_the_kernels_are_used_except_under_standard_ops(cls, part):
         return layer([x, x] if cls is ln_layers.FusedAddLayerNorm else x)
 
     call(x)
-    assert kernels_used(call, x) == {f"{part}_forward", f"{part}_backward"}
+    products = ["matmul"] if part == "sequence" else []
+    assert kernels_used(call, x) == {f"{part}_forward", f"{part}_backward", *products}
     with ln_layers.standard_ops():
         assert kernels_used(call, x) == set()
 

@@ -102,4 +102,4 @@ def test_a_stack_trains_on_the_sequence_ops_as_on_the_loop():
     for actual, value in zip(loss_and_steps(), expected, strict=True):
         assert_close(actual, value, 1e-4)
     used = kernels_used(rnn, normal(0, X.shape, "float32"))
-    assert used == {"sequence_forward", "sequence_backward"}
+    assert used == {"sequence_forward", "sequence_backward", "matmul"}

@@ -53,7 +53,8 @@ def test_the_native_op_is_used_except_under_standard_ops(entry):
     def run():
         return outputs_and_gradients(call, [normal(1, SHAPE)], variables(module))
 
-    assert set(native_ops(run)) == {entry.op, entry.op + "Grad"}
+    products = ["LnLayersMatmul"] if entry.op == "LnLayersSequence" else []
+    assert set(native_ops(run)) == {entry.op, entry.op + "Grad", *products}
     with ln_layers.standard_ops():
         assert not native_ops(run)
 

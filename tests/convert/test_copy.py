@@ -265,7 +265,7 @@ def test_the_copy_trains_on_native_ops_and_the_original_is_untouched():
 
     graph = tf.function(copy).get_concrete_function(X).graph
     native = {op.type for op in graph.get_operations() if op.type.startswith("LnLayers")}
-    assert native == {"LnLayersNorm", "LnLayersSequence"}
+    assert native == {"LnLayersNorm", "LnLayersSequence", "LnLayersMatmul"}
     copy.compile(keras.optimizers.Adam(0.02), "mse")
     losses = copy.fit(X, X[:, -1, :1], epochs=15, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 2

@@ -44,7 +44,7 @@ def test_outputs_and_nested_states_under_a_mask(options):
 def test_one_sequence_op_for_each_cell():
     cells = [LayerNormGRUCell(3), LayerNormLSTMCell(5), LayerNormLSTMCell(4)]
     copy = converted(chain(layers.RNN(cells)))
-    assert native_ops(copy, tf.constant(X)) == {"LnLayersSequence": 3}
+    assert native_ops(copy, tf.constant(X)) == {"LnLayersMatmul": 3, "LnLayersSequence": 3}
     with pytest.raises(ValueError, match="initial_state must hold 3 cells' states, got 1"):
         copy.layers[1](X, initial_state=[X[:, 0, :3]])
 

@@ -210,9 +210,9 @@ def test_a_tpu_gets_standard_ops(monkeypatch, cards, our_warnings):
     assert (cards.touched, our_warnings()) == ([], [])
 
 
-@pytest.mark.parametrize("name", ["Norm", "CellStep", "Sequence"])
+@pytest.mark.parametrize("name", ["Norm", "CellStep", "Sequence", "Matmul"])
 def test_every_op_has_a_gpu_kernel_so_soft_placement_cannot_move_it(name):
-    for op in (f"LnLayers{name}", f"LnLayers{name}Grad"):
+    for op in (f"LnLayers{name}", f"LnLayers{name}Grad")[: 1 if name == "Matmul" else 2]:
         devices = {k.device_type for k in registry.get_registered_kernels_for_op(op).kernel}
         assert devices >= {"CPU", "GPU"}
         assert not any("TPU" in device for device in devices)

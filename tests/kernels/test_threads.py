@@ -82,8 +82,10 @@ def test_one_to_64_threads_give_the_same_bits(open_library, batch):
         t.call("sequence_forward", problem)
         results.add(t.buffers["y"].tobytes())
         most.append(t.library.counts[-1] if t.library.counts else 1)
-    assert len(results) == 1 and np.isfinite(t.buffers["y"]).all()
-    assert most[:2] == [1, 2] and most[-1] >= 8
+    assert len(results) == 1
+    assert np.isfinite(t.buffers["y"]).all()
+    assert most[:2] == [1, 2]
+    assert most[-1] >= 8
 
 
 def test_plans_for_one_to_64_threads(tmp_path):

@@ -74,7 +74,10 @@ def test_random_combinations(kind, seed):
         return lambda *inputs: outputs_and_gradients(call, inputs, variables(layer))
 
     run = runner(ours)
-    assert set(native_ops(run, *inputs)) == {"LnLayersSequence", "LnLayersSequenceGrad"}
+    assert set(native_ops(run, *inputs)) - {"LnLayersMatmul"} == {
+        "LnLayersSequence",
+        "LnLayersSequenceGrad",
+    }
     if use["graph"]:
         specs = [
             tf.TensorSpec([None] * (t.shape.rank - 1) + [t.shape[-1]], t.dtype) for t in inputs
