@@ -26,9 +26,8 @@ void Accumulate(const P* values, int64_t n, P* to) {
 // What one thread holds in both directions.
 template <class T, class P = Wide<T>>
 struct Visitor {
-  const TimeLoop<P>& loop;
+  const Grid& grid;
   const LnCellTensors& t;
-  const Grid& grid = loop.grid;
   const int64_t units = grid.p.units, gates = GateWidth(grid.p);
   const std::unique_ptr<Cell<P>> cell = MakeCell<P>(grid.p, t);
   const Rows<T> xw{t.xw, gates}, dropout{t.dropout, units};
@@ -36,22 +35,22 @@ struct Visitor {
   const Rows<T> saved_c{t.saved_c, units};
   const ZoneoutRows<T> zoneout{grid.p, t.zoneout};
 
-  Visitor(const TimeLoop<P>& loop, const LnCellTensors& t) : loop(loop), t(t) {}
+  Visitor(const Grid& grid, const LnCellTensors& t) : grid(grid), t(t) {}
 
-  void ClearState(int64_t row) const {
-    Clear(loop.h[row], Padded(units));
-    Clear(loop.c[row], Padded(units));
+  void ClearState(const RowState<P>& s) const {
+    Clear(s.h, Padded(units));
+    Clear(s.c, Padded(units));
   }
 
-  void LoadState(int64_t row, const void* h, const void* c) const {
-    ClearState(row);
-    Convert(static_cast<const T*>(h) + row * units, units, loop.h[row]);
-    if (c) Convert(static_cast<const T*>(c) + row * units, units, loop.c[row]);
+  void LoadState(const RowState<P>& s, const void* h, const void* c) const {
+    ClearState(s);
+    Convert(static_cast<const T*>(h) + s.row * units, units, s.h);
+    if (c) Convert(static_cast<const T*>(c) + s.row * units, units, s.c);
   }
 
-  void StoreState(int64_t row, void* h, void* c) const {
-    Convert(loop.h[row], units, static_cast<T*>(h) + row * units);
-    if (c) Convert(loop.c[row], units, static_cast<T*>(c) + row * units);
+  void StoreState(const RowState<P>& s, void* h, void* c) const {
+    Convert(s.h, units, static_cast<T*>(h) + s.row * units);
+    if (c) Convert(s.c, units, static_cast<T*>(c) + s.row * units);
   }
 
   // Asks for what the next live row will touch. After the last comes the first of `later`.
@@ -64,25 +63,27 @@ struct Visitor {
     }
   }
 
-  bool OutputIsState(int64_t row, int64_t step) const {
-    return grid.OutputIsState(row, step, loop.first_live[row]);
+  bool OutputIsState(const RowState<P>& s, int64_t step) const {
+    return grid.OutputIsState(s.row, step, s.first_live);
   }
 };
 
 template <class T, class P = Wide<T>>
 class Forward {
  public:
-  Forward(const TimeLoop<P>& loop, const LnCellTensors& t) : v_(loop, t), y_(t.y, v_.units) {}
+  Forward(const Grid& grid, const LnCellTensors& t) : v_(grid, t), y_(t.y, v_.units) {}
 
-  void Visit(int64_t begin, int64_t end, int64_t done, int64_t next) const {
+  void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done, int64_t next) const {
     const Grid& grid = v_.grid;
-    for (int64_t row = begin; row < end; ++row) {
+    for (const RowState<P>* each = begin; each != end; ++each) {
+      const RowState<P>& s = *each;
+      const int64_t row = s.row;
       if (done == kNoStep) {
-        v_.LoadState(row, v_.t.h, v_.t.c);
+        v_.LoadState(s, v_.t.h, v_.t.c);
         if (next == kNoStep && !grid.p.return_sequences) y_.Zero(row);
       } else if (grid.Live(row, done)) {
-        v_.FetchAfter(row, begin, end, done, next);
-        Advance(row, grid.Input(row, done));
+        v_.FetchAfter(row, begin->row, end[-1].row + 1, done, next);
+        Advance(s, grid.Input(row, done));
       } else {
         for (const Rows<T>* rows : {&v_.saved_hu, &v_.saved_h, &v_.saved_c}) {
           rows->Zero(grid.Input(row, done));
@@ -90,20 +91,20 @@ class Forward {
       }
       if (done != kNoStep && grid.HasOutput(done)) {
         const int64_t at = grid.Output(row, done);
-        v_.OutputIsState(row, done) ? y_.Write(at, v_.loop.h[row]) : y_.Zero(at);
+        v_.OutputIsState(s, done) ? y_.Write(at, s.h) : y_.Zero(at);
       }
       if (next == kNoStep) {
-        v_.StoreState(row, v_.t.new_h, v_.t.new_c);
+        v_.StoreState(s, v_.t.new_h, v_.t.new_c);
       } else if (grid.Live(row, next)) {
-        if (grid.Resets(row, next)) v_.ClearState(row);
-        ApplyDropout(v_.loop.h[row], v_.dropout.Read(row), v_.units, v_.loop.left[row]);
+        if (grid.Resets(row, next)) v_.ClearState(s);
+        ApplyDropout(s.h, v_.dropout.Read(row), v_.units, s.left);
       }
     }
   }
 
  private:
-  void Advance(int64_t row, int64_t at) const {
-    P *h = v_.loop.h[row], *c = v_.loop.c[row], *hu = v_.loop.product[row];
+  void Advance(const RowState<P>& s, int64_t at) const {
+    P *h = s.h, *c = s.c, *hu = s.product;
     RoundTo<T>(hu, v_.gates);
     v_.saved_hu.Write(at, hu);
     v_.saved_h.Write(at, h);
@@ -120,39 +121,41 @@ class Forward {
 template <class T, class P = Wide<T>>
 class Backward {
  public:
-  Backward(const TimeLoop<P>& loop, const LnCellTensors& t, const ParameterSums<P>& sums,
+  Backward(const Grid& grid, const LnCellTensors& t, const ParameterSums<P>& sums,
            GradientGuard<P>& guard)
-      : v_(loop, t),
+      : v_(grid, t),
         sums_(sums),
         guard_(guard),
-        chunk_rows_(ChunkRows(loop.grid.p.batch)),
+        chunk_rows_(ChunkRows(grid.p.batch)),
         dy_(t.dy, v_.units),
         dxw_(t.dxw, v_.gates),
         dhu_(t.dhu, v_.gates),
         h_in_(t.h_in, v_.units) {}
 
-  void Visit(int64_t begin, int64_t end, int64_t done, int64_t next) const {
+  void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done, int64_t next) const {
     const Grid& grid = v_.grid;
-    for (int64_t row = begin; row < end; ++row) {
+    for (const RowState<P>* each = begin; each != end; ++each) {
+      const RowState<P>& s = *each;
+      const int64_t row = s.row;
       if (done == kNoStep) {
         if (row % chunk_rows_ == 0) sums_.Reset(row / chunk_rows_);
-        v_.LoadState(row, v_.t.dnew_h, v_.t.dnew_c);
-        guard_.Admit(row, v_.loop.h[row], v_.loop.c[row]);
+        v_.LoadState(s, v_.t.dnew_h, v_.t.dnew_c);
+        guard_.Admit(row, s.h, s.c);
       } else if (grid.Live(row, done)) {
-        AfterProduct(row, done);
+        AfterProduct(s, done);
       }
       if (next == kNoStep) {
-        v_.StoreState(row, v_.t.dh, v_.t.dc);
+        v_.StoreState(s, v_.t.dh, v_.t.dc);
         continue;
       }
-      if (grid.HasOutput(next) && v_.OutputIsState(row, next)) {
+      if (grid.HasOutput(next) && v_.OutputIsState(s, next)) {
         const P* entering = dy_.Read(grid.Output(row, next));
         guard_.Admit(row, entering, nullptr);
-        Accumulate(entering, v_.units, v_.loop.h[row]);
+        Accumulate(entering, v_.units, s.h);
       }
       if (grid.Live(row, next)) {
-        v_.FetchAfter(row, begin, end, next, next - 1);
-        BeforeProduct(row, grid.Input(row, next));
+        v_.FetchAfter(row, begin->row, end[-1].row + 1, next, next - 1);
+        BeforeProduct(s, grid.Input(row, next));
       } else {
         for (const Rows<T>* rows : {&dxw_, &dhu_, &h_in_}) rows->Zero(grid.Input(row, next));
       }
@@ -160,23 +163,23 @@ class Backward {
   }
 
  private:
-  void BeforeProduct(int64_t row, int64_t at) const {
+  void BeforeProduct(const RowState<P>& s, int64_t at) const {
     const RowInputs<P> in{v_.xw.Read(at), v_.saved_hu.Read(at), v_.saved_h.Read(at),
                           v_.saved_c.Read(at), v_.zoneout.Read(at)};
-    const RowGradients<P> out{dxw_.Stage(at), v_.loop.left[row], v_.loop.h[row], v_.loop.c[row]};
-    v_.cell->Backward(in, out, sums_[row / chunk_rows_]);
+    const RowGradients<P> out{dxw_.Stage(at), s.left, s.h, s.c};
+    v_.cell->Backward(in, out, sums_[s.row / chunk_rows_]);
     dxw_.Write(at, out.dxw);
     dhu_.Write(at, out.dhu);
-    ApplyDropout(in.h, v_.dropout.Read(row), v_.units, h_in_.Stage(at));
+    ApplyDropout(in.h, v_.dropout.Read(s.row), v_.units, h_in_.Stage(at));
     h_in_.Write(at, h_in_.Stage(at));
   }
 
-  void AfterProduct(int64_t row, int64_t step) const {
-    if (v_.grid.Resets(row, step)) return v_.ClearState(row);
-    P *dh = v_.loop.h[row], *product = v_.loop.product[row];
-    if (v_.dropout) ApplyDropout(product, v_.dropout.Read(row), v_.units, product);
+  void AfterProduct(const RowState<P>& s, int64_t step) const {
+    if (v_.grid.Resets(s.row, step)) return v_.ClearState(s);
+    P *dh = s.h, *product = s.product;
+    if (v_.dropout) ApplyDropout(product, v_.dropout.Read(s.row), v_.units, product);
     Accumulate(product, v_.units, dh);
-    guard_.Limit(row, dh, v_.loop.c[row]);
+    guard_.Limit(s.row, dh, s.c);
   }
 
   const Visitor<T> v_;
@@ -186,11 +189,13 @@ class Backward {
   const Rows<T> dy_, dxw_, dhu_, h_in_;
 };
 
-template <class Direction, class P, class... Arguments>
-void Run(const TimeLoop<P>& loop, Arguments&... arguments) {
-  loop.Run([&] {
-    return [own = std::make_shared<Direction>(loop, arguments...)](auto... where) {
-      own->Visit(where...);
+template <class Direction, class P, class... More>
+void Run(const LnCellProblem& p, const LnCellTensors& t, bool backward, const LnRuntime& context,
+         More&... more) {
+  const Grid grid{p, t.mask, t.reset};
+  RunTimeLoop<P>(grid, t.recurrent_kernel, backward, context, [&] {
+    return [own = std::make_shared<Direction>(grid, t, more...)](auto... arguments) {
+      own->Visit(arguments...);
     };
   });
 }
@@ -200,7 +205,7 @@ void Run(const TimeLoop<P>& loop, Arguments&... arguments) {
 void SequenceForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
   WithDtype(p.dtype, [&](auto type) {
     using T = decltype(type);
-    Run<Forward<T>>(TimeLoop<Wide<T>>(p, t, false, context), t);
+    Run<Forward<T>, Wide<T>>(p, t, false, context);
   });
 }
 
@@ -209,7 +214,7 @@ void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRu
     using T = decltype(type);
     const ParameterSums<Wide<T>> sums(p, CeilDiv(p.batch, ChunkRows(p.batch)));
     GradientGuard<Wide<T>> guard(p, p.batch);
-    Run<Backward<T>>(TimeLoop<Wide<T>>(p, t, true, context), t, sums, guard);
+    Run<Backward<T>, Wide<T>>(p, t, true, context, sums, guard);
     sums.Finish(t, context);
   });
 }

@@ -37,26 +37,68 @@ class Shares {
   std::vector<int64_t> before_;  // the work before each chunk, and then all of it
 };
 
+// Rows that go through the steps together, and the team that takes them.
+template <class P>
+class Block {
+ public:
+  // `starts` has the first row of each member's share, and then the end.
+  Block(const Grid& grid, const RecurrentMatrix<P>& weights, std::vector<int64_t> starts)
+      : grid_(grid),
+        weights_(weights),
+        starts_(std::move(starts)),
+        // A visit, and then a product and a visit for each step.
+        team_(members(), 1 + 2 * grid.p.steps),
+        states_(2 * size(), grid.p.units),
+        // The extra line keeps rows of a power-of-two length out of one another's cache sets.
+        left_(size(), weights.depth() + 16),
+        product_(size(), weights.columns() + 16) {
+    rows_.reserve(size());
+    for (int64_t i = 0, row = starts_[0]; i < size(); ++i, ++row) {
+      rows_.push_back(
+          {row, grid.FirstLive(row), states_[2 * i], states_[2 * i + 1], left_[i], product_[i]});
+    }
+  }
+
+  void Join(int member, bool backward, const Visit<P>& visit) {
+    const int64_t steps = grid_.p.steps;
+    const auto step_at = [&](int64_t turn) {
+      return turn < 0 || turn >= steps ? kNoStep : backward ? steps - 1 - turn : turn;
+    };
+    const auto share = [&](int part) { return rows_.data() + (starts_[part] - starts_[0]); };
+    std::vector<const P*> factors(size());
+    std::vector<P*> results(size());
+    team_.Join(member, [&](int64_t phase, int part) {
+      const int64_t turn = phase / 2, step = step_at(turn);
+      if (phase % 2 == 0) return visit(share(part), share(part + 1), step_at(turn - 1), step);
+      int64_t live = 0;
+      for (const RowState<P>& state : rows_) {
+        if (!grid_.Live(state.row, step)) continue;
+        factors[live] = state.left;
+        results[live++] = state.product;
+      }
+      weights_.Multiply({factors.data()}, {results.data()}, live, part, members(), turn % 2);
+    });
+  }
+
+ private:
+  int members() const { return starts_.size() - 1; }
+  int64_t size() const { return starts_.back() - starts_[0]; }
+
+  const Grid& grid_;
+  const RecurrentMatrix<P>& weights_;
+  const std::vector<int64_t> starts_;
+  Team team_;
+  const Scratch<P> states_, left_, product_;
+  std::vector<RowState<P>> rows_;
+};
+
 }  // namespace
 
 template <class P>
-TimeLoop<P>::TimeLoop(const LnCellProblem& p, const LnCellTensors& t, bool backward,
-                      const LnRuntime& context)
-    : grid{p, t.mask, t.reset},
-      backward(backward),
-      context(context),
-      weights(p, t.recurrent_kernel, backward, context),
-      h(p.batch, p.units),
-      c(p.batch, p.units),
-      // The extra line keeps rows of a power-of-two length out of one another's cache sets.
-      left(p.batch, weights.depth() + 16),
-      product(p.batch, weights.columns() + 16) {
-  for (int64_t row = 0; row < p.batch; ++row) first_live.push_back(grid.FirstLive(row));
-}
-
-template <class P>
-void TimeLoop<P>::Run(const std::function<Visit()>& start) const {
+void RunTimeLoop(const Grid& grid, const void* recurrent_kernel, bool backward,
+                 const LnRuntime& context, const std::function<Visit<P>()>& start) {
   const LnCellProblem& p = grid.p;
+  const RecurrentMatrix<P> weights(p, recurrent_kernel, backward, context);
   const SequenceCosts costs{p.batch,
                             p.steps,
                             weights.panels(),
@@ -66,43 +108,33 @@ void TimeLoop<P>::Run(const std::function<Visit()>& start) const {
                             kVectorBytes};
   const double cycles = WorthSharing(StepCycles(costs, 1, 1) * p.steps);
   const SequencePlan plan = PlanSequence(costs, Workers(context, cycles));
-  const int64_t threads = plan.blocks * plan.team;
+  const int64_t members = plan.blocks * plan.team;
   const Shares shares(grid);
-  std::deque<Team> teams;
-  // A visit, and then a product and a visit for each step.
-  for (int64_t i = 0; i < plan.blocks; ++i) teams.emplace_back(plan.team, 1 + 2 * p.steps);
-  const auto step_at = [&](int64_t turn) {
-    return turn < 0 || turn >= p.steps ? kNoStep : backward ? p.steps - 1 - turn : turn;
+  const auto starts = [&](int64_t block) {
+    std::vector<int64_t> rows;
+    for (int i = 0; i <= plan.team; ++i)
+      rows.push_back(shares.Start(block * plan.team + i, members));
+    return rows;
   };
-
-  ParallelFor(context, threads, cycles, [&](int64_t first, int64_t last) {
-    const Visit visit = start();
-    std::vector<const P*> factors;
-    std::vector<P*> results;
-    std::vector<int64_t> starts(plan.team + 1);
-    for (int64_t i = first; i < last; ++i) {
-      const int64_t block = i / plan.team;
-      for (int part = 0; part <= plan.team; ++part) {
-        starts[part] = shares.Start(block * plan.team + part, threads);
+  // Teams are few, and need their blocks beforehand. Other blocks take memory only while they run.
+  std::deque<Block<P>> shared;
+  for (int64_t i = 0; plan.team > 1 && i < plan.blocks; ++i)
+    shared.emplace_back(grid, weights, starts(i));
+  ParallelFor(context, members, cycles, [&](int64_t begin, int64_t end) {
+    const Visit<P> visit = start();
+    for (int64_t i = begin; i < end; ++i) {
+      if (plan.team > 1) {
+        shared[i / plan.team].Join(i % plan.team, backward, visit);
+      } else {
+        Block<P>(grid, weights, starts(i)).Join(0, backward, visit);
       }
-      teams[block].Join(i % plan.team, [&](int64_t phase, int part) {
-        const int64_t turn = phase / 2, step = step_at(turn);
-        if (phase % 2 == 0) return visit(starts[part], starts[part + 1], step_at(turn - 1), step);
-        factors.clear();
-        results.clear();
-        for (int64_t row = starts.front(); row < starts.back(); ++row) {
-          if (!grid.Live(row, step)) continue;
-          factors.push_back(left[row]);
-          results.push_back(product[row]);
-        }
-        weights.Multiply({factors.data()}, {results.data()}, factors.size(), part, plan.team,
-                         turn % 2);
-      });
     }
   });
 }
 
-template struct TimeLoop<float>;
-template struct TimeLoop<double>;
+template void RunTimeLoop(const Grid&, const void*, bool, const LnRuntime&,
+                          const std::function<Visit<float>()>&);
+template void RunTimeLoop(const Grid&, const void*, bool, const LnRuntime&,
+                          const std::function<Visit<double>()>&);
 
 }  // namespace ln::LN_TARGET

@@ -14,26 +14,25 @@ namespace ln::LN_TARGET {
 
 constexpr int64_t kNoStep = -1;
 
+// What one batch row carries through the loop.
 template <class P>
-struct TimeLoop {
-  // visit(begin, end, done, next), on whole chunks of rows: take in the `product` of step `done`,
-  // and write the `left` of step `next`. Either may be kNoStep.
-  using Visit = std::function<void(int64_t, int64_t, int64_t, int64_t)>;
-
-  TimeLoop(const LnCellProblem& p, const LnCellTensors& t, bool backward, const LnRuntime& context);
-
-  // Each thread calls `start` for a Visit of its own.
-  void Run(const std::function<Visit()>& start) const;
-
-  const Grid grid;
-  const bool backward;
-  const LnRuntime& context;
-  const RecurrentMatrix<P> weights;
-  // One row for each row of the batch.
-  const Scratch<P> h, c;  // the state, or its gradient
-  const Scratch<P> left, product;
-  std::vector<int64_t> first_live;
+struct RowState {
+  int64_t row;
+  int64_t first_live;  // step
+  P *h, *c;            // the state, or its gradient
+  P *left, *product;
 };
+
+// Takes in each row's `product` of step `done`, and writes its `left` for step `next`. Either may
+// be kNoStep. The rows are whole chunks.
+template <class P>
+using Visit = std::function<void(const RowState<P>* begin, const RowState<P>* end, int64_t done,
+                                 int64_t next)>;
+
+// Each thread calls `start` for a Visit of its own.
+template <class P>
+void RunTimeLoop(const Grid& grid, const void* recurrent_kernel, bool backward,
+                 const LnRuntime& context, const std::function<Visit<P>()>& start);
 
 }  // namespace ln::LN_TARGET
 

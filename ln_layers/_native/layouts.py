@@ -76,7 +76,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
 def _matmul(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
     form, ((*grid, depth), dtype, _) = options["form"], given["a"]
     columns = given["b"].shape[0 if form == "a_bt" else -1]
-    rows = Layout((*grid, columns), dtype, 0)
+    rows = Layout((*grid, columns), dtype, 0)  # Only Sonnet is time-major, and it never shards.
     matrix = Layout((columns, depth) if form == "a_bt" else (depth, columns), dtype)
     b, c = (rows, matrix) if form == "at_b" else (matrix, rows)
     problem = {

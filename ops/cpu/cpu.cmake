@@ -17,6 +17,9 @@ endif()
 set(ln_flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
 set(ln_flags_avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl
                     -mtune=skylake-avx512 -mprefer-vector-width=512)
+# On Arm, GCC's first scheduling pass hoists loads until the tile's sums no longer fit the registers.
+set_source_files_properties(cells/cpu/tile.cc PROPERTIES COMPILE_OPTIONS
+                            $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 set(LN_CPU_TARGETS ${ln_targets} CACHE STRING "Instruction sets to build, lowest first")
 
 add_library(ln_cpu_common OBJECT ${LN_API_SOURCES} ${ln_plain_sources})

@@ -131,6 +131,31 @@ def test_a_sharded_batch_is_not_gathered(part):
     assert_same(actual, jax.jit(gradient(call))(weights, x))
 
 
+@both_paths
+@pytest.mark.parametrize("part", ["norm", "sequence"])
+def test_shard_map_sums_the_gradients_of_shared_weights(part, path):
+    norm = ln_layers.FusedLayerNorm(dtype="float64")
+    layer = ln_layers.LayerNormLSTM(5, max_gradient_growth=100, dtype="float64")
+    (weights, call), x = pure(norm if part == "norm" else layer), normal(0, SHAPE)
+    split, whole = jax.P("batch"), jax.P()
+
+    def loss(weights, x):
+        return jax.numpy.sin(call(weights, x)).sum()
+
+    def total(weights, x):
+        return jax.lax.psum(loss(weights, x), "batch")
+
+    def mapped(function, results):
+        mesh = jax.sharding.Mesh(jax.devices(), ["batch"])
+        return jax.shard_map(function, mesh=mesh, in_specs=(whole, split), out_specs=results)
+
+    expected = jax.jit(jax.grad(loss, (0, 1)))(weights, x)
+    with path():
+        inside = mapped(jax.grad(total, (0, 1)), (whole, split))
+        for function in (inside, jax.grad(mapped(total, whole), (0, 1))):
+            assert_same(jax.jit(function)(weights, x), expected)
+
+
 def test_data_parallel_fit_gives_the_same_weights():
     def trained():
         stack = [keras.layers.Masking(), ln_layers.FusedLayerNorm(), ln_layers.LayerNormLSTM(3)]

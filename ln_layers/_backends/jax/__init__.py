@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ln_layers._backends.jax import derivatives
+from ln_layers._backends.jax import derivatives, manual
 from ln_layers._backends.jax import native as native
 from ln_layers._problem import GUARD_IS_FIRST_ORDER
 
@@ -16,7 +16,7 @@ NAME = "JAX"
 concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
 reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jnp.add
 maximum, at_least, stop_gradient = jnp.maximum, jnp.maximum, jax.lax.stop_gradient
-rsqrt, sigmoid, tanh, scan = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh, jax.lax.scan
+rsqrt, sigmoid, tanh = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh
 mean, amin, amax = (functools.partial(f, keepdims=True) for f in (jnp.mean, jnp.min, jnp.max))
 add_n, broadcast_to = functools.partial(functools.reduce, jnp.add), jnp.broadcast_to
 
@@ -59,6 +59,10 @@ def split(x: jax.Array, parts: int) -> list[jax.Array]:
     # Not jnp.split: for a mapped GRU, jaxlib 0.10's CPU compiler gets its gradient wrong.
     width = x.shape[-1] // parts
     return [x[..., i * width : (i + 1) * width] for i in range(parts)]
+
+
+def scan(body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array]) -> tuple:
+    return jax.lax.scan(body, manual.varying(carry, timed), timed)
 
 
 def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Array]:

@@ -30,7 +30,7 @@ def register() -> str:
         flags=("-std=c++17", f"-I{jax.ffi.include_dir()}"),
         links=(),
         framework=f"JAX {jax.__version__}",
-        supported="JAX 0.8 or later",
+        supported="JAX 0.8.2 or later",
         duration="a few seconds",
     )
     path = compiler.find(adapter) or compiler.build(adapter)

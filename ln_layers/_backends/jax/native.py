@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ln_layers import _backends
-from ln_layers._backends.jax import derivatives, ffi
+from ln_layers._backends.jax import derivatives, ffi, manual
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Device
@@ -25,7 +25,7 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
     message = GUARD_IS_FIRST_ORDER if guarded else calls.FIRST_ORDER_ONLY
 
     def run(kernel: Any, given: Tensors) -> Tensors:
-        return dict(ffi.run(kernel, derivatives.forbid(given, message)))
+        return dict(manual.varying(ffi.run(kernel, derivatives.forbid(given, message)), given))
 
     def forward(inputs: Tensors) -> tuple[Tensors, Tensors]:
         outputs = run(call.forward(save=True), inputs)
@@ -37,7 +37,7 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
         functools.partial(call.backward, _backends.named("jax"), run),
         message,
         calls.NO_GRADIENT,
-    )(tensors)
+    )(manual.varying(tensors, tensors))
 
 
 norm, step, sequence, matmul = (
