@@ -14,8 +14,8 @@ _NAMES = {
         "a sequence layer that is given a state or resets no longer sees the mask attached to its "
         "input. Pass `mask=`",
     ),
-    "serialization_lib": (
-        "keras.src.saving",
+    "ObjectSharingScope": (
+        "keras.src.saving.serialization_lib",
         "`convert` cannot copy a model. Pass `inplace=True`",
     ),
     "parse_saved_model": (

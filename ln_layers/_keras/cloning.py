@@ -6,6 +6,7 @@ uses a global, and split a layer that several blocks share.
 
 import collections
 import contextlib
+import functools
 import inspect
 import tempfile
 import warnings
@@ -17,7 +18,7 @@ import keras
 from ln_layers import _private
 from ln_layers._keras import structure
 
-Clones = dict[int, Any]  # By the id of the original.
+Clones = dict[keras.Operation, keras.Operation]
 _NOT_SETTINGS = "build", "built", "compiled", "steps_per_execution", "supports_jit"
 
 
@@ -27,6 +28,8 @@ def clone(model: keras.Model) -> keras.Model:
         with warnings.catch_warnings():
             # The configs come from the live model and go to no file, so lambdas are safe.
             warnings.filterwarnings("ignore", "The object being serialized includes a `lambda`")
+            # A trace guesses float inputs. If nothing else builds the layer, the check below fails.
+            warnings.filterwarnings("ignore", "Model .* had a build config")
             copy = _clone(model, {})
         copies = structure.layers(copy, untracked=True)
         if _outline(copies) != _outline(originals):
@@ -53,72 +56,58 @@ def _likely_cause(layers: list[keras.Layer]) -> str:
     return "Custom layers need get_config, from_config and build methods that recreate them"
 
 
-def _clone(layer: Any, clones: Clones) -> Any:
-    if id(layer) not in clones:
+def _clone(layer: Any, clones: Clones, config: dict | None = None) -> Any:
+    """`config` is given for a layer that is part of another's config."""
+    if layer not in clones:
         if structure.is_graph(layer):
             made = _clone_graph(layer, clones)
         elif type(layer) is keras.layers.Lambda:
             arguments = layer.function, layer._output_shape, layer.mask, dict(layer.arguments)
             made = keras.layers.Lambda(*arguments, name=layer.name, dtype=layer.dtype_policy)
-        elif isinstance(layer, keras.Layer):
+        elif isinstance(layer, keras.Layer) and config is None:
             made = _clone_from_config(layer, clones)
-        else:
-            made = type(layer).from_config(layer.get_config())  # An operation, such as `+`.
-        clones[id(layer)] = made
-    return clones[id(layer)]
+        else:  # Such a part, which Keras goes on to build, or an operation such as `+`.
+            made = type(layer).from_config(layer.get_config() if config is None else config)
+        clones[layer] = made
+    return clones[layer]
 
 
 def _clone_graph(model: keras.Model, clones: Clones) -> keras.Model:
-    def new_input(tensor: keras.KerasTensor) -> keras.KerasTensor:
-        config = tensor._keras_history.operation.get_config()
-        made = keras.layers.InputLayer.from_config(config).output
-        made.name = tensor.name
-        return made
-
+    inputs = {}
+    for layer in structure.children(model):
+        if isinstance(layer, keras.layers.InputLayer):
+            inputs[layer.output] = type(layer).from_config(layer.get_config()).output
+            inputs[layer.output].name = layer.output.name
     if not isinstance(model, keras.Sequential):
-        inputs = keras.tree.map_structure(new_input, model.input)
         uncompiled = keras.Model(model.input, model.output, name=model.name)
-        return keras.models.clone_model(uncompiled, inputs, lambda op: _clone(op, clones))
-    inputs = [new_input(layer.output) for layer in structure.children(model, inputs=True)]
-    made = keras.Sequential([*inputs, *(_clone(c, clones) for c in model.layers)], name=model.name)
-    _finish_building(model, made)
-    return made
+        tensors = keras.tree.map_structure(inputs.get, model.input)
+        return keras.models.clone_model(uncompiled, tensors, lambda op: _clone(op, clones))
+    stack = [*inputs.values(), *(_clone(layer, clones) for layer in model.layers)]
+    return _build(model, keras.Sequential(stack, name=model.name))
 
 
 def _clone_from_config(layer: keras.Layer, clones: Clones) -> keras.Layer:
-    """Keras' sharing scope lets the config's inner layers resolve to clones made earlier."""
-    serialization_lib = _private.require("serialization_lib")
-    inside = {id(inner): inner for inner in structure.layers(layer)}
-    with serialization_lib.ObjectSharingScope():
-        for inner in inside.values():  # A layer seen before gets its id written into its config.
-            serialization_lib.record_object_after_serialization(inner, {"module": None})
+    with _private.require("ObjectSharingScope")():
+        keras.saving.serialize_keras_object(layer)  # The second time, each part holds its id.
         config = keras.saving.serialize_keras_object(layer)
-    build_config = config.pop("build_config", None)
+    inside, objects = structure.layers(layer), _custom_objects(layer)
+    by_id = {id(inner): inner for inner in inside[1:]}
     for part in _dicts(config):
         part.pop("compile_config", None)
-        inner = inside.get(part.get("shared_object_id", 0))
-        if inner is None:
-            part.pop("shared_object_id", None)  # The id of a temporary object may be reused.
-        elif structure.is_graph(inner) or type(inner) is keras.layers.Lambda:
-            _clone(inner, clones)
-
-    with keras.saving.custom_object_scope(_custom_objects(layer)), _default_policy(layer):
-        with serialization_lib.ObjectSharingScope():
-            for key in inside.keys() & clones.keys():
-                serialization_lib.record_object_after_deserialization(clones[key], key)
-            made = keras.saving.deserialize_keras_object(config, safe_mode=False)
-            for key in inside:
-                if (inner := serialization_lib.get_shared_object(key)) is not None:
-                    clones[key] = inner
-        for old, new in zip(inside.values(), structure.layers(made), strict=False):
+        if (inner := by_id.get(part.pop("shared_object_id", 0))) is not None:
+            if structure.is_graph(inner):  # Now, since Keras defers builds while it deserialises.
+                _clone(inner, clones)
+            # A stand-in class makes Keras ask `_clone` for the inner layer, which may be shared.
+            methods = {"from_config": functools.partial(_clone, inner, clones)}
+            name = part["registered_name"] = f"clone_{id(inner)}"
+            objects[name] = type(name, (keras.Layer,), methods)
+    config.pop("build_config", None)  # Build it only once it has its settings.
+    with keras.saving.custom_object_scope(objects), _default_policy(layer):
+        made = keras.saving.deserialize_keras_object(config, safe_mode=False)
+        for old, new in zip(inside, structure.layers(made), strict=False):
             if type(old) is type(new):
                 _copy_settings(old, new)
-        # The default `build` would build no sublayer.
-        if build_config and not (made.built or type(made).build is keras.Layer.build):
-            made.build_from_config(build_config)
-            made.built = True
-        _finish_building(layer, made)
-    return made
+        return _build(layer, made)
 
 
 @contextlib.contextmanager
@@ -170,15 +159,19 @@ def _copy_settings(original: keras.Layer, copy: keras.Layer) -> None:
             setattr(copy, name, old)
 
 
-def _finish_building(original: keras.Layer, copy: keras.Layer) -> None:
-    """Traces a call, since many custom layers build their sublayers only then."""
-    config = original.get_build_config() or {}
-    if len(copy.weights) >= len(original.weights):
-        return
-    if "input_shape" in config:
-        copy._build_by_run_for_single_pos_arg(config["input_shape"])
-    elif "shapes_dict" in config:
-        copy._build_by_run_for_kwargs(config["shapes_dict"])
+def _build(original: keras.Layer, copy: keras.Layer) -> keras.Layer:
+    config = original.get_build_config()
+    # The default `build` would build no sublayer. A model traces its `call` instead.
+    can_build = isinstance(copy, keras.Model) or type(copy).build is not keras.Layer.build
+    if config and can_build and not copy.built:
+        copy.build_from_config(config)
+        copy.built = True
+    if len(copy.weights) < len(original.weights):
+        # Many custom layers build their sublayers only when called, so have a model trace this one.
+        tracer = keras.Model(name=copy.name)
+        tracer.call = copy.call
+        tracer.build_from_config(config)
+    return copy
 
 
 def _copy_state(original: keras.Layer, copy: keras.Layer) -> None:

@@ -32,9 +32,8 @@ def is_graph(layer: Any) -> bool:
     return type(layer) is keras.Sequential or (functional and is_from_library(type(layer)))
 
 
-def children(layer: keras.Layer, inputs: bool = False) -> list[keras.Layer]:
-    direct = layer._flatten_layers(include_self=False, recursive=False)
-    return [c for c in direct if isinstance(c, keras.layers.InputLayer) == inputs]
+def children(layer: keras.Layer) -> list[keras.Layer]:
+    return layer._flatten_layers(include_self=False, recursive=False)
 
 
 def layers(model: keras.Layer, untracked: bool = False) -> list[keras.Layer]:
