@@ -104,5 +104,5 @@ def test_a_sequence_writes_its_gradients_in_place_with_no_copy():
     layer(x)
     function = tf.function(lambda x: outputs_and_gradients(layer, [x]), jit_compile=True)
     hlo = function.experimental_get_compiler_ir(x)("optimized_hlo")
-    assert re.search(r"output_to_operand_aliasing=\{(\{\d+\}: \(\d+, \{\}\)(, )?){2}\}", hlo)
+    assert re.search(r"output_to_operand_aliasing=\{(\{\d+\}: \(\d+, \{\}\)(, )?){3}\}", hlo)
     assert not re.search(r"f32\[(4,3,28|4,3,7|336|84)\]\S* copy\(", hlo)

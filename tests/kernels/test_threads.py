@@ -36,8 +36,8 @@ CASES = [
     functools.partial(check_sequence, kind="gru", batch=200, steps=3, units=70),
     *FOR_TEAMS,
     *(
-        functools.partial(check_matmul, form=form, rows=rows, depth=250, columns=630, live=0.8)
-        for form, rows in itertools.product(abi.FORMS, (7, 700))
+        functools.partial(check_matmul, form=form, rows=rows, depth=depth, columns=630, live=0.8)
+        for form, (rows, depth) in itertools.product(abi.FORMS, [(9, 1100), (700, 150)])
     ),
 ]
 
