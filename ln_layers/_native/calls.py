@@ -23,7 +23,8 @@ Tensors = dict[str, Tensor]
 NO_GRADIENT = ("zoneout", "dropout", "mask", "reset")
 FIRST_ORDER_ONLY = (
     "ln-layers' kernels have first derivatives in reverse mode only. For second derivatives or "
-    "forward mode, run or trace the function inside `with ln_layers.standard_ops():`"
+    "forward mode, run or trace the function inside `with ln_layers.standard_ops():`, on layers "
+    "without max_gradient_growth"
 )
 
 
