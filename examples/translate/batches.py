@@ -12,7 +12,7 @@ Batch = tuple[tf.Tensor, tf.Tensor]  # Source and target ids, each [sentences, s
 IDS = tf.TensorSpec([None, None], tf.int32)
 
 
-def to_ragged(sentences: Sequence[list[int]]) -> tf.RaggedTensor:
+def to_ragged(sentences: Sequence[Sequence[int]]) -> tf.RaggedTensor:
     """Ends each sentence with END. Much faster than `tf.ragged.constant`."""
     values = np.fromiter((i for ids in sentences for i in (*ids, END)), np.int32)
     return tf.RaggedTensor.from_row_lengths(values, [len(ids) + 1 for ids in sentences])

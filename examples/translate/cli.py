@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import commands
 from .messages import UserError, say
-from .settings import CELLS, NORMS, Architecture, Run
+from .settings import BEAM, CELLS, MAX_BEAM, MAX_UNITS, NORMS, Architecture, Recipe, Run
 
 
 def _number(kind: type, valid: Callable[[float], bool], expected: str) -> Callable[[str], float]:
@@ -34,7 +34,12 @@ def _folder(text: str) -> Path:
 _MINUTES = _number(float, lambda m: 0 < m < math.inf, "a positive number")
 _COUNT = _number(int, lambda n: n > 0, "a positive whole number")
 _SEED = _number(int, lambda n: 0 <= n < 2**31, "a whole number from 0 to 2147483647")
-_UNITS = _number(int, lambda n: 2 <= n <= 4096 and n % 2 == 0, "an even number from 2 to 4096")
+_UNITS = _number(
+    int, range(2, MAX_UNITS + 1, 2).__contains__, f"an even number from 2 to {MAX_UNITS}"
+)
+_BEAM = _number(int, lambda n: 1 <= n <= MAX_BEAM, f"a whole number from 1 to {MAX_BEAM}")
+_RATE = _number(float, lambda r: 0 < r <= 1, "a number above 0 and at most 1")
+_DROPOUT = _number(float, lambda p: 0 <= p <= 0.9, "a number from 0 to 0.9")
 _CORPUS = "a tab-separated file (or a zip or .gz of one), two aligned files, or the word tatoeba"
 
 
@@ -58,6 +63,10 @@ def _parser() -> argparse.ArgumentParser:
     def folder(sub: argparse.ArgumentParser, flag: str, text: str = "the model folder") -> None:
         sub.add_argument(flag, type=_folder, required=True, metavar="DIR", help=text)
 
+    def beam(sub: argparse.ArgumentParser) -> None:
+        text = f"hypotheses kept in search; 1 is greedy; default: {BEAM}"
+        sub.add_argument("--beam", type=_BEAM, default=BEAM, metavar="K", help=text)
+
     # Flags that describe the model default to None, so that --resume can tell which were given.
     train = command(commands.train)
     corpus(train, "--train")
@@ -70,12 +79,19 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--norm", choices=NORMS, help=f"default: {Architecture.norm}")
     train.add_argument("--units", type=_UNITS, metavar="H", help=f"default: {Architecture.units}")
     train.add_argument("--seed", type=_SEED, metavar="S", help="default: 0")
+    rates = f"{Recipe.learning_rate}, or {Recipe.learning_rate_without_norm} with --norm none"
+    train.add_argument("--learning-rate", type=_RATE, metavar="R", help=f"peak; default: {rates}")
+    train.add_argument(
+        "--dropout", type=_DROPOUT, metavar="P", help="default: by the passes over the corpus"
+    )
+    beam(train)
     existing = train.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
     existing.add_argument("--overwrite", action="store_true", help="replace the model in --out")
 
     translate = command(commands.translate)
     folder(translate, "--model")
+    beam(translate)
     translate.add_argument(
         "--attention", type=Path, metavar="FILE.png", help="draw the first sentence's alignment"
     )
@@ -83,6 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command(commands.evaluate)
     folder(evaluate, "--model")
     corpus(evaluate, "--data")
+    beam(evaluate)
 
     stability = command(commands.stability)
     corpus(stability, "--train")
@@ -107,6 +124,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (UserError, OSError) as error:
         say(f"error: {error}")
+        return 1
+    except MemoryError:
+        say("error: out of memory; use a smaller corpus, or fewer --units")
         return 1
     except KeyboardInterrupt:
         return 130

@@ -1,5 +1,6 @@
 """The five commands. Each checks its input before it imports TensorFlow, which takes seconds."""
 
+import functools
 import sys
 from argparse import Namespace
 from dataclasses import asdict
@@ -7,10 +8,11 @@ from pathlib import Path
 
 from . import grammar, tatoeba
 from .corpus import Pair, fingerprint, hold_out, read_pairs
-from .files import clean, decode, split_lines
-from .folder import ModelFolder, restore
+from .files import CHUNK_BYTES
+from .folder import ModelFolder, reading
 from .messages import UserError, say, warn
-from .settings import Architecture, Recipe, Run
+from .settings import BEAM, Architecture, Recipe, Run
+from .text import clean, read_lines
 from .vocabulary import Vocabulary
 
 DEMO_PAIRS = 20_000
@@ -20,8 +22,10 @@ DEMO_CORPUS = "synthetic (generated from a grammar)"
 def train(arguments: Namespace) -> None:
     """Train a model, then show sample translations and scores on the dev set."""
     out = ModelFolder(arguments.out)
-    if out.is_taken() and not (arguments.resume or arguments.overwrite):
-        raise UserError(f"--out {out.path} holds a model; add --resume or --overwrite")
+    if not (arguments.resume or arguments.overwrite):
+        if out.holds_model() or out.replacement.holds_model():
+            raise UserError(f"--out {out.path} holds a model; add --resume or --overwrite")
+        _refuse_stray_files(out, "add --overwrite or choose another")
     pairs, dev = _train_and_dev(arguments.train, arguments.dev)
     _train(arguments, pairs, dev, " and ".join(Path(name).name for name in arguments.train))
 
@@ -29,13 +33,19 @@ def train(arguments: Namespace) -> None:
 def demo(arguments: Namespace) -> None:
     """Train on a small synthetic English-French corpus; nothing is downloaded."""
     out = ModelFolder(arguments.out)
-    if out.is_taken() and out.read_description()[1] != DEMO_CORPUS:
-        raise UserError(f"--out {out.path} holds a model that is not the demo's; choose another")
+    for folder in (out, out.replacement):
+        if folder.holds_model() and folder.read_description()[1] != DEMO_CORPUS:
+            raise UserError(
+                f"--out {out.path} holds a model that is not the demo's; choose another"
+            )
+    if not (out.description.is_file() and out.read_description()[1] == DEMO_CORPUS):
+        _refuse_stray_files(out, "choose another")
     say(f"The demo's corpus is {DEMO_CORPUS}.")
-    unset = dict.fromkeys(["epochs", "cell", "norm", "units", "seed", "resume"])
-    _train(
-        Namespace(**vars(arguments), **unset), *hold_out(grammar.generate(DEMO_PAIRS)), DEMO_CORPUS
+    unset = dict.fromkeys(
+        ["epochs", "cell", "norm", "units", "seed", "learning_rate", "dropout", "resume"]
     )
+    flags = Namespace(**vars(arguments), **unset, beam=BEAM)
+    _train(flags, *hold_out(grammar.generate(DEMO_PAIRS)), DEMO_CORPUS)
     print("These scores are on synthetic text. For real text, run `train --train tatoeba`.")
 
 
@@ -49,13 +59,13 @@ def translate(arguments: Namespace) -> None:
     from . import plots
     from .translator import Translator
 
-    translator = Translator.load(folder)
-    # A person gets each answer at once; a file or pipe is read whole, to be sorted into batches.
-    for data in sys.stdin.buffer if sys.stdin.isatty() else [sys.stdin.buffer.read()]:
-        sentences = split_lines(decode(data, "standard input"))
-        for translation in translator.translate(sentences):
-            print(translation, flush=True)
-        if picture and (first := next(filter(clean, sentences), None)):
+    translator, count = Translator.load(folder, arguments.beam), 0
+    # read1 returns what has arrived: a line from a slow pipe, thousands to batch from a file.
+    read = functools.partial(sys.stdin.buffer.read1, CHUNK_BYTES)  # type: ignore[union-attr]
+    for lines in read_lines(iter(read, b""), "standard input"):
+        print(*translator.translate(lines, first_line=count + 1), sep="\n", flush=True)
+        count += len(lines)
+        if picture and (first := next(filter(clean, lines), None)):
             plots.attention(*translator.align(first), picture)
             picture = None
     if picture:
@@ -69,7 +79,8 @@ def evaluate(arguments: Namespace) -> None:
     pairs = _read("--data", arguments.data, "test")
     from .translator import Translator, scores
 
-    print(scores(Translator.load(folder).translate([pair.source for pair in pairs]), pairs))
+    translator = Translator.load(folder, arguments.beam)
+    print(scores(translator.translate([pair.source for pair in pairs]), pairs))
 
 
 def stability(arguments: Namespace) -> None:
@@ -79,6 +90,11 @@ def stability(arguments: Namespace) -> None:
     from .stability import compare
 
     compare(pairs, dev, arguments.steps, arguments.out)
+
+
+def _refuse_stray_files(out: ModelFolder, advice: str) -> None:
+    if names := ", ".join(file.name for file in out.files()):
+        raise UserError(f"--out {out.path} has {names}, which training would replace; {advice}")
 
 
 def _read(flag: str, names: list[str], tatoeba_split: str) -> list[Pair]:
@@ -107,46 +123,64 @@ def _start(arguments: Namespace, pairs: list[Pair]) -> tuple[Architecture, Vocab
     return architecture, vocabulary, Run(fingerprint(pairs), arguments.seed or 0)
 
 
-def _resume(arguments: Namespace, pairs: list[Pair]) -> tuple[Architecture, Vocabulary, Run]:
-    out = ModelFolder(arguments.out)
+def _resume(
+    arguments: Namespace, pairs: list[Pair], out: ModelFolder
+) -> tuple[Architecture, Vocabulary, Run]:
     (architecture, trained_on), run = out.read_description(), out.read_run()
     for flag, stored in {**asdict(architecture), "seed": run.seed}.items():
-        if (given := getattr(arguments, flag)) not in (None, stored):
+        if (given := getattr(arguments, flag, None)) not in (None, stored):
             raise UserError(f"--{flag} {given}: {out.path} was started with --{flag} {stored}")
     if run.corpus != fingerprint(pairs):
         raise UserError(
             f"{out.path} was started on other pairs ({trained_on}); "
             "--resume needs the same --train, and --dev if it had one"
         )
-    say(f"Resuming from step {run.step}, after {run.seconds / 60:.1f} minutes.")
     return architecture, out.read_vocabulary(), run
 
 
 def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name: str) -> None:
-    out = ModelFolder(arguments.out)
-    architecture, vocabulary, run = (_resume if arguments.resume else _start)(arguments, pairs)
+    home = ModelFolder(arguments.out)
+    home.finish_moving()
+    if arguments.resume:
+        out = home.replacement if home.replacement.checkpoint.exists() else home
+        architecture, vocabulary, run = _resume(arguments, pairs, out)
+        checkpoint = out.read_arrays(out.checkpoint)
+    else:
+        out = home.replacement if home.files() or home.replacement.files() else home
+        architecture, vocabulary, run = _start(arguments, pairs)
     if arguments.minutes or arguments.epochs:
         run.minutes, run.epochs = arguments.minutes, arguments.epochs
+    run.learning_rate = arguments.learning_rate or run.learning_rate
+    run.dropout = run.dropout if arguments.dropout is None else arguments.dropout
     examples, dev_examples = vocabulary.examples(pairs, "training"), vocabulary.examples(dev, "dev")
-    from .loop import fit
+    from .loop import Loop
     from .trainer import Trainer
     from .translator import Translator, scores
 
     trainer = Trainer(architecture, Recipe(seed=run.seed), len(vocabulary), examples)
+    loop = Loop(trainer, examples, dev_examples, run, out)
     if arguments.resume:
-        restore(trainer.variables, out.checkpoint)
+        with reading(out.checkpoint):
+            loop.restore(checkpoint)
+        say(f"Resuming from step {run.step}, after {run.seconds / 60:.1f} minutes.")
     else:
         out.create(architecture, vocabulary, corpus_name)
     say(
         f"{len(examples):,} training pairs, {len(dev):,} dev pairs, {len(vocabulary):,} subwords, "
         f"{trainer.model.count_params():,} weights ({architecture.cell}, norm {architecture.norm})"
     )
-    say(f"First pair: {pairs[0].source} -> {pairs[0].target}")  # Shows swapped columns at once.
-    fit(trainer, examples, dev_examples, run, out)
+    # Shows swapped columns at once.
+    say(f"First pair: {pairs[0].source[:200]} -> {pairs[0].target[:200]}")
+    if out is not home and home.holds_model():
+        say(f"{home.path} keeps its old model until this run, in {out.path}, has finished.")
+    loop.fit()
 
-    translations = Translator(trainer.model, vocabulary).translate([pair.source for pair in dev])
+    translator = Translator(trainer.model, vocabulary, arguments.beam)
+    translations = translator.translate([pair.source for pair in dev])
+    if out is not home:
+        home.adopt_replacement()
     for n in range(0, len(dev), -(-len(dev) // 5)):
         print(f"\n   source: {dev[n].source}\n    model: {translations[n]}")
         print(f"reference: {dev[n].target}")
     print(f"\nOn the dev set, after {run.step} steps:\n{scores(translations, dev)}")
-    print(f"The model is in {out.path}, and its loss plot is {out.plot}.")
+    print(f"The model is in {home.path}, and its loss plot is {home.plot}.")

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from .files import clean, read_text, split_lines
+from .files import MAX_BYTES, file_lines
 from .messages import UserError, say, warn
+from .text import clean
 
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"([^"]*(?:""[^"]*)*)"(?![^\t\n])')
 _COLUMN_NAME = re.compile("source|target|src|tgt|trg|english|french|en|fr|eng|fra", re.IGNORECASE)
@@ -40,7 +41,7 @@ def read_pairs(paths: Sequence[Path]) -> list[Pair]:
         warn(f"{name}: skipped as malformed: {problem}")
 
     wide = [n for n, cells in good.items() if len(cells) == 3]
-    if 0 < len(wide) < len(good) / 2:  # More likely a tab inside a sentence than an attribution.
+    if 0 < len(wide) < len(good):  # It may be a tab inside a sentence.
         warn(f"{name}: ignored a third column on only {len(wide)} lines, first at line {wide[0]}")
     if sum(good[n][0].isdigit() for n in wide) > len(good) / 2:
         raise UserError(f"{name}: the first column holds numbers, not sentences; remove it")
@@ -52,30 +53,26 @@ def read_pairs(paths: Sequence[Path]) -> list[Pair]:
 
 
 def _table(path: Path) -> Rows:
-    text = read_text(path)
-    quoted = _quoted_by_spreadsheet(text)
-    if quoted:
+    lines = file_lines(path)
+    if _is_quoted("\n".join(lines)):
         say(f"{path}: quotes around whole cells are read as a spreadsheet's, and removed")
-    reader = csv.reader(
-        (line.replace("\r", " ") + "\n" for line in split_lines(text)),
-        delimiter="\t",
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-    )
+        csv.field_size_limit(MAX_BYTES)  # A long sentence is skipped later, like any other.
+        reader = csv.reader((line.replace("\r", " ") + "\n" for line in lines), "excel-tab")
+        numbered = ((reader.line_num, row) for row in reader)
+    else:
+        numbered = ((number, line.split("\t")) for number, line in enumerate(lines, 1))
     rows = {}
-    try:
-        for row in reader:
-            cells = [clean(cell) for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows[reader.line_num] = cells
-    except csv.Error as error:
-        raise UserError(f"{path}: line {reader.line_num}: {error}") from None
+    for number, row in numbered:
+        cells = [clean(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows[number] = cells
     return rows
 
 
-def _quoted_by_spreadsheet(text: str) -> bool:
-    """Tells CSV quoting from dialogue, whose quotes belong to the sentence.
+def _is_quoted(text: str) -> bool:
+    """Whether the quotes are a spreadsheet's and not dialogue's, by the rule in docs/translate.md.
 
     A spreadsheet leaves no quote outside a quoted cell, and quotes all cells or those that need it.
     """
@@ -88,7 +85,10 @@ def _quoted_by_spreadsheet(text: str) -> bool:
 
 
 def _aligned(source: Path, target: Path) -> Rows:
-    sources, targets = (split_lines(read_text(path).rstrip()) for path in (source, target))
+    sources, targets = file_lines(source), file_lines(target)
+    for side in (sources, targets):
+        while side and not side[-1].strip():
+            side.pop()
     if len(sources) != len(targets):
         raise UserError(
             f"aligned files differ in length: {source} has {len(sources)} lines "

@@ -1,6 +1,8 @@
-"""The network: a bidirectional encoder, and two decoder layers with attention between them."""
+"""The network: a bidirectional encoder, and a recurrent decoder with attention."""
 
+import math
 import warnings
+from collections.abc import Callable
 
 import keras
 import tensorflow as tf
@@ -14,6 +16,11 @@ from .vocabulary import PAD, START
 warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask", UserWarning)
 
 State = list[list[tf.Tensor]]  # For each decoder layer, [h, c] or [h].
+Dropout = Callable[[tf.Tensor], tf.Tensor]
+
+
+def no_dropout(x: tf.Tensor) -> tf.Tensor:
+    return x
 
 
 def recurrent_layer(architecture: Architecture, units: int, **options: object) -> keras.Layer:
@@ -24,53 +31,86 @@ def recurrent_layer(architecture: Architecture, units: int, **options: object) -
     return layers[architecture.cell](units, return_sequences=True, return_state=True, **options)
 
 
+def norm_layer(architecture: Architecture, gamma: float) -> keras.Layer:
+    if architecture.norm == "none":
+        return keras.layers.Identity()
+    return ln_layers.FusedLayerNorm(gamma_initializer=keras.initializers.Constant(gamma))
+
+
 def shift_right(target: tf.Tensor) -> tf.Tensor:
     """The decoder's input: at each step, the subword before the one to predict."""
     return tf.pad(target[:, :-1], [[0, 0], [1, 0]], constant_values=START)
 
 
+class FeedForward(keras.Layer):
+    """Adds a gated hidden layer to its input, and normalises the sum for the softmax."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        units, hidden = architecture.units, 3 * architecture.units // 2
+        self.widen = self.add_weight((units, 2 * hidden), "glorot_uniform", name="widen")
+        self.narrow = self.add_weight((hidden, units), "zeros", name="narrow")
+        self.before, self.after = norm_layer(architecture, 1.0), norm_layer(architecture, 0.5)
+
+    def build(self, shape: tuple[int | None, ...]) -> None:
+        self.before.build(shape)
+        self.after.build(shape)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        gate, value = tf.split(tf.einsum("bth,hk->btk", self.before(x), self.widen), 2, -1)
+        return self.after(x + tf.einsum("btk,kh->bth", tf.nn.relu(gate) * value, self.narrow))
+
+
 class Seq2Seq(keras.Model):
     """No layer's input depends on its own earlier output, so each runs a sentence in one call.
 
-    Shapes use B for sentences, S for source steps, T for target steps and H for units.
+    Layout 1 has one encoder layer, one attention head, and a second recurrent layer in place of
+    the feed-forward one. Shapes use B for sentences, S and T for source and target steps, and H
+    for units.
     """
 
     def __init__(self, architecture: Architecture, subwords: int) -> None:
         super().__init__()
         self.architecture = architecture
-        units = architecture.units
+        units, old = architecture.units, architecture.layout == 1
         # One table embeds the source and the target, and scores the output.
         self.table = self.add_weight(
             (subwords, units), keras.initializers.RandomNormal(stddev=0.1), name="table"
         )
-        self.encoder = keras.layers.Bidirectional(recurrent_layer(architecture, units // 2))
+        self.encoders = [
+            keras.layers.Bidirectional(recurrent_layer(architecture, units // 2))
+            for _ in range(1 if old else 2)
+        ]
         self.lower = recurrent_layer(architecture, units)
-        self.upper = recurrent_layer(architecture, units)
+        self.upper = recurrent_layer(architecture, units) if old else FeedForward(architecture)
         self.query = self.add_weight((units, units), "glorot_uniform", name="query")
-        for layer in (self.encoder, self.lower, self.upper):
+        self.heads = 1 if old else math.gcd(units, 4)
+        for layer in (*self.encoders, self.lower, self.upper):
             layer.build((None, None, units))
         self.built = True
 
     def named_weights(self) -> dict[str, tf.Variable]:
         """The weights by their names in weights.npz, which owe nothing to Keras' own naming."""
         weights = {"table": self.table, "query": self.query}
-        layers = {
-            "forward": self.encoder.forward_layer,
-            "backward": self.encoder.backward_layer,
-            "lower": self.lower,
-            "upper": self.upper,
-        }
+        layers = {"lower": self.lower, "upper": self.upper}
+        for suffix, encoder in zip(("", "2"), self.encoders, strict=False):
+            layers[f"forward{suffix}"] = encoder.forward_layer
+            layers[f"backward{suffix}"] = encoder.backward_layer
         for name, layer in layers.items():
             weights |= {f"{name}.{n}": weight for n, weight in enumerate(layer.weights)}
         return {name: weight.value for name, weight in weights.items()}
 
-    def encode(self, source: tf.Tensor, training: bool = False) -> tuple[tf.Tensor, State]:
+    def encode(
+        self, source: tf.Tensor, training: bool = False, drop: Dropout = no_dropout
+    ) -> tuple[tf.Tensor, State]:
         """Returns the memory to attend to, [B, S, H], and the decoder's first state."""
-        embedded = tf.gather(self.table, source)
-        encoded, *final = self.encoder(embedded, mask=source != PAD, training=training)
+        memory = drop(tf.gather(self.table, source))
+        for encoder in self.encoders:
+            encoded, *final = encoder(memory, mask=source != PAD, training=training)
+            memory += drop(encoded)
         half = len(final) // 2
         state = [tf.concat(both, -1) for both in zip(final[:half], final[half:], strict=True)]
-        return encoded + embedded, [state, state]
+        return memory, [state, state] if self.architecture.layout == 1 else [state]
 
     def decode(
         self,
@@ -79,32 +119,51 @@ class Seq2Seq(keras.Model):
         source: tf.Tensor,
         memory: tf.Tensor,
         training: bool = False,
+        drop: Dropout = no_dropout,
     ) -> tuple[tf.Tensor, State, tf.Tensor]:
         """Reads `previous`, [B, T]: a whole target in training, one subword in search.
 
         Returns features [B, T, H], the next state and the attention weights [B, T, S]. No mask is
         needed on the target, since its padding comes after every step that counts.
         """
-        embedded = tf.gather(self.table, previous)
+        embedded = drop(tf.gather(self.table, previous))
         lower, *lower_state = self.lower(embedded, initial_state=state[0], training=training)
-
-        query = tf.einsum("bth,hk->btk", lower, self.query) * self.architecture.units**-0.5
-        scores = tf.matmul(query, memory, transpose_b=True)
-        attention = tf.nn.softmax(tf.where(source[:, None] != PAD, scores, -1e9))
-        context = tf.matmul(attention, memory)
-
+        context, attention = self._attend(lower, source, memory)
         # Sums give the output a short path to each source word, which is learnt sooner.
-        informed = lower + context
-        upper, *upper_state = self.upper(informed, initial_state=state[1], training=training)
-        return informed + upper, [lower_state, upper_state], attention
+        informed = drop(lower) + context
+        if self.architecture.layout == 1:
+            upper, *upper_state = self.upper(informed, initial_state=state[1], training=training)
+            return drop(informed + upper), [lower_state, upper_state], attention
+        return drop(self.upper(informed)), [lower_state], attention
+
+    def _attend(
+        self, lower: tf.Tensor, source: tf.Tensor, memory: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each head reads its own slice of the memory. Returns the context and the heads' mean."""
+        width = self.architecture.units // self.heads
+
+        def by_head(x: tf.Tensor) -> tf.Tensor:
+            return tf.transpose(
+                tf.reshape(x, [tf.shape(x)[0], -1, self.heads, width]), [0, 2, 1, 3]
+            )
+
+        query, memory = by_head(tf.einsum("bth,hk->btk", lower, self.query)), by_head(memory)
+        scores = tf.matmul(query, memory, transpose_b=True) * width**-0.5
+        attention = tf.nn.softmax(tf.where(source[:, None, None] != PAD, scores, -1e9))
+        context = tf.transpose(tf.matmul(attention, memory), [0, 2, 1, 3])
+        return tf.reshape(context, tf.shape(lower)), tf.reduce_mean(attention, 1)
 
     def call(
-        self, inputs: tuple[tf.Tensor, tf.Tensor], training: bool = False
+        self,
+        inputs: tuple[tf.Tensor, tf.Tensor],
+        training: bool = False,
+        drop: Dropout = no_dropout,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the features that predict each subword of a known target, and the attention."""
         source, target = inputs
-        memory, state = self.encode(source, training)
-        features, _, attention = self.decode(shift_right(target), state, source, memory, training)
+        memory, state = self.encode(source, training, drop)
+        previous = shift_right(target)
+        features, _, attention = self.decode(previous, state, source, memory, training, drop)
         return features, attention
 
     def logits(self, features: tf.Tensor) -> tf.Tensor:

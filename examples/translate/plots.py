@@ -27,7 +27,8 @@ def losses(run: Run, path: Path) -> None:
     axes = figure.subplots()
     if run.losses:
         axes.plot(*_smooth(run.losses), label="training (sampled softmax)")
-        axes.plot(*zip(*run.dev_losses, strict=True), "o-", label="dev")
+        if run.dev_losses:
+            axes.plot(*zip(*run.dev_losses, strict=True), "o-", label="dev")
         axes.legend()
     axes.set(xlabel="step", ylabel="cross-entropy per subword", ylim=(0, None))
     axes.grid(alpha=0.3)

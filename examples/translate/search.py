@@ -8,7 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from .batches import IDS, to_ragged
+from .messages import UserError
 from .model import Seq2Seq, State
+from .settings import BEAM
 from .vocabulary import END, MAX_LENGTH, PAD, START, UNKNOWN
 
 
@@ -25,7 +27,7 @@ class BeamSearch:
     Every limit and choice is made per sentence, so the rest of the batch has no effect.
     """
 
-    def __init__(self, model: Seq2Seq, width: int = 5) -> None:
+    def __init__(self, model: Seq2Seq, width: int = BEAM) -> None:
         self._model = model
         self._width = width
         self._encode = tf.function(lambda source: model.encode(source), [IDS], autograph=False)
@@ -33,7 +35,7 @@ class BeamSearch:
         specs = tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape), [state, memory])
         self._step = tf.function(self._advance, [IDS, IDS, *specs], autograph=False)
 
-    def __call__(self, sources: Sequence[list[int]]) -> list[list[int]]:
+    def __call__(self, sources: Sequence[Sequence[int]]) -> list[list[int]]:
         source = to_ragged(sources).to_tensor(PAD)
         memory, state = self._encode(source)
         live = [Hypothesis(0.0, (START,), n, n) for n in range(len(sources))]
@@ -41,6 +43,8 @@ class BeamSearch:
         while live:
             steps = np.array([(h.ids[-1], h.sentence, h.row) for h in live], np.int32)
             scores, ids, state = self._step(steps, source, state, memory)
+            if not np.isfinite(scores).all():  # Finite weights can still overflow.
+                raise UserError("the model's weights are damaged: its scores are NaN or infinite")
             scores, ids = scores.numpy().tolist(), ids.numpy().tolist()
 
             candidates: dict[int, list[Hypothesis]] = defaultdict(list)

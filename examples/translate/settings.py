@@ -1,9 +1,13 @@
 """What is trained, and how."""
 
+import math
 from dataclasses import dataclass, field
 
 CELLS = ("lstm", "gru")
 NORMS = ("fused", "composite", "none")
+LAYOUTS = (1, 2)
+MAX_UNITS = 4096
+BEAM, MAX_BEAM = 5, 100
 
 
 @dataclass(frozen=True)
@@ -13,12 +17,15 @@ class Architecture:
     cell: str = "lstm"
     norm: str = "fused"
     units: int = 256
+    layout: int = 2  # Models of format 1 have layout 1.
 
     def __post_init__(self) -> None:
         if self.cell not in CELLS or self.norm not in NORMS:
             raise ValueError(f"unknown cell {self.cell!r} or norm {self.norm!r}")
-        if not isinstance(self.units, int) or self.units < 2 or self.units % 2:
-            raise ValueError(f"units must be a positive even number, got {self.units!r}")
+        if not isinstance(self.units, int) or self.units not in range(2, MAX_UNITS + 1, 2):
+            raise ValueError(f"units must be even, from 2 to {MAX_UNITS}, got {self.units!r}")
+        if self.layout not in LAYOUTS:
+            raise ValueError(f"unknown layout {self.layout!r}")
 
 
 @dataclass(frozen=True)
@@ -28,12 +35,13 @@ class Recipe:
     seed: int = 0
     vocabulary_size: int = 8000
     batch_tokens: int = 1500
-    sampled_subwords: int = 1000
-    learning_rate: float = 0.006
-    learning_rate_without_norm: float = 0.004
+    sampled_subwords: int = 600
+    learning_rate: float = 0.003
+    learning_rate_without_norm: float = 0.002
+    table_rate_ratio: float = 3.0  # Most of its rows are seldom used, and must learn from little.
     warm_up_steps: int = 50
     clip_norm: float = 1.0
-    weight_decay: float = 0.07
+    weight_decay: float = 0.14
     label_smoothing: float = 0.1
 
     def peak_rate(self, norm: str) -> float:
@@ -42,6 +50,10 @@ class Recipe:
     def schedule(self, step: int, fraction_done: float) -> float:
         """The share of the peak rate: warms up, holds, then falls to zero as the budget ends."""
         return min((step + 1) / self.warm_up_steps, 1.0, (1 - fraction_done) / 0.7)
+
+    def dropout(self, passes: float) -> float:
+        """Grows with the passes over the corpus, since only repetition lets a model memorise."""
+        return min(round(3 * math.log2(max(passes / 5, 1))), 7) / 20
 
 
 @dataclass
@@ -55,6 +67,16 @@ class Run:
     seconds: float = 0.0
     losses: list[float] = field(default_factory=list)
     dev_losses: list[tuple[int, float]] = field(default_factory=list)  # With their steps.
+    learning_rate: float | None = None  # None leaves this and the next to the recipe.
+    dropout: float | None = None
+    best_step: int = 0
+
+    def __post_init__(self) -> None:
+        budget = self.minutes or self.epochs or math.nan
+        numbers = [budget, self.seconds, self.learning_rate or 0, self.dropout or 0, *self.losses]
+        numbers += [step + loss for step, loss in self.dev_losses]
+        if not all(map(math.isfinite, numbers)) or budget < 0 or not 0 <= self.seed < 2**31:
+            raise ValueError("the budget, the seed or the losses are out of range")
 
     @property
     def step(self) -> int:
@@ -65,3 +87,10 @@ class Run:
             return self.seconds / (60 * self.minutes)
         assert self.epochs
         return self.step / (self.epochs * steps_per_epoch)
+
+    def passes(self, steps_per_epoch: int) -> float:
+        """The epochs that the whole budget allows, at the speed so far."""
+        if self.minutes:
+            return self.step / steps_per_epoch / (self.fraction_done(steps_per_epoch) or 1)
+        assert self.epochs
+        return self.epochs

@@ -29,7 +29,7 @@ def load() -> dict[str, list[Pair]]:
         with replacing(path) as file:
             file.write(archive)
     say(CREDIT)
-    if hashlib.sha256(unpack(path.read_bytes(), str(path))).hexdigest() != SHA256:
+    if hashlib.sha256(b"".join(unpack(path.read_bytes(), str(path)))).hexdigest() != SHA256:
         warn(f"{path} is not the release of 2019-04-07, so scores will differ from the manual's")
 
     splits: dict[str, list[Pair]] = {name: [] for name in ("train", *_SPLITS.values())}
@@ -48,7 +48,7 @@ def _download() -> bytes:
                 archive: bytes = response.read()
             if not archive.startswith(b"PK"):  # A proxy's login page must not enter the cache.
                 raise UserError("not a zip file")
-            unpack(archive, "the download")
+            list(unpack(archive, "the download"))  # Nor must a damaged archive.
             return archive
         except (OSError, http.client.HTTPException, UserError) as error:
             failures.append(f"{url}: {error}")

@@ -1,4 +1,4 @@
-"""One step of training: a sampled softmax, gradient clipping and AdamW."""
+"""One step of training: a sampled softmax, dropout and gradient clipping."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -10,11 +10,11 @@ import tensorflow as tf
 import ln_layers
 
 from .batches import IDS, Batch
-from .model import Seq2Seq
+from .folder import Arrays, assign
+from .model import Dropout, Seq2Seq, no_dropout
+from .optimizer import Optimizer
 from .settings import Architecture, Recipe
 from .vocabulary import PAD, Example
-
-BETA_1, BETA_2 = 0.9, 0.98
 
 
 def sampling_rates(examples: Sequence[Example], subwords: int, samples: int) -> np.ndarray:
@@ -35,40 +35,69 @@ class Trainer:
         self.model = Seq2Seq(architecture, subwords)
         self._seeds = keras.random.SeedGenerator(recipe.seed)
         self._weights = self.model.named_weights()
+        self._optimizer = Optimizer(self._weights, recipe)
         # All that training changes, by its name in checkpoint.npz.
-        self.variables = {"seeds": self._seeds.state.value, **self._weights}
-        for name, weight in self._weights.items():
-            self.variables |= {f"{name}.{m}": tf.Variable(tf.zeros_like(weight)) for m in "mv"}
+        self.variables = {"seeds": self._seeds.state.value}
+        self.variables |= self._weights | self._optimizer.variables
         self._rates = tf.constant(sampling_rates(examples, subwords, recipe.sampled_subwords))
         scalar = tf.TensorSpec([], tf.float32)
-        self._step = tf.function(self._train, [IDS, IDS, scalar, scalar], autograph=False)
-        self._losses = tf.function(self._exact_losses, [IDS, IDS], autograph=False)
+        self._step = tf.function(self._train, [IDS, IDS, scalar, scalar, scalar], autograph=False)
+        self._scores = tf.function(self._exact_scores, [IDS, IDS], autograph=False)
 
-    def step(self, batch: Batch, step: int, rate: float) -> tuple[float, float, int]:
+    def restore(self, arrays: Arrays) -> None:
+        rotation = self._optimizer.rotation
+        if not rotation.keys() & arrays.keys():  # Format 1 has Adam's moments in the plain axes.
+            arrays = arrays | {name: variable.numpy() for name, variable in rotation.items()}
+        assign(self.variables, arrays)
+
+    def step(
+        self, batch: Batch, step: int, rate: float, dropout: float = 0.0
+    ) -> tuple[float, float, int]:
         """Returns the loss, the gradient norm before clipping, and the tokens on both sides."""
-        loss, gradient_norm, tokens = self._step(*batch, tf.constant(rate), tf.constant(step + 1.0))
+        scalars = (tf.constant(value, tf.float32) for value in (rate, step + 1, dropout))
+        loss, gradient_norm, tokens = self._step(*batch, *scalars)
         return float(loss), float(gradient_norm), int(tokens)
 
+    def score(self, batches: Iterable[Batch]) -> tuple[float, float]:
+        """Cross-entropy per target subword, over the whole vocabulary, and the accuracy."""
+        loss, accuracy = np.concatenate([self._scores(*batch) for batch in batches], 1).mean(1)
+        return float(loss), float(accuracy)
+
     def loss(self, batches: Iterable[Batch]) -> float:
-        """Cross-entropy per target subword, over the whole vocabulary."""
-        return float(np.concatenate([self._losses(*batch) for batch in batches]).mean())
+        return self.score(batches)[0]
 
     def _ops(self) -> contextlib.AbstractContextManager:
         composite = self.model.architecture.norm == "composite"
         return ln_layers.standard_ops() if composite else contextlib.nullcontext()
 
     def _predict(
-        self, source: tf.Tensor, target: tf.Tensor, training: bool
+        self, source: tf.Tensor, target: tf.Tensor, training: bool, drop: Dropout = no_dropout
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns features [N, H] and labels [N] for the real tokens, without the padding."""
-        features, _ = self.model((source, target), training=training)
+        features, _ = self.model((source, target), training=training, drop=drop)
         real = tf.where(target != PAD)
         return tf.gather_nd(features, real), tf.gather_nd(target, real)
 
-    def _exact_losses(self, source: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+    def _exact_scores(self, source: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
         with self._ops():
             features, labels = self._predict(source, target, training=False)
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, self.model.logits(features))
+        logits = self.model.logits(features)
+        right = tf.gather(logits, labels, batch_dims=1) >= tf.reduce_max(logits, -1)
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+        return tf.stack([losses, tf.cast(right, tf.float32)])
+
+    def _dropout(self, share: tf.Tensor) -> Dropout:
+        """The share is a tensor, as it follows the budget. At zero, no numbers are drawn."""
+
+        def drop(x: tf.Tensor) -> tf.Tensor:
+            def scales() -> tf.Tensor:
+                kept = keras.random.uniform(tf.shape(x), seed=self._seeds) >= share
+                return tf.cast(kept, x.dtype) / (1 - share)
+
+            scale = tf.stop_gradient(tf.cond(share > 0, scales, lambda: tf.ones([1, 1, 1])))
+            return tf.ensure_shape(x * scale, x.shape)
+
+        return drop
 
     def sampled_losses(self, features: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Cross-entropy over the batch's own subwords and a sample of the others.
@@ -93,31 +122,22 @@ class Trainer:
         return losses, tf.reduce_sum(margins, -1)
 
     def _train(
-        self, source: tf.Tensor, target: tf.Tensor, rate: tf.Tensor, count: tf.Tensor
+        self,
+        source: tf.Tensor,
+        target: tf.Tensor,
+        rate: tf.Tensor,
+        count: tf.Tensor,
+        dropout: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         with self._ops():
             with tf.GradientTape() as tape:
-                losses, margins = self.sampled_losses(*self._predict(source, target, training=True))
+                predicted = self._predict(source, target, True, self._dropout(dropout))
+                losses, margins = self.sampled_losses(*predicted)
                 objective = tf.reduce_mean(losses + self.recipe.label_smoothing * margins)
             gradients = tape.gradient(objective, list(self._weights.values()))
         # The table's gradient is sparse, with repeated rows; summing them gives its true norm.
         gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
         gradients, gradient_norm = tf.clip_by_global_norm(gradients, self.recipe.clip_norm)
-        for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
-            if weight.shape.rank == 2:
-                weight.assign(weight * (1 - rate * self.recipe.weight_decay))
-            # One op for each weight takes about half the time of keras.optimizers.Adam.
-            tf.raw_ops.ResourceApplyAdam(
-                var=weight.handle,
-                m=self.variables[f"{name}.m"].handle,
-                v=self.variables[f"{name}.v"].handle,
-                beta1_power=BETA_1**count,
-                beta2_power=BETA_2**count,
-                lr=rate,
-                beta1=BETA_1,
-                beta2=BETA_2,
-                epsilon=1e-8,
-                grad=gradient,
-            )
+        self._optimizer.apply(dict(zip(self._weights, gradients, strict=True)), rate, count)
         tokens = tf.math.count_nonzero(source != PAD) + tf.math.count_nonzero(target != PAD)
         return tf.reduce_mean(losses), gradient_norm, tokens

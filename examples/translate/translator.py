@@ -5,59 +5,75 @@ from collections.abc import Sequence
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
+from . import sentences
 from .batches import to_ragged
 from .corpus import Pair
-from .folder import ModelFolder, restore
+from .folder import ModelFolder, assign, reading
 from .messages import warn
 from .model import Seq2Seq
 from .search import BeamSearch
+from .settings import BEAM
+from .text import clean
 from .vocabulary import END, MAX_LENGTH, Vocabulary
+
+HYPOTHESES = 640  # In one batch, so that a wide beam needs no more memory.
 
 
 class Translator:
-    def __init__(self, model: Seq2Seq, vocabulary: Vocabulary) -> None:
+    def __init__(self, model: Seq2Seq, vocabulary: Vocabulary, beam: int = BEAM) -> None:
         self._model = model
         self._vocabulary = vocabulary
-        self._search = BeamSearch(model)
+        self._search = BeamSearch(model, beam)
+        self._batch_size = HYPOTHESES // beam
 
     @classmethod
-    def load(cls, folder: ModelFolder) -> "Translator":
+    def load(cls, folder: ModelFolder, beam: int = BEAM) -> "Translator":
         architecture, _ = folder.read_description()
-        vocabulary = folder.read_vocabulary()
+        vocabulary, weights = folder.read_vocabulary(), folder.read_arrays(folder.weights)
         model = Seq2Seq(architecture, len(vocabulary))
-        restore(model.named_weights(), folder.weights)
-        return cls(model, vocabulary)
+        with reading(folder.weights):
+            assign(model.named_weights(), weights)
+        return cls(model, vocabulary, beam)
 
-    def translate(self, sentences: Sequence[str], batch_size: int = 128) -> list[str]:
-        """Returns one line for each sentence; a blank one stays blank."""
-        sources = [self._encode(sentence, n) for n, sentence in enumerate(sentences, 1)]
-        order = sorted((n for n, ids in enumerate(sources) if ids), key=lambda n: len(sources[n]))
-        translations = [""] * len(sentences)
-        for start in range(0, len(order), batch_size):
-            batch = order[start : start + batch_size]
-            for n, ids in zip(batch, self._search([sources[n] for n in batch]), strict=True):
-                translations[n] = self._vocabulary.decode(ids)
-        return translations
+    def translate(
+        self, lines: Sequence[str], batch_size: int | None = None, first_line: int = 1
+    ) -> list[str]:
+        """Returns one line for each line, translated sentence by sentence; a blank stays blank."""
+        sources = [self._encode(line, n) for n, line in enumerate(lines, first_line)]
+        distinct = sorted(dict.fromkeys(ids for line in sources for ids in line), key=len)
+        size, translations = batch_size or self._batch_size, {}
+        for start in range(0, len(distinct), size):
+            batch = distinct[start : start + size]
+            for source, ids in zip(batch, self._search(batch), strict=True):
+                translations[source] = self._vocabulary.decode(ids)
+        return [sentences.join(translations[ids] for ids in line) for line in sources]
 
-    def align(self, sentence: str) -> tuple[list[str], list[str], np.ndarray]:
-        """Returns the subwords of a sentence and of its translation, and the attention [T, S]."""
+    def align(self, line: str) -> tuple[list[str], list[str], np.ndarray]:
+        """Returns the first sentence's subwords, its translation's, and the attention [T, S]."""
+        sentence = sentences.split(clean(line))[0]
         source = self._vocabulary.encode_source(sentence)[:MAX_LENGTH]
         [target] = self._search([source])
         _, attention = self._model(tuple(to_ragged([ids]).to_tensor() for ids in (source, target)))
         pieces = self._vocabulary.pieces
         return pieces([*source, END]), pieces([*target, END]), attention[0].numpy()
 
-    def _encode(self, sentence: str, number: int) -> list[int]:
-        ids = self._vocabulary.encode_source(sentence)
-        if len(ids) > MAX_LENGTH:
-            warn(f"sentence {number} has {len(ids)} subwords; cut to the first {MAX_LENGTH}")
-        return ids[:MAX_LENGTH]
+    def _encode(self, line: str, number: int) -> list[tuple[int, ...]]:
+        encoded = [self._vocabulary.encode_source(s) for s in sentences.split(clean(line))]
+        if (longest := max(map(len, encoded), default=0)) > MAX_LENGTH:
+            warn(
+                f"line {number} has a sentence of {longest} subwords; cut to the first {MAX_LENGTH}"
+            )
+        return [tuple(ids[:MAX_LENGTH]) for ids in encoded if ids]
 
 
 def scores(translations: Sequence[str], pairs: Sequence[Pair]) -> str:
     """BLEU and chrF with sacreBLEU's defaults, a line each, with their signatures."""
-    references = [[pair.target for pair in pairs]]
+    references = [pair.target for pair in pairs]
+    if sum(" " in text for text in references) < len(references) / 2:
+        warn("BLEU counts words between spaces, and most references have none; go by chrF")
     return "\n".join(
-        metric.corpus_score(translations, references).format(signature=str(metric.get_signature()))
+        metric.corpus_score(translations, [references]).format(
+            signature=str(metric.get_signature())
+        )
         for metric in (BLEU(), CHRF())
     )

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 import sentencepiece
 
 from .corpus import Pair
-from .files import clean
 from .messages import UserError, warn
+from .text import clean
 
 PAD, UNKNOWN, START, END = range(4)
 MAX_LENGTH = 100  # Subwords in a sentence, not counting END.
+_SUBWORD_CHARACTERS = 16  # At most.
+_RESERVED = 4 + 256  # The ids above, and one for each byte.
 
 _STRAIGHT_QUOTES = str.maketrans("‘’“”", "''\"\"")
 
@@ -28,10 +30,18 @@ class Vocabulary:
 
     @classmethod
     def learn(cls, pairs: Sequence[Pair], size: int) -> "Vocabulary":
-        """Learns at most `size` subwords by byte-pair encoding."""
+        """Learns up to `size` subwords by byte-pair encoding, or more for a large alphabet."""
+        texts = [text for pair in pairs if _may_fit(pair) for text in pair]
+        if not texts:
+            raise _all_too_long("training")
+        # Each character is a subword, and Chinese has thousands. Leave room for longer ones too.
+        size = max(size, _RESERVED + 3 * len(set("".join(texts))) // 2 + 2)
         # Subwords may span apostrophes and hyphens ("n'est", "a-t-il"), which shortens sentences.
         # Other punctuation is set apart while learning, so that "chat." is never a subword.
-        sentences = (re.sub(r'[.,!?;:"()]', r" \g<0> ", text) for pair in pairs for text in pair)
+        # SentencePiece would leave out any sentence with U+2585, which it reserves.
+        sentences = (
+            re.sub(r'[.,!?;:"()]', r" \g<0> ", text).replace("\u2585", "?") for text in texts
+        )
         serialised = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -40,6 +50,8 @@ class Vocabulary:
                 model_type="bpe",
                 vocab_size=size,
                 hard_vocab_limit=False,
+                max_sentencepiece_length=_SUBWORD_CHARACTERS,
+                max_sentence_length=4 * _SUBWORD_CHARACTERS * MAX_LENGTH,  # In bytes.
                 split_by_unicode_script=False,
                 normalization_rule_name="identity",
                 character_coverage=0.9999,
@@ -72,10 +84,18 @@ class Vocabulary:
 
     def examples(self, pairs: Sequence[Pair], name: str) -> list[Example]:
         """Encodes the pairs, and skips those with a side longer than MAX_LENGTH."""
-        encoded = ((self.encode_source(source), self.encode(target)) for source, target in pairs)
+        encoded = ((self.encode_source(s), self.encode(t)) for s, t in filter(_may_fit, pairs))
         kept = [example for example in encoded if max(map(len, example)) <= MAX_LENGTH]
         if not kept:
-            raise UserError(f"every {name} pair is longer than the limit of {MAX_LENGTH} subwords")
+            raise _all_too_long(name)
         if skipped := len(pairs) - len(kept):
             warn(f"skipped {skipped} of {len(pairs)} {name} pairs: over {MAX_LENGTH} subwords")
         return kept
+
+
+def _may_fit(pair: Pair) -> bool:
+    return max(map(len, pair)) <= MAX_LENGTH * _SUBWORD_CHARACTERS
+
+
+def _all_too_long(name: str) -> UserError:
+    return UserError(f"every {name} pair is longer than the limit of {MAX_LENGTH} subwords")

@@ -1,15 +1,19 @@
 import io
+import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 
 from examples.translate import grammar
 from examples.translate.cli import main
+from examples.translate.trainer import Trainer
 
 # Written by format 1. Never regenerate it: a new format gets a new folder beside it.
 STORED_MODEL = Path(__file__).parent / "format_1"
+STORED_MODEL_2 = Path(__file__).parent / "format_2"
 
 
 def pytest_collection_modifyitems(items):
@@ -34,7 +38,8 @@ def cli(capsys, monkeypatch):
     """Runs a command in this process, which saves importing TensorFlow again."""
 
     def run(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        stream = io.BytesIO(stdin) if isinstance(stdin, bytes) else stdin
+        monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=stream))
         try:
             status = main([str(argument) for argument in arguments])
         except SystemExit as stop:
@@ -49,6 +54,31 @@ def corpus(tmp_path_factory):
     path = tmp_path_factory.mktemp("corpus") / "synthetic.tsv"
     path.write_text(tsv(grammar.generate(600)), encoding="utf-8")
     return path
+
+
+@pytest.fixture
+def train(cli, corpus):
+    return lambda out, *flags: cli("train", "--train", corpus, "--out", out, *flags)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED_MODEL, tmp_path / "stored")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def at_step(monkeypatch, number, action):
+    """Passes the result of one training step through `action`."""
+    step = Trainer.step
+
+    def patched(self, batch, n, *rates):
+        result = step(self, batch, n, *rates)
+        return action(result) if n == number else result
+
+    monkeypatch.setattr(Trainer, "step", patched)
 
 
 def assert_refused(result, *words):

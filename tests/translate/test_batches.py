@@ -42,6 +42,23 @@ def test_long_pairs_are_skipped_and_counted(vocabulary, capsys):
         vocabulary.examples(pairs[1:], "dev")
 
 
+def test_a_huge_line_is_skipped_while_learning_too(capsys):
+    pairs = [*PAIRS, Pair("字" * 150_000, "mot")]
+    assert len(Vocabulary.learn(pairs, 500).examples(pairs, "training")) == len(PAIRS)
+    assert "skipped 1 of 301" in capsys.readouterr().err
+    with pytest.raises(UserError, match="every training pair is longer"):
+        Vocabulary.learn(pairs[-1:], 500)
+
+
+@pytest.mark.parametrize(("first", "count"), [(0x4E00, 9000), (0xAC00, 11_170), (0x2582, 10)])
+def test_an_alphabet_of_any_size_is_learnt(first, count):
+    texts = ["".join(map(chr, range(n, n + 10))) for n in range(first, first + count, 10)]
+    vocabulary = Vocabulary.learn([Pair(text, text) for text in texts], 8000)
+    encoded = [vocabulary.encode(text) for text in texts]
+    assert [vocabulary.decode(ids) for ids in encoded] == texts
+    assert sum(map(len, encoded)) <= count
+
+
 def test_an_epoch_has_every_pair_once_with_little_padding(vocabulary):
     examples = vocabulary.examples(PAIRS, "training")
     seen, padded = [], 0

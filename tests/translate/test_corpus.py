@@ -8,9 +8,10 @@ import zipfile
 
 import pytest
 
-from examples.translate import grammar
+from examples.translate import files, grammar
 from examples.translate.corpus import Pair, hold_out, read_pairs
 from examples.translate.files import replacing
+from examples.translate.messages import UserError
 
 from .conftest import assert_refused, tsv
 
@@ -113,7 +114,6 @@ REFUSED = {
     "utf-16 with no mark": (["a\tb\n".encode("utf-16-le")], "UTF-16"),
     "commas": (["a,b\nc,d\n"], "tab-separated columns, found 1"),
     "numbered": (["1\ta\tb\n2\tc\td\n"], "first column holds numbers"),
-    "huge cell": (["a\tb\n" + "a" * 200_000 + "\tb\n"], "line 2"),
     "cut gzip": ([gzip.compress(TEXT.encode())[:-9]], "cannot unpack"),
     "cut zip": ([zipped({"fra.txt": TEXT})[:-30]], "cannot unpack"),
     "two files in a zip": ([zipped({"a.txt": TEXT, "b.txt": TEXT})], "holds 2"),
@@ -130,6 +130,21 @@ def test_a_bad_file_is_refused_before_training(form, tmp_path, cli):
     paths = write(tmp_path, *contents)
     assert_refused(cli("train", "--train", *paths, "--out", tmp_path / "out"), paths[0], cause)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("form", [tsv, spreadsheet])
+def test_a_huge_line_is_read_like_any_other(form, tmp_path):
+    pairs = [*PAIRS, Pair("word " * 30_000 + "end", "mot")]
+    assert read_pairs(write(tmp_path, form(pairs))) == pairs
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda data: zipped({"a.txt": data})])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 4000), ("MAX_LINES", 1000)])
+def test_a_file_is_read_up_to_each_limit(pack, limit, value, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, limit, value)
+    assert len(read_pairs(write(tmp_path, pack(b"a\tb\n" * 1000)))) == 1000
+    with pytest.raises(UserError, match=f"corpus0 .* limit of {value:,}"):
+        read_pairs(write(tmp_path, pack(b"a\tb\n" * 1001)))
 
 
 def test_a_missing_file_is_named_with_its_flag(tmp_path, corpus, cli):
@@ -154,7 +169,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
             file.write(b"half")
             raise OSError("disk full")
 
-    with pytest.raises(OSError, match="disk full"):
+    with pytest.raises(UserError, match=f"cannot write {path}: disk full"):
         fail()
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]

@@ -9,6 +9,7 @@ import tensorflow as tf
 from examples.translate import grammar
 from examples.translate.batches import Batches
 from examples.translate.model import Seq2Seq, shift_right
+from examples.translate.optimizer import Optimizer
 from examples.translate.settings import CELLS, Architecture, Recipe
 from examples.translate.trainer import Trainer
 from examples.translate.vocabulary import END, PAD, Vocabulary
@@ -26,9 +27,15 @@ def examples():
     return Vocabulary.learn(pairs, 500).examples(pairs, "training")
 
 
+def new_model(cell, norm):
+    model = Seq2Seq(Architecture(cell, norm, 8), subwords=10)
+    model.upper.narrow.assign(tf.random.normal([12, 8]))  # Its zeros would hide the layer.
+    return model
+
+
 @EVERY_LAYER
 def test_padding_changes_nothing(cell, norm):
-    model = Seq2Seq(Architecture(cell, norm, 8), subwords=10)
+    model = new_model(cell, norm)
     features, attention = model((SOURCE, TARGET))
     alone, _ = model((SOURCE[1:, :2], TARGET[1:]))
     np.testing.assert_allclose(features[1:], alone, atol=1e-5)
@@ -37,7 +44,7 @@ def test_padding_changes_nothing(cell, norm):
 
 @EVERY_LAYER
 def test_stepping_the_decoder_equals_one_call(cell, norm):
-    model = Seq2Seq(Architecture(cell, norm, 8), subwords=10)
+    model = new_model(cell, norm)
     whole, _ = model((SOURCE, TARGET))
     memory, state = model.encode(SOURCE)
     for t in range(TARGET.shape[1]):
@@ -67,6 +74,30 @@ def test_the_margin_penalty_is_label_smoothing(examples):
     smoothed = 0.9 * tf.one_hot(labels, 500) + 0.1 / 500
     expected = tf.nn.softmax_cross_entropy_with_logits(smoothed, trainer.model.logits(features))
     np.testing.assert_allclose(losses + 0.1 * margins, expected, rtol=1e-5)
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean(examples):
+    trainer = Trainer(Architecture(units=8), Recipe(), 500, examples)
+    ones = tf.ones([50, 50, 8])
+    np.testing.assert_array_equal(trainer._dropout(tf.constant(0.0))(ones), ones)
+    dropped = trainer._dropout(tf.constant(0.25))(ones).numpy()
+    np.testing.assert_allclose([(dropped == 0).mean(), dropped.mean()], [0.25, 1], atol=0.02)
+
+
+def test_the_optimizer_solves_a_badly_conditioned_fit():
+    random = np.random.default_rng(0)
+    axes = np.linalg.qr(random.normal(size=(8, 8)))[0]
+    x = tf.constant(np.logspace(0, -2, 8)[:, None] * axes, tf.float32)
+    wanted = random.normal(size=(8, 32)).astype(np.float32)
+    # The table gets plain Adam, so it is the control.
+    weights = {name: tf.Variable(tf.zeros([8, 32])) for name in ("matrix", "table")}
+    optimizer = Optimizer(weights, Recipe(weight_decay=0, table_rate_ratio=1))
+    apply = tf.function(optimizer.apply, autograph=False)
+    for n in range(1, 101):
+        gradients = {name: tf.transpose(x) @ x @ (w - wanted) for name, w in weights.items()}
+        apply(gradients, tf.constant(0.1), tf.constant(float(n)))
+    errors = {name: np.mean(np.square(w - wanted)) for name, w in weights.items()}
+    assert errors["matrix"] < errors["table"] / 10
 
 
 @pytest.mark.parametrize(("cell", "steps"), [("lstm", 200), ("gru", 50)])

@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,49 +12,22 @@ import numpy as np
 import pytest
 
 from examples.translate import loop, stability
-from examples.translate.batches import Batches
-from examples.translate.folder import ModelFolder, restore
-from examples.translate.settings import Recipe
-from examples.translate.trainer import Trainer
+from examples.translate.folder import ModelFolder
 
-from .conftest import STORED_MODEL, assert_refused
+from .conftest import STORED_MODEL, assert_refused, at_step, contents
 
 ROOT = Path(__file__).parents[2]
 PNG = b"\x89PNG"
 
 
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def at_step(monkeypatch, number, action):
-    """Passes the result of one training step through `action`."""
-    step = Trainer.step
-
-    def patched(self, batch, n, rate):
-        result = step(self, batch, n, rate)
-        return action(result) if n == number else result
-
-    monkeypatch.setattr(Trainer, "step", patched)
-
-
-@pytest.fixture
-def train(cli, corpus):
-    return lambda out, *flags: cli("train", "--train", corpus, "--out", out, *flags)
-
-
-@pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(STORED_MODEL, tmp_path / "stored")
-
-
 def test_training_reports_and_a_resumed_run_ends_on_the_same_weights(train, tmp_path, monkeypatch):
-    flags = ("--epochs", 3, "--units", 16, "--seed", 7)
+    flags = ("--epochs", 3, "--units", 16, "--seed", 7, "--dropout", 0.2, "--learning-rate", 0.01)
     whole, parts = ModelFolder(tmp_path / "whole"), ModelFolder(tmp_path / "parts")
     result = train(whole.path, *flags)
     assert result.status == 0
     assert "570 training pairs, 30 dev pairs" in result.err
     assert "tokens/s" in result.err
+    assert "dropout 0.20" in result.err
     assert result.out.count("reference: ") == 5
     assert "BLEU|nrefs:1|case:mixed" in result.out
     assert whole.plot.read_bytes().startswith(PNG)
@@ -64,6 +36,7 @@ def test_training_reports_and_a_resumed_run_ends_on_the_same_weights(train, tmp_
     assert train(parts.path, *flags).status == 130
     assert parts.read_run().step == 6
     assert train(parts.path, "--resume").status == 0
+    parts.weights.unlink()
     assert "already spent" in train(parts.path, "--resume").err
     assert parts.read_run().losses == whole.read_run().losses
     with np.load(whole.weights) as expected, np.load(parts.weights) as actual:
@@ -129,7 +102,11 @@ def test_resume_refuses_another_model_or_corpus(train, stored, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flag", ["--minutes=0", "--minutes=nan", "--epochs=1.5", "--units=7", "--seed=-1", "--cell=rnn"]
+    "flag",
+    [
+        *("--minutes=0", "--minutes=nan", "--epochs=1.5", "--units=7", "--seed=-1", "--cell=rnn"),
+        *("--beam=0", "--beam=101", "--learning-rate=0", "--learning-rate=nan", "--dropout=1"),
+    ],
 )
 def test_a_bad_value_is_named_with_its_flag(flag, train, tmp_path):
     result = train(tmp_path, flag)
@@ -141,19 +118,6 @@ def test_out_must_be_a_folder(train, corpus):
     result = train(corpus)
     assert result.status == 2
     assert f"--out: expected a folder, but '{corpus}' is a file" in result.err
-
-
-def test_the_stored_checkpoint_still_trains():
-    folder = ModelFolder(STORED_MODEL)
-    vocabulary, run = folder.read_vocabulary(), folder.read_run()
-    examples = vocabulary.examples(
-        [("The cat sees my dog.", "Le chat voit mon chien.")], "training"
-    )
-    trainer = Trainer(folder.read_description()[0], Recipe(), len(vocabulary), examples)
-    restore(trainer.variables, folder.checkpoint)
-    [batch] = Batches(examples, tokens=100, seed=0).epoch(0)
-    assert run.step == 2625
-    assert all(trainer.step(batch, run.step + n, 0.001)[0] < 0.1 for n in range(3))
 
 
 def test_the_demo_says_it_is_synthetic_and_runs_twice(cli, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,13 +11,14 @@ import sacrebleu
 import tensorflow as tf
 
 from examples.translate import grammar, search
+from examples.translate.corpus import Pair
 from examples.translate.folder import ModelFolder
 from examples.translate.model import Seq2Seq
 from examples.translate.settings import Architecture
-from examples.translate.translator import Translator
+from examples.translate.translator import Translator, scores
 from examples.translate.vocabulary import END
 
-from .conftest import STORED_MODEL, assert_refused, tsv
+from .conftest import STORED_MODEL, STORED_MODEL_2, assert_refused, tsv
 
 KNOWN = {
     "The cat sees my dog.": "Le chat voit mon chien.",
@@ -32,6 +34,43 @@ def translator():
 
 def test_the_stored_model_still_translates(translator):
     assert translator.translate(list(KNOWN)) == list(KNOWN.values())
+
+
+def test_the_stored_model_of_format_2_still_translates():
+    translator = Translator.load(ModelFolder(STORED_MODEL_2))
+    assert translator.translate(list(KNOWN)) == list(KNOWN.values())
+
+
+def test_every_sentence_of_a_line_is_translated(translator):
+    assert translator.translate([" ".join(KNOWN)]) == [" ".join(KNOWN.values())]
+
+
+def test_lines_are_answered_as_they_arrive_and_batched_when_they_come_together(
+    cli, capsys, monkeypatch
+):
+    batches, call = [], search.BeamSearch.__call__
+
+    def counted(self, sources):
+        batches.append((len(sources), self._width))
+        return call(self, sources)
+
+    def arrivals():
+        yield b"The cat sees my dog.\nYour cows"
+        assert capsys.readouterr().out == "Le chat voit mon chien.\n"
+        yield b" don't like the tree.\nDoes the queen want our green apple?\n"
+        yield b""
+
+    monkeypatch.setattr(search.BeamSearch, "__call__", counted)
+    chunks = arrivals()
+    pipe = SimpleNamespace(read1=lambda _: next(chunks))
+    result = cli("translate", "--model", STORED_MODEL, "--beam", 2, stdin=pipe)
+    assert result.out.splitlines() == list(KNOWN.values())[1:]
+    assert batches == [(1, 2), (2, 2)]
+
+
+def test_bleu_of_text_without_spaces_comes_with_a_warning(capsys):
+    scores(["一只猫。"], [Pair("A cat.", "一只猫。")])
+    assert "go by chrF" in capsys.readouterr().err
 
 
 def test_a_translation_does_not_depend_on_its_batch(translator):
@@ -74,7 +113,7 @@ def test_one_line_comes_out_for_each_line_in(encoding, cli, tmp_path):
     blank, first, spaces, long, last = result.out.removesuffix("\n").split("\n")
     assert [blank, first, spaces, last] == ["", "Le chat voit mon chien."] * 2
     assert long
-    assert "sentence 4 has 150 subwords; cut to the first 100" in result.err
+    assert "line 4 has a sentence of 150 subwords; cut to the first 100" in result.err
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
@@ -121,7 +160,14 @@ def test_a_damaged_or_missing_file_is_named(name, cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"format": 2}, "newer"), ({"units": 8}, "shape"), ({"norm": "none"}, "another model")],
+    [
+        ({"format": 3}, "newer"),
+        ({"format": 2, "layout": 2}, "another model"),
+        ({"units": 8}, "shape"),
+        ({"units": 4096}, "shape"),
+        ({"units": 10**12}, "to 4096, got 1000000000000"),
+        ({"norm": "none"}, "another model"),
+    ],
 )
 def test_a_description_that_does_not_fit_is_refused(change, cause, cli, tmp_path):
     path = shutil.copytree(STORED_MODEL, tmp_path / "model") / "model.json"
