@@ -41,7 +41,10 @@ class Trainer:
         self.variables |= self._weights | self._optimizer.variables
         self._rates = tf.constant(sampling_rates(examples, subwords, recipe.sampled_subwords))
         scalar = tf.TensorSpec([], tf.float32)
-        self._step = tf.function(self._train, [IDS, IDS, scalar, scalar, scalar], autograph=False)
+        specs = [IDS, IDS, scalar, scalar]
+        self._step = tf.function(self._train, specs, autograph=False)
+        # Apart, so that a run with no dropout pays nothing for it.
+        self._dropout_step = tf.function(self._train, [*specs, scalar], autograph=False)
         self._scores = tf.function(self._exact_scores, [IDS, IDS], autograph=False)
 
     def restore(self, arrays: Arrays) -> None:
@@ -54,8 +57,10 @@ class Trainer:
         self, batch: Batch, step: int, rate: float, dropout: float = 0.0
     ) -> tuple[float, float, int]:
         """Returns the loss, the gradient norm before clipping, and the tokens on both sides."""
-        scalars = (tf.constant(value, tf.float32) for value in (rate, step + 1, dropout))
-        loss, gradient_norm, tokens = self._step(*batch, *scalars)
+        inputs = (*batch, tf.constant(rate), tf.constant(step + 1.0))
+        loss, gradient_norm, tokens = (
+            self._dropout_step(*inputs, tf.constant(dropout)) if dropout else self._step(*inputs)
+        )
         return float(loss), float(gradient_norm), int(tokens)
 
     def score(self, batches: Iterable[Batch]) -> tuple[float, float]:
@@ -87,15 +92,11 @@ class Trainer:
         return tf.stack([losses, tf.cast(right, tf.float32)])
 
     def _dropout(self, share: tf.Tensor) -> Dropout:
-        """The share is a tensor, as it follows the budget. At zero, no numbers are drawn."""
+        """Keras' dropout wants a constant, and this share follows the budget."""
 
         def drop(x: tf.Tensor) -> tf.Tensor:
-            def scales() -> tf.Tensor:
-                kept = keras.random.uniform(tf.shape(x), seed=self._seeds) >= share
-                return tf.cast(kept, x.dtype) / (1 - share)
-
-            scale = tf.stop_gradient(tf.cond(share > 0, scales, lambda: tf.ones([1, 1, 1])))
-            return tf.ensure_shape(x * scale, x.shape)
+            kept = keras.random.uniform(tf.shape(x), seed=self._seeds) >= share
+            return x * (tf.cast(kept, x.dtype) / (1 - share))
 
         return drop
 
@@ -127,11 +128,12 @@ class Trainer:
         target: tf.Tensor,
         rate: tf.Tensor,
         count: tf.Tensor,
-        dropout: tf.Tensor,
+        dropout: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        drop = no_dropout if dropout is None else self._dropout(dropout)
         with self._ops():
             with tf.GradientTape() as tape:
-                predicted = self._predict(source, target, True, self._dropout(dropout))
+                predicted = self._predict(source, target, True, drop)
                 losses, margins = self.sampled_losses(*predicted)
                 objective = tf.reduce_mean(losses + self.recipe.label_smoothing * margins)
             gradients = tape.gradient(objective, list(self._weights.values()))

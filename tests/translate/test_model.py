@@ -100,7 +100,9 @@ def test_the_optimizer_solves_a_badly_conditioned_fit():
     assert errors["matrix"] < errors["table"] / 10
 
 
-@pytest.mark.parametrize(("cell", "steps"), [("lstm", 200), ("gru", 50)])
+@pytest.mark.parametrize(
+    ("cell", "steps"), [("lstm", 200), pytest.param("gru", 50, marks=pytest.mark.slow)]
+)
 def test_fused_and_composite_follow_one_loss_curve(cell, steps, examples):
     curves = {}
     for norm in ("fused", "composite"):
