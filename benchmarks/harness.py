@@ -21,6 +21,9 @@ import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
 ROUND_SECONDS = 2  # A case whose rounds are shorter gets more of them.
+CALM = 0.02  # The share of a turn's processor time that a virtual machine's host may take.
+
+Turn = tuple[float, list[float]]  # That share, and the seconds of each call.
 
 # Each process: the module under benchmarks.contenders, the package it needs, its environment.
 PROCESSES: dict[str, tuple[str, str, dict[str, str]]] = {
@@ -79,14 +82,25 @@ def _prepare(name: str, contender: Contender, case: dict[str, Any]) -> list[np.n
     return [flat[:: flat.size // 997 + 1].astype(np.float64) for flat in results]
 
 
-def _take_turn(name: str) -> list[float]:
+def _stolen_seconds() -> float:
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def _take_turn(name: str) -> Turn:
     """The first call of a turn finds cold caches, so a turn has three unless they are slow."""
     times: list[float] = []
+    stolen = _stolen_seconds()
     while sum(times) < (1.0 if len(times) < 3 else 0.15):
         start = time.perf_counter()
         _runs[name]()
         times.append(time.perf_counter() - start)
-    return times
+    return (_stolen_seconds() - stolen) / (THREADS * sum(times)), times
+
+
+def calm_median(turns: list[Turn]) -> float:
+    """Of the calls in the turns that the host left alone, or failing that in the calmest."""
+    limit = max(CALM, min(stolen for stolen, _ in turns))
+    return statistics.median(t for stolen, times in turns if stolen <= limit for t in times)
 
 
 def _process_bytes(file: str, field: str) -> int:
@@ -140,16 +154,16 @@ class Harness:
             if contender.agrees:
                 first = references.setdefault(contender.agrees, (name, samples))
                 _check_agreement(first, (name, samples), case)
-        times: dict[str, list[float]] = {name: [] for name in present}
+        turns: dict[str, list[Turn]] = {name: [] for name in present}
         rounds, start = 0, time.perf_counter()
         while rounds < self.rounds or time.perf_counter() - start < self.rounds * ROUND_SECONDS:
             rounds += 1
             for name, contender in present.items():
                 time.sleep(0.03)  # The last contender's threads stop spinning.
-                times[name] += self._call(contender.process, _take_turn, name)
+                turns[name].append(self._call(contender.process, _take_turn, name))
         for process in {contender.process for contender in present.values()}:
             self._call(process, _forget)
-        return {name: 1e3 * statistics.median(values) for name, values in times.items()}
+        return {name: 1e3 * calm_median(taken) for name, taken in turns.items()}
 
     def memory(self, contender: Contender, calls: int = 1, **case: Any) -> dict[str, int]:
         """In bytes: one call's peak above its inputs, its results, and the growth over `calls`."""

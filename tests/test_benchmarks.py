@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import report
 from benchmarks.contenders import data
-from benchmarks.harness import Contender, Harness
+from benchmarks.harness import Contender, Harness, calm_median
 from benchmarks.suites import rnns, training
 
 
@@ -44,6 +44,11 @@ def test_the_keras_ops_baseline_is_the_same_cell(harness, cell):
 def test_the_whole_models_train(harness, model):
     contenders = training.contenders(model)
     assert list(harness.time(contenders, batch=2, steps=4, units=8)) == list(contenders)
+
+
+def test_turns_that_the_host_disturbed_do_not_count():
+    assert calm_median([(0.0, [1, 2]), (0.3, [9, 9, 9]), (0.01, [3])]) == 2
+    assert calm_median([(0.3, [9]), (0.1, [5])]) == 5
 
 
 def test_half_of_a_padded_batch_is_padding():
