@@ -28,6 +28,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--suite", action="append", choices=SUITES, help="default: all")
     parser.add_argument("--rounds", type=int, default=3, help="the fewest turns of a contender")
+    parser.add_argument(
+        "--fastest",
+        action="store_true",
+        help="count the fastest call, for a host that is never calm",
+    )
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
     if options.rounds < 1:
@@ -36,7 +41,7 @@ def main() -> None:
 
     environment, tables = _environment(), []
     print(header := ", ".join(f"{k}: {v}" for k, v in environment.items()) + "\n")
-    with contextlib.closing(Harness(options.rounds)) as harness:
+    with contextlib.closing(Harness(options.rounds, options.fastest)) as harness:
         for suite in options.suite or SUITES:
             for table in SUITES[suite](harness):
                 print(table.markdown(), flush=True)

@@ -103,6 +103,10 @@ def calm_median(turns: list[Turn]) -> float:
     return statistics.median(t for stolen, times in turns if stolen <= limit for t in times)
 
 
+def fastest_call(turns: list[Turn]) -> float:
+    return min(min(times) for _, times in turns)
+
+
 def _process_bytes(file: str, field: str) -> int:
     lines = Path("/proc/self", file).read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
@@ -131,8 +135,9 @@ def _forget() -> None:
 
 
 class Harness:
-    def __init__(self, rounds: int) -> None:
+    def __init__(self, rounds: int, fastest: bool = False) -> None:
         self.rounds = rounds
+        self._summary = fastest_call if fastest else calm_median
         self._pools: dict[str, ProcessPoolExecutor] = {}
 
     def _call(self, process: str, function: Callable, *arguments: Any) -> Any:
@@ -146,7 +151,7 @@ class Harness:
             self._pools.popitem()[1].shutdown()
 
     def time(self, contenders: dict[str, Contender], **case: Any) -> dict[str, float]:
-        """The median milliseconds of each installed contender, once their results agree."""
+        """The milliseconds of each installed contender, once their results agree."""
         present = {name: c for name, c in contenders.items() if c.installed}
         references: dict[str, tuple[str, list[np.ndarray]]] = {}
         for name, contender in present.items():
@@ -163,7 +168,7 @@ class Harness:
                 turns[name].append(self._call(contender.process, _take_turn, name))
         for process in {contender.process for contender in present.values()}:
             self._call(process, _forget)
-        return {name: 1e3 * calm_median(taken) for name, taken in turns.items()}
+        return {name: 1e3 * self._summary(taken) for name, taken in turns.items()}
 
     def memory(self, contender: Contender, calls: int = 1, **case: Any) -> dict[str, int]:
         """In bytes: one call's peak above its inputs, its results, and the growth over `calls`."""
