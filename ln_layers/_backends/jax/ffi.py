@@ -59,9 +59,8 @@ def _call(kernel: Kernel, tensors: Tensors) -> Tensors:
     aliases = {}
     if kernel.name == "sequence_backward":
         aliases = {list(tensors).index(i): kernel.outputs.index(o) for o, i in _IN_PLACE.items()}
-        if (
-            tensors["xw"].dtype.itemsize == 2
-        ):  # It is then a reshaped product, which XLA would copy.
+        # In 16 bits xw is a reshaped product, which XLA would copy.
+        if tensors["xw"].dtype.itemsize == 2:
             del aliases[list(tensors).index("xw")]
     slots = [name for name, _ in abi.TENSORS[kernel.name]._fields_]
     *outputs, _ = jax.ffi.ffi_call(
