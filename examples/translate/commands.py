@@ -164,6 +164,7 @@ def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name
             loop.restore(checkpoint)
         say(f"Resuming from step {run.step}, after {run.seconds / 60:.1f} minutes.")
     else:
+        trainer.prime(examples)
         out.create(architecture, vocabulary, corpus_name)
     say(
         f"{len(examples):,} training pairs, {len(dev):,} dev pairs, {len(vocabulary):,} subwords, "

@@ -53,8 +53,7 @@ class Optimizer:
                 self._adam(name, update, tf.matmul(axes, gradient, transpose_a=True), rate, count)
                 weight.assign_add(tf.matmul(axes, update))
             else:
-                share = self._recipe.table_rate_ratio if name == "table" else 1.0
-                self._adam(name, weight, gradient, rate * share, count)
+                self._adam(name, weight, gradient, rate, count)
 
     def _turn(self, name: str, gradient: tf.Tensor) -> None:
         """Moves the axes by one step of power iteration, and takes Adam's moments along."""

@@ -36,9 +36,8 @@ class Recipe:
     vocabulary_size: int = 8000
     batch_tokens: int = 1500
     sampled_subwords: int = 600
-    learning_rate: float = 0.003
+    learning_rate: float = 0.005
     learning_rate_without_norm: float = 0.002
-    table_rate_ratio: float = 3.0  # Most of its rows are seldom used, and must learn from little.
     warm_up_steps: int = 50
     clip_norm: float = 1.0
     weight_decay: float = 0.14

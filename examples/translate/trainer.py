@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import ln_layers
 
+from . import embeddings
 from .batches import IDS, Batch
 from .folder import Arrays, assign
 from .model import Dropout, Seq2Seq, no_dropout
@@ -46,6 +47,12 @@ class Trainer:
         # Apart, so that a run with no dropout pays nothing for it.
         self._dropout_step = tf.function(self._train, [*specs, scalar], autograph=False)
         self._scores = tf.function(self._exact_scores, [IDS, IDS], autograph=False)
+
+    def prime(self, examples: Sequence[Example]) -> None:
+        """Starts a new model's table from counts. Some noise stays, to tell unseen rows apart."""
+        table = self._weights["table"]
+        counted = embeddings.from_counts(examples, tuple(table.shape), self.recipe.seed)
+        table.assign(0.1 * counted + 0.2 * table)
 
     def restore(self, arrays: Arrays) -> None:
         rotation = self._optimizer.rotation

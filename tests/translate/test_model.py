@@ -91,7 +91,7 @@ def test_the_optimizer_solves_a_badly_conditioned_fit():
     wanted = random.normal(size=(8, 32)).astype(np.float32)
     # The table gets plain Adam, so it is the control.
     weights = {name: tf.Variable(tf.zeros([8, 32])) for name in ("matrix", "table")}
-    optimizer = Optimizer(weights, Recipe(weight_decay=0, table_rate_ratio=1))
+    optimizer = Optimizer(weights, Recipe(weight_decay=0))
     apply = tf.function(optimizer.apply, autograph=False)
     for n in range(1, 101):
         gradients = {name: tf.transpose(x) @ x @ (w - wanted) for name, w in weights.items()}
