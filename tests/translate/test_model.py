@@ -101,7 +101,8 @@ def test_the_optimizer_solves_a_badly_conditioned_fit():
 
 
 @pytest.mark.parametrize(
-    ("cell", "steps"), [("lstm", 200), pytest.param("gru", 50, marks=pytest.mark.slow)]
+    ("cell", "steps"),
+    [("lstm", 50), *(pytest.param(cell, 200, marks=pytest.mark.slow) for cell in CELLS)],
 )
 def test_fused_and_composite_follow_one_loss_curve(cell, steps, examples):
     curves = {}
