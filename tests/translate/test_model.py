@@ -100,15 +100,12 @@ def test_the_optimizer_solves_a_badly_conditioned_fit():
     assert errors["matrix"] < errors["table"] / 10
 
 
-@pytest.mark.parametrize(
-    ("cell", "steps"),
-    [("lstm", 50), *(pytest.param(cell, 200, marks=pytest.mark.slow) for cell in CELLS)],
-)
-def test_fused_and_composite_follow_one_loss_curve(cell, steps, examples):
+@pytest.mark.parametrize("cell", ["lstm", pytest.param("gru", marks=pytest.mark.slow)])
+def test_fused_and_composite_follow_one_loss_curve(cell, examples):
     curves = {}
     for norm in ("fused", "composite"):
         trainer = Trainer(Architecture(cell, norm, 16), Recipe(), 500, examples)
-        batches = itertools.islice(Batches(examples, 100, seed=0).from_step(0), steps)
+        batches = itertools.islice(Batches(examples, 100, seed=0).from_step(0), 200)
         curves[norm] = [trainer.step(batch, n, 0.001)[0] for n, batch in enumerate(batches)]
 
         assert trainer._step.experimental_get_tracing_count() == 1
