@@ -36,9 +36,7 @@ def main(updates: int = 200) -> None:
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     seen, reset = keras.Input([None, CUES + 1]), keras.Input([None], dtype="bool")
-    memory = ln_layers.LayerNormGRU(
-        32, return_sequences=True, input_offset=True, dropconnect=0.1, max_gradient_growth=100
-    )
+    memory = ln_layers.LayerNormGRU(32, return_sequences=True, dropconnect=0.1)
     agent = keras.Model([seen, reset], keras.layers.Dense(CUES)(memory(seen, reset=reset)))
     agent.compile(keras.optimizers.Adam(0.01), "mse")
 

@@ -1,4 +1,4 @@
-"""Forecasts seasonal demand from three raw features, with and without `input_offset`.
+"""Forecasts seasonal demand from three raw features, beside Keras' LSTM.
 
 python -m examples.forecast    # needs matplotlib
 """
@@ -43,13 +43,13 @@ def main(steps: int = 1000, plot: Path = Path("runs/forecast.png")) -> None:
     figure = Figure(figsize=(8, 3.5), layout="constrained")
     axes = figure.add_subplot(xlabel="step", ylabel="demand", title="One step ahead, held out")
     axes.plot(actual[0], "k.", label="actual")
-    for offset in (False, True):
-        model = fitted(ln_layers.LayerNormLSTM(32, input_offset=offset), train, steps)
+    for make in (keras.layers.LSTM, ln_layers.LayerNormLSTM):
+        model = fitted(make(32), train, steps)
         forecast = model.predict(windows.reshape(-1, WINDOW, 3), 1024, verbose=0)
         forecast = forecast.reshape(actual.shape)
-        axes.plot(forecast[0], label=f"input_offset={offset}")
+        axes.plot(forecast[0], label=make.__name__)
         error = np.mean((forecast - actual) ** 2) / actual.var()
-        print(f"input_offset={offset}: squared error over the variance {error:.4f}")
+        print(f"{make.__name__}: squared error over the variance {error:.4f}")
     axes.legend(loc="upper right")
     plot.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(plot, dpi=100)

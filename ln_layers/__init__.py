@@ -7,6 +7,7 @@ from ln_layers._backends import saved_models as _saved_models
 from ln_layers._functions.choice import standard_ops
 from ln_layers._functions.norm import layer_norm, rms_norm
 from ln_layers._info import info
+from ln_layers._keras import wrappers as _wrappers  # noqa: F401 (importing installs them)
 from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
 from ln_layers._keras.convert import convert
 from ln_layers._keras.norms import FusedAddLayerNorm, FusedLayerNorm, FusedRMSNorm

@@ -1,4 +1,4 @@
-"""Every private name that is imported from Keras or TensorFlow, each at its first use."""
+"""Every private name that is imported from Keras, TensorFlow or JAX, each at its first use."""
 
 import importlib
 import warnings
@@ -37,6 +37,13 @@ _NAMES = {
     "get_enclosing_xla_context": (
         "tensorflow.compat.v2.__internal__",
         "compiled functions cannot fall back when the XLA kernels are absent",
+    ),
+    **dict.fromkeys(
+        ["custom_partitioning_p", "_custom_partitioning_lowering_rule", "_sharding_callbacks"],
+        (
+            "jax._src.custom_partitioning",
+            "a program for several devices misses JAX's persistent cache",
+        ),
     ),
 }
 _found: dict[str, Any] = {}

@@ -29,6 +29,7 @@ class SequenceOptions(NamedTuple):
     zero_masked_output: bool = False
     return_sequences: bool = True
     max_gradient_growth: float = 0.0
+    optional_guard: bool = False  # where it cannot apply, give the plain derivative, not an error
 
 
 class StepInputs(NamedTuple):
@@ -51,6 +52,6 @@ class SequenceInputs(NamedTuple):
 
 
 GUARD_IS_FIRST_ORDER = (
-    "max_gradient_growth applies to first derivatives in reverse mode only. For second derivatives "
-    "or forward mode, use a layer without it"
+    "a number for max_gradient_growth applies to first derivatives in reverse mode only. For "
+    "second derivatives or forward mode, leave it at its default"
 )

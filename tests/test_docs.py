@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,8 +39,8 @@ def packed(names):
     assert_all_close(names["outputs"][:, 3:], names["outputs"][:, :2], 1e-6)
 
 
-def masked(names):
-    assert names["x"]._keras_mask is not None
+def native(names):
+    assert b"LnLayersSequence" in Path("native/saved_model.pb").read_bytes()
 
 
 def unrolled(names):
@@ -78,8 +79,8 @@ CHECKS = {
     ("docs/api.md", "Norms"): residual,
     ("docs/convert.md", "Converting a model"): converted,
     ("docs/deployment.md", "Export"): exported,
+    ("docs/deployment.md", "Keeping the native ops"): native,
     ("docs/rnn.md", "Resets"): packed,
-    ("docs/rnn.md", "Masks"): masked,
     ("docs/rnn.md", "Sonnet"): unrolled,
     ("docs/migrating.md", "TensorFlow Addons"): rebuilt,
     ("docs/migrating.md", "Haste"): haste,

@@ -16,10 +16,10 @@ def test_example(name, low, high, capsys):
     assert low <= float(capsys.readouterr().out.split()[-1]) <= high
 
 
-def test_the_offset_forecasts_better(tmp_path, capsys):
+def test_the_forecast_is_as_good_as_keras(tmp_path, capsys):
     importlib.import_module("examples.forecast").main(steps=480, plot=tmp_path / "plot.png")
-    without, with_offset = (float(n.split()[-1]) for n in capsys.readouterr().out.splitlines()[:2])
-    assert with_offset < min(0.1, without / 5)
+    stock, ours = (float(n.split()[-1]) for n in capsys.readouterr().out.splitlines()[:2])
+    assert ours < min(0.1, 1.15 * stock + 0.01)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -72,7 +72,7 @@ def options(harness: Harness) -> Iterator[Table]:
         "half padded": _having(padded=True),
         "XLA": _having("plain", xla=True),
         "reset": _having(reset=True),
-        "guard": _having(max_gradient_growth=100),
+        "no guard": _having(max_gradient_growth=None),
     }
     rows = _each_cell(harness, contenders, RNN_SHAPES + WIDE_SHAPES)
     ratios = {f"{name} / plain": ([name], ["plain"]) for name in list(contenders)[1:]}

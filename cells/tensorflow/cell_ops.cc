@@ -86,6 +86,7 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("num_mask: int >= 0")               \
       .Attr("num_reset: int >= 0 = 0")          \
       .Attr("max_gradient_growth: float = 0")   \
+      .Attr("optional_guard: bool = false")     \
       .Attr("time_major: bool = false")         \
       .Attr("reverse: bool = false")            \
       .Attr("zero_masked_output: bool = false") \

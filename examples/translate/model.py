@@ -12,7 +12,7 @@ import ln_layers
 from .settings import Architecture
 from .vocabulary import PAD, START
 
-# Keras' recurrent layers warn that they do not pass a mask on. Here each is given its own.
+# Keras' own recurrent layers, for `--norm none`, warn that they drop a mask. Each is given its own.
 warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask", UserWarning)
 
 State = list[list[tf.Tensor]]  # For each decoder layer, [h, c] or [h].
@@ -28,6 +28,7 @@ def recurrent_layer(architecture: Architecture, units: int, **options: object) -
         layers = {"lstm": keras.layers.LSTM, "gru": keras.layers.GRU}
     else:
         layers = {"lstm": ln_layers.LayerNormLSTM, "gru": ln_layers.LayerNormGRU}
+        options["input_offset"] = False  # The model folder holds none.
     return layers[architecture.cell](units, return_sequences=True, return_state=True, **options)
 
 

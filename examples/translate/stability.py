@@ -29,7 +29,7 @@ def compare(train: Sequence[Pair], dev: Sequence[Pair], steps: int, out: Path) -
     padding = {
         f"{cell}, {start} initialisation": gradient_norms_after_padding(layer, options)
         for cell, (_, layer) in stress.CELLS.items()
-        for start, options in (("usual", stress.ADDONS), ("default", {}))
+        for start, options in (("usual", stress.ADDONS), ("default", stress.PLAIN))
     }
     with replacing(out / "stability.json") as file:
         results = {
@@ -86,7 +86,7 @@ def table(trials: Sequence[dict]) -> str:
     return "\n".join(f"| {' | '.join(f'{text:<16}' for text in row)} |" for row in rows)
 
 
-def gradient_norms_after_padding(layer_class: type, options: dict[str, str]) -> list[float]:
+def gradient_norms_after_padding(layer_class: type, options: dict) -> list[float]:
     """At initialisation, of mean(h²) after some unmasked all-zero steps and ten random ones."""
     keras.utils.set_random_seed(0)
     layer = layer_class(stress.UNITS, **options)

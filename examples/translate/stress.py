@@ -18,7 +18,10 @@ UNITS = 64
 BYTES = 256
 DEV_WINDOWS = 64
 PADDED_EVERY = 20
+# The experiment is about the initial values, so the offset and the guard are off.
+PLAIN = {"input_offset": False, "max_gradient_growth": None}
 ADDONS = {
+    **PLAIN,
     "norm_gamma_initializer": "ones",
     "norm_beta_initializer": "zeros",
     "bias_initializer": "zeros",
@@ -31,8 +34,8 @@ CELLS = {
 CONTENDERS: dict[str, dict[str, Any] | None] = {
     "Keras": None,
     "Addons' values": ADDONS,
-    "defaults": {},
-    "defaults + guard": {"max_gradient_growth": 100},
+    "defaults": PLAIN,
+    "defaults + guard": {**PLAIN, "max_gradient_growth": 100},
 }
 
 

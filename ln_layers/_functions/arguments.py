@@ -35,16 +35,22 @@ def check_rate(name: str, value: Any) -> float:
     return rate
 
 
-def check_flag(name: str, value: Any) -> bool | None:
-    if value is not None and not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True, False or None, got {value!r}")
-    return None if value is None else bool(value)
+def check_offset(value: Any) -> bool | str:
+    if value is None or (isinstance(value, str) and value == "fixed"):
+        return "fixed"
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"input_offset must be 'fixed', True or False, got {value!r}")
+    return bool(value)
 
 
-def check_growth(value: Any) -> float | None:
-    if value is not None and not 1 <= _number("max_gradient_growth", value) <= _LARGEST:
-        raise ValueError(f"max_gradient_growth must be None, or finite and >= 1, got {value!r}")
-    return None if value is None else float(value)
+def check_growth(value: Any) -> float | str | None:
+    if value is None or (isinstance(value, str) and value == "auto"):
+        return value
+    if isinstance(value, str) or not 1 <= _number("max_gradient_growth", value) <= _LARGEST:
+        raise ValueError(
+            f"max_gradient_growth must be 'auto', None, or finite and >= 1, got {value!r}"
+        )
+    return float(value)
 
 
 def tensor(xp: Backend, value: Any, like: Tensor = None) -> Tensor:

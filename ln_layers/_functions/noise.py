@@ -37,7 +37,7 @@ def in_training(
     return xp.where(flag, xp.cast(draw(), xp.dtype(like)), otherwise)
 
 
-def dropconnect_mask(xp: Backend, rate: float, shape: list[int], uniform: Uniform) -> Tensor:
+def drop_mask(xp: Backend, rate: float, shape: list[int], uniform: Uniform) -> Tensor:
     return xp.cast(uniform(shape) >= rate, "float32") / (1 - rate)
 
 

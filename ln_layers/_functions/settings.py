@@ -1,6 +1,7 @@
 """The cells' default initial values, and warnings of settings that cannot work."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,33 @@ from ln_layers._kinds import KINDS
 # norm zero variance, so each multiplies the gradient by 1 / sqrt(ε).
 RECURRENT_GAMMA = 0.1
 OFFSET_STDDEV = 0.1
-INPUT_OFFSET_STDDEV = 1.0
+# The bound of max_gradient_growth="auto".
+GRADIENT_GROWTH = 1000.0
 
-_FEW_FEATURES = 16
+
+def has_offset(input_offset: bool | str, normalize_input: bool) -> bool:
+    """With no norm on the input, a fixed offset would only shift the bias."""
+    return input_offset is True or (bool(input_offset) and normalize_input)
+
+
+def input_offset(cell: str, features: int, units: int) -> np.ndarray:
+    """The `o` of `LN(x W + o)`. Beside it, the norm keeps the size of `x`.
+
+    It is the same in every layer of this shape, so copying the trained weights copies the function.
+    """
+    kind = KINDS[cell]
+    values = np.random.RandomState(0).normal(0, 2 / features**0.5, kind.gates * units)
+    # A larger offset drowns a small input, so none goes where a state norm would erase its effect.
+    if kind.state_norm:
+        values[:-units] = 0
+    return values.astype("float32")
+
+
+def guard(max_gradient_growth: float | str | None) -> dict[str, Any]:
+    """The fields of `SequenceOptions` for a layer's argument."""
+    if isinstance(max_gradient_growth, str):
+        return {"max_gradient_growth": GRADIENT_GROWTH, "optional_guard": True}
+    return {"max_gradient_growth": max_gradient_growth or 0.0}
 
 
 def warn_of_units(cell: str, name: str, units: int) -> None:
@@ -32,16 +57,3 @@ def warn_of_epsilon(name: str, epsilon: float, dtype: str) -> None:
             "positive value, such as the default.",
             stacklevel=4,
         )
-
-
-def warn_of_features(name: str, features: int, normalize_input: bool, offset: bool | None) -> None:
-    if features >= _FEW_FEATURES or not normalize_input or offset is not None:
-        return
-    seen, lost = f"{features} input features", "the size of each step's input"
-    if features == 1:
-        seen, lost = "one input feature", "all but that feature's sign"
-    warnings.warn(
-        f"{name} has {seen}, and normalising the projection loses {lost}. For raw measurements, "
-        "pass input_offset=True or normalize_input=False. Pass input_offset=False to silence this.",
-        stacklevel=3,
-    )

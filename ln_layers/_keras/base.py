@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import keras
 
-from ln_layers import _backends
+from ln_layers import _backends, _private
 from ln_layers._functions import choice
 
 Class = TypeVar("Class", bound=type)
@@ -23,12 +23,18 @@ def as_float(layer: keras.Layer, x: Any) -> Any:
     return keras.ops.cast(x, layer.compute_dtype) if "int" in dtype or dtype == "bool" else x
 
 
+def attached_mask(x: Any, given: Any) -> Any:
+    """Keras fills in a call's `mask` only when the call has one tensor argument."""
+    if any(part is not None for part in keras.tree.flatten(given)):
+        return given
+    return _private.optional("get_keras_mask", lambda _: None)(x)
+
+
 class NativeLayer:
     """A mixin, placed before the Keras base class."""
 
     _part: str  # the kernel that it runs
     compute_dtype: str
-    supports_masking: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         _backends.of_keras()  # It raises for a backend that we lack.
@@ -42,19 +48,3 @@ class NativeLayer:
     @supports_jit.setter
     def supports_jit(self, value: bool) -> None:
         self._allows_jit = value
-
-
-class MaskPassingLayer(NativeLayer):
-    """Passes masks on. `convert` turns that off to match a stock layer, which must be saved."""
-
-    def get_config(self) -> dict[str, Any]:
-        config = super().get_config()  # type: ignore[misc]
-        return config if self.supports_masking else {**config, "supports_masking": False}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Any:
-        config = dict(config)
-        supports_masking = config.pop("supports_masking", True)
-        layer = cls(**config)
-        layer.supports_masking = supports_masking
-        return layer

@@ -4,10 +4,11 @@ from typing import Any
 
 import keras
 
-from ln_layers import _backends
+from ln_layers import _backends, _migrations
 from ln_layers._functions import arguments, recurrent, settings
 from ln_layers._keras.base import NativeLayer, as_float
-from ln_layers._keras.cell_noise import CellNoise
+from ln_layers._keras.cell_noise import CellNoise, Draws
+from ln_layers._keras.cell_parts import Absent, InputOffset
 from ln_layers._keras.norms import FusedLayerNorm
 from ln_layers._kinds import KINDS
 from ln_layers._problem import CellOptions, Tensor
@@ -17,18 +18,9 @@ def stable_offsets() -> keras.Initializer:
     return keras.initializers.RandomNormal(stddev=settings.OFFSET_STDDEV)
 
 
-class _InputOffset(keras.layers.Layer):
-    """Holds the offset. Keras lists a layer's own weights first, and this one must come last."""
-
-    def build(self, input_shape: Any) -> None:
-        draw = keras.initializers.RandomNormal(stddev=settings.INPUT_OFFSET_STDDEV)
-        self.offset = self.add_weight(
-            shape=input_shape[1:], initializer=draw, name="offset", autocast=False
-        )
-
-
-class Cell(NativeLayer, CellNoise, keras.layers.Layer):
+class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers.Layer):
     _part = "step"
+    _OFFSET = "kernel_offset"
     _kind: str
     normalize_carry = True
 
@@ -43,10 +35,10 @@ class Cell(NativeLayer, CellNoise, keras.layers.Layer):
         normalize_input: bool,
         zoneout: float,
         dropconnect: float,
-        input_offset: bool | None,
+        input_offset: bool | str,
         **kwargs: Any,
     ) -> None:
-        if (growth := kwargs.pop("max_gradient_growth", None)) is not None:
+        if (growth := kwargs.pop("max_gradient_growth", None)) not in (None, "auto"):
             raise ValueError(
                 f"max_gradient_growth={growth!r} needs the whole sequence, which a cell does not "
                 "see. Use LayerNormLSTM or LayerNormGRU"
@@ -56,24 +48,36 @@ class Cell(NativeLayer, CellNoise, keras.layers.Layer):
             recurrent_dropout=arguments.check_rate("recurrent_dropout", recurrent_dropout),
             **kwargs,
         )
-        self.dropout_mask_count = None  # One mask for all gates, whatever `implementation` is.
+        self._draws = Draws()
         self.norm_gamma_initializer = keras.initializers.get(norm_gamma_initializer)
         self.norm_beta_initializer = keras.initializers.get(norm_beta_initializer)
         self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
         self.normalize_input = bool(normalize_input)
         self.zoneout = arguments.check_rate("zoneout", zoneout)
         self.dropconnect = arguments.check_rate("dropconnect", dropconnect)
-        self.input_offset = arguments.check_flag("input_offset", input_offset)
+        self.input_offset = arguments.check_offset(input_offset)
         settings.warn_of_units(self._kind, "units", self.units)
         settings.warn_of_epsilon("norm_epsilon", self.norm_epsilon, self.compute_dtype)
         # In the order of their weights.
-        self.kernel_norm = self._make_norm("kernel_norm") if normalize_input else None
+        self.kernel_norm = (
+            self._make_norm("kernel_norm")
+            if normalize_input
+            else Absent("normalize_input=False", name="kernel_norm")
+        )
         self.recurrent_norm = self._make_norm("recurrent_norm", settings.RECURRENT_GAMMA)
         if KINDS[self._kind].state_norm:
             self.state_norm = self._make_norm("state_norm")
-        self.kernel_offset = None
-        if input_offset:
-            self.kernel_offset = _InputOffset(**self._sublayer_arguments("kernel_offset"))
+        self.kernel_offset = (
+            InputOffset(self.input_offset is True, **self._sublayer_arguments("kernel_offset"))
+            if self._has_offset()
+            else Absent(f"input_offset={self.input_offset!r}", name="kernel_offset")
+        )
+
+    def _has_offset(self) -> bool:
+        return settings.has_offset(self.input_offset, self.normalize_input)
+
+    def _offset_variable(self) -> Any:
+        return getattr(self.kernel_offset, "offset", None)
 
     def _sublayer_arguments(self, name: str) -> dict[str, Any]:
         return {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
@@ -92,7 +96,6 @@ class Cell(NativeLayer, CellNoise, keras.layers.Layer):
         if len(input_shape) != 2 or input_shape[1] is None:
             raise ValueError(f"a step's inputs must be [batch, features], got {tuple(input_shape)}")
         features, kind = input_shape[1], KINDS[self._kind]
-        settings.warn_of_features(self.name, features, self.normalize_input, self.input_offset)
         gates, bias_shape = kind.gates * self.units, kind.parameter_shapes(self.units, True)["bias"]
 
         def weight(name: str, prefix: str, shape: tuple, initializer: Any) -> keras.Variable:
@@ -110,16 +113,20 @@ class Cell(NativeLayer, CellNoise, keras.layers.Layer):
             "recurrent_kernel", "recurrent", (self.units, gates), self.recurrent_initializer
         )
         self.bias = weight("bias", "bias", bias_shape, bias_initializer) if self.use_bias else None
-        for sublayer in (self.kernel_norm, self.recurrent_norm, self.kernel_offset):
-            if sublayer is not None:
-                sublayer.build((None, gates))
+        if self.normalize_input:
+            self.kernel_norm.build((None, gates))
+        self.recurrent_norm.build((None, gates))
+        if self._has_offset():
+            initial = settings.input_offset(self._kind, features, self.units)
+            self.kernel_offset.initial = initial * (not self._was_restored())
+            self.kernel_offset.build((None, gates))
         if kind.state_norm:
             self.state_norm.build((None, self.units))
 
     def _function_cell(self) -> recurrent.Cell:
         norms = {"recurrent_gamma": self.recurrent_norm.gamma}
         biases = [self.bias, self.recurrent_norm.beta]
-        if self.kernel_norm is not None:
+        if self.normalize_input:
             norms["input_gamma"] = self.kernel_norm.gamma
             biases.insert(1, self.kernel_norm.beta)
         if KINDS[self._kind].state_norm:
@@ -130,7 +137,7 @@ class Cell(NativeLayer, CellNoise, keras.layers.Layer):
             self.recurrent_kernel,
             norms,
             biases,
-            None if self.kernel_offset is None else self.kernel_offset.offset,
+            self._offset_variable(),
             self._other_activations(),
         )
 
@@ -144,22 +151,28 @@ class Cell(NativeLayer, CellNoise, keras.layers.Layer):
 
     def call(self, inputs: Tensor, states: Any, training: Any = False) -> tuple[Any, Any]:
         old, x = keras.tree.flatten(states), as_float(self, inputs)
-        noise = self._noise(x, old, training)
+        noise = self._noise(x, training)
         new = recurrent.step(_backends.of_keras(), self._function_cell(), x, old, noise)
         return new[0], new if keras.tree.is_nested(states) else new[0]
 
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        # The file has this cell. If it has an offset too, that is loaded next.
+        if (offset := self._offset_variable()) is not None:
+            offset.assign(keras.ops.zeros_like(offset))
+
     def get_config(self) -> dict[str, Any]:
-        config = {
+        return {
             **super().get_config(),
             "norm_gamma_initializer": keras.initializers.serialize(self.norm_gamma_initializer),
             "norm_beta_initializer": keras.initializers.serialize(self.norm_beta_initializer),
             "norm_epsilon": self.norm_epsilon,
             "normalize_input": self.normalize_input,
             "zoneout": self.zoneout,
+            "dropconnect": self.dropconnect,
+            "input_offset": self.input_offset,
         }
-        # Only when set, so that other files stay as version 0.1 wrote them.
-        if self.dropconnect:
-            config["dropconnect"] = self.dropconnect
-        if self.input_offset is not None:
-            config["input_offset"] = self.input_offset
-        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return super().from_config(_migrations.cell_config(config))

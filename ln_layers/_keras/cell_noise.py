@@ -1,4 +1,4 @@
-"""A cell's random masks, which Keras' RNN has it draw before each sequence and forget after."""
+"""A cell's random masks. Each is a function of a seed, so a recomputed step finds it again."""
 
 from typing import Any
 
@@ -8,61 +8,127 @@ from ln_layers import _backends
 from ln_layers._functions import noise
 from ln_layers._problem import Tensor
 
+# A mask's place here tells it from the others that share its seed.
+_MASKS = "dropout", "recurrent_dropout", "dropconnect", "zoneout"
+
+
+class Draws:
+    """What a cell has drawn so far. A plain object, which no framework tracks or saves."""
+
+    def __init__(self) -> None:
+        self.sequence_seed: Any = None
+        self.masks: dict[str, Tensor] = {}  # those that last for the sequence
+        # Inside a JAX loop, which cannot advance a seed generator, this stands in for one.
+        self.step_seed: Any = None
+
 
 class CellNoise:
-    """A mixin, placed before a stock cell, which keeps the two dropout masks."""
+    """A mixin, placed before a stock cell, whose dropout methods it replaces."""
 
-    units: int
+    name: str
+    seed: int | None
+    output_size: int
     dropout: float
     recurrent_dropout: float
     dropconnect: float
     zoneout: float
     recurrent_kernel: Any
     seed_generator: keras.random.SeedGenerator
-    _dropconnect_mask = _sequence_seed = None
+    _draws: Draws
+
+    def _is_noisy(self) -> bool:
+        return any(getattr(self, name) for name in _MASKS)
+
+    def get_dropout_mask(self, step_input: Tensor) -> Tensor:
+        return self._dropout_mask_like("dropout", step_input)
 
     def get_recurrent_dropout_mask(self, step_input: Tensor) -> Tensor:
-        if self.dropconnect:
-            self._get_dropconnect_mask()
-        if self.zoneout and self._sequence_seed is None and _backends.of_keras().vary_seed:
-            self._sequence_seed = self.seed_generator.next()
-        return super().get_recurrent_dropout_mask(step_input)  # type: ignore[misc]
+        return self._dropout_mask_like("recurrent_dropout", step_input)
 
-    def reset_recurrent_dropout_mask(self) -> None:
-        super().reset_recurrent_dropout_mask()  # type: ignore[misc]
-        if self.dropconnect or self.zoneout:
-            self._dropconnect_mask = self._sequence_seed = None
+    def reset_dropout_mask(self) -> None:
+        """Starts a new sequence, as does `reset_recurrent_dropout_mask`."""
+        self._draws.sequence_seed, self._draws.masks = None, {}
 
-    def _uniform(self, shape: list, seed: Any = None) -> Tensor:
-        seed = self.seed_generator if seed is None else seed
-        return keras.random.uniform(shape, dtype="float32", seed=seed)
+    reset_recurrent_dropout_mask = reset_dropout_mask
 
-    def _get_dropconnect_mask(self) -> Tensor:
-        if self._dropconnect_mask is None:
-            xp, shape = _backends.of_keras(), list(self.recurrent_kernel.shape)
-            self._dropconnect_mask = noise.dropconnect_mask(
-                xp, self.dropconnect, shape, self._uniform
-            )
-        return self._dropconnect_mask
+    def _dropout_mask_like(self, name: str, x: Tensor) -> Tensor:
+        if not getattr(self, name):
+            return None
+        return self._lasting_mask(name, self._seeds(False)[0], keras.ops.shape(x), x)
 
-    def _noise(self, x: Tensor, states: list[Tensor], training: Any) -> noise.Noise:
-        """For one step's inputs or a whole sequence's."""
-        if not (self.dropout or self.recurrent_dropout or self.dropconnect or self.zoneout):
-            return noise.Noise()
-        xp, whole = _backends.of_keras(), len(x.shape) == 3
-        stock: Any = super()
+    def _begin_loop(self, like: Tensor) -> Any:
+        """Draws what a loop should not draw at each step, and returns a seed for its steps."""
+        sequence_seed, seed = self._seeds(True)
+        if self.dropconnect and self.built:  # type: ignore[attr-defined]
+            self._lasting_mask("dropconnect", sequence_seed, self.recurrent_kernel.shape, like)
+        return seed
 
-        def scaling(rate: float, draw: Any) -> Tensor:
-            return noise.in_training(xp, training, x, draw, 1.0) if rate else None
+    def _seeds(self, wants_own: bool) -> tuple[Any, Any]:
+        """The sequence's seed, and with `wants_own`, one for this call alone."""
+        xp, draws = _backends.of_keras(), self._draws
 
-        def uniform(shape: list) -> Tensor:
-            if whole or self._sequence_seed is None:
-                return self._uniform(shape)
-            return self._uniform(shape, xp.vary_seed(self._sequence_seed, [x, *states]))
+        def draw(global_seed: Any) -> tuple[Any, Any]:
+            if not wants_own and draws.sequence_seed is not None:
+                return draws.sequence_seed, None
+            if draws.step_seed is not None:
+                own = draws.step_seed = xp.fold_seed(draws.step_seed, len(_MASKS))
+            elif global_seed is not None and self.seed is None:
+                own = global_seed
+            else:
+                own = self.seed_generator.next()
+            if draws.sequence_seed is None:
+                draws.sequence_seed = own
+            return draws.sequence_seed, own
 
-        return noise.Noise(
-            scaling(self.dropout, lambda: stock.get_dropout_mask(x[:, 0] if whole else x)),
-            scaling(self.recurrent_dropout, lambda: stock.get_recurrent_dropout_mask(states[0])),
-            scaling(self.dropconnect, self._get_dropconnect_mask),
-            noise.zoneout_weights(xp, self.zoneout, training, x, self.units, uniform),
+        return xp.repeatable(draw)
+
+    def _uniform(self, name: str, seed: Any, like: Tensor) -> noise.Uniform:
+        return lambda shape: _backends.of_keras().uniform(shape, seed, _MASKS.index(name), like)
+
+    def _lasting_mask(self, name: str, seed: Any, shape: Any, like: Tensor) -> Tensor:
+        xp, draws = _backends.of_keras(), self._draws
+        current = seed is draws.sequence_seed  # A recomputed step may belong to an earlier one.
+        if current and name in draws.masks:
+            return draws.masks[name]
+        uniform = self._uniform(name, seed, like)
+        mask = xp.cast(
+            noise.drop_mask(xp, getattr(self, name), list(shape), uniform), xp.dtype(like)
         )
+        if current and draws.step_seed is None:  # Nothing may outlive a JAX loop's body.
+            draws.masks[name] = mask
+        return mask
+
+    def _noise(self, x: Tensor, training: Any) -> noise.Noise:
+        """For one step's inputs or a whole sequence's."""
+        xp = _backends.of_keras()
+        if not self._is_noisy():
+            return noise.Noise()
+        sequence_seed = own_seed = None
+        if not noise.is_static(training) or training:
+            if self.zoneout and len(x.shape) == 2:
+                self._refuse_a_loop_with_one_seed()
+            sequence_seed, own_seed = self._seeds(bool(self.zoneout))
+
+        def lasting(name: str, *shape: Any) -> Tensor:
+            if not getattr(self, name):
+                return None
+            return noise.in_training(
+                xp, training, x, lambda: self._lasting_mask(name, sequence_seed, shape, x), 1.0
+            )
+
+        batch, uniform = xp.size(x, 0), self._uniform("zoneout", own_seed, x)
+        return noise.Noise(
+            lasting("dropout", batch, xp.size(x, -1)),
+            lasting("recurrent_dropout", batch, self.output_size),
+            lasting("dropconnect", *self.recurrent_kernel.shape),
+            noise.zoneout_weights(xp, self.zoneout, training, x, self.output_size, uniform),
+        )
+
+    def _refuse_a_loop_with_one_seed(self) -> None:
+        xp, state = _backends.of_keras(), self.seed_generator.state
+        if self._draws.step_seed is None and xp.is_fixed_in_a_loop(state.value):
+            raise ValueError(
+                f"{self.name} has zoneout={self.zoneout}, and this JAX loop would give every step "
+                "the same mask. Use ln_layers.LayerNormLSTM or LayerNormGRU, or keras.layers.RNN, "
+                "or carry the cell's non-trainable variables through the loop with stateless_call"
+            )

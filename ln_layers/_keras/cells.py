@@ -13,7 +13,7 @@ from ln_layers._problem import Tensor
 class LayerNormLSTMCell(Cell, keras.layers.LSTMCell):
     """An LSTM cell with layer norm (Ba et al. 2016), with TensorFlow Addons' arguments and weights.
 
-        i, f, g, o = split(LN(x W) + LN(h U) + b)
+        i, f, g, o = split(LN(x W + o) + LN(h U) + b)
         raw = σ(f) c + σ(i) tanh(g)
         h'  = σ(o) tanh(LN(raw))
         c'  = LN(raw), or raw with normalize_carry=False
@@ -33,9 +33,8 @@ class LayerNormLSTMCell(Cell, keras.layers.LSTMCell):
             inference, the share of the old value.
         dropconnect: In training, the chance that an element of the recurrent kernel is dropped
             for a whole sequence.
-        input_offset: Whether to use `LN(x W + o)`, with one more weight. The norm then keeps the
-            size of `x`, which matters for a few raw features. None is False, with a warning below
-            16 features.
+        input_offset: The `o` of `LN(x W + o)`, beside which the norm keeps the size of `x`. It is
+            the last weight. "fixed" is not trained, True is, and False leaves it out.
     """
 
     _kind = "lstm"
@@ -66,7 +65,7 @@ class LayerNormLSTMCell(Cell, keras.layers.LSTMCell):
         normalize_carry: bool = True,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
-        input_offset: bool | None = None,
+        input_offset: bool | str = "fixed",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -115,7 +114,7 @@ class LayerNormLSTMCell(Cell, keras.layers.LSTMCell):
 class LayerNormGRUCell(Cell, keras.layers.GRUCell):
     """A GRU cell with layer norm, as in Haste. The two rows of the bias are the norms' betas.
 
-        a = LN(x W) + b[0];  u = LN(h U) + b[1]
+        a = LN(x W + o) + b[0];  u = LN(h U) + b[1]
         z = σ(a_z + u_z);  r = σ(a_r + u_r)
         h' = z h + (1 − z) tanh(a_n + r u_n)
 
@@ -155,7 +154,7 @@ class LayerNormGRUCell(Cell, keras.layers.GRUCell):
         normalize_input: bool = True,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
-        input_offset: bool | None = None,
+        input_offset: bool | str = "fixed",
         **kwargs: Any,
     ) -> None:
         if not reset_after:

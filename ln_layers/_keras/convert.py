@@ -63,10 +63,9 @@ def _fused_class(layer: keras.Layer, places: structure.Places) -> Any:
     if fused is None or any(place.in_custom and place.listed for place in places[layer]):
         return fused and converted.LISTED[fused]
     differs = is_rnn and (
-        any(place.in_custom or place.given_state for place in places[layer])
+        any(place.in_custom for place in places[layer])
         or any(place.parent is not layer for place in places[layer.cell])
         or (layer.cell.dtype_policy, layer.cell.trainable) != (layer.dtype_policy, layer.trainable)
-        or (layer.go_backwards and layer.return_sequences and layer.supports_masking)
     )
     return converted.LIKE_RNN[fused] if differs else fused
 

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras.layers import RNN
 
-from ln_layers import _backends
-from ln_layers._functions import recurrent
+from ln_layers import _backends, _migrations
+from ln_layers._functions import recurrent, settings
 from ln_layers._keras.base import NativeLayer
 from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
 from ln_layers._keras.norms import FusedLayerNorm, FusedRMSNorm
@@ -31,21 +31,14 @@ def become(layer: keras.Layer, fused: type) -> None:
 
 
 class _LikeRNN:
-    """For a sequence layer that must match the `RNN` that it replaces where the two differ.
-
-    `RNN` stores its cell, so that it can be shared. It ignores the input's mask when it is given a
-    state, and does not reverse the mask with `go_backwards`.
-    """
-
-    call, compute_mask = RNN.call, RNN.compute_mask
+    """For a sequence layer that must store its cell as `RNN` does, so that it can be shared."""
 
     def get_config(self: Any) -> dict[str, Any]:
-        return {**RNN.get_config(self), "supports_masking": self.supports_masking}
+        return RNN.get_config(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> keras.Layer:
-        layer = RNN.from_config({k: v for k, v in config.items() if k != "supports_masking"})
-        layer.supports_masking = config["supports_masking"]
+        layer = RNN.from_config(_migrations.cell_config(config))
         become(layer, cls)
         return layer
 
@@ -69,14 +62,13 @@ class StackedRNN(NativeLayer, RNN):
             x, old = xp.cast(x, cell.compute_dtype), keras.tree.flatten(given)
             if self.stateful:  # The variables are assigned before the gradient reads them.
                 old = [keras.ops.copy(state) for state in old]
-            cell.get_dropout_mask(x[:, 0])  # In Keras' order, so that a seed gives the same masks.
-            cell.get_recurrent_dropout_mask(old[0])
             options = SequenceOptions(
                 reverse=bool(self.go_backwards) and depth == 1,
                 zero_masked_output=bool(self.zero_output_for_mask),
                 return_sequences=bool(self.return_sequences) or depth < count,
+                **settings.guard("auto"),
             )
-            fused, noise = cell._function_cell(), cell._noise(x, old, training)
+            fused, noise = cell._function_cell(), cell._noise(x, training)
             x, new = recurrent.sequence(xp, fused, x, old, options, noise, mask, None, training)
             last.append(keras.tree.pack_sequence_as(given, list(new)))
             if options.reverse and mask is not None:  # The outputs are in the order of computation.

@@ -10,13 +10,26 @@ import keras
 from ln_layers import _backends
 from ln_layers._functions import arguments
 from ln_layers._functions.norm import Axis, add_layer_norm, is_ragged, layer_norm, rms_norm
-from ln_layers._keras.base import MaskPassingLayer, as_float, public
+from ln_layers._keras.base import NativeLayer, as_float, public
 from ln_layers._problem import Tensor
 
 
-class _Norm(MaskPassingLayer):
+class _Norm(NativeLayer):
     _part = "norm"
     axis: Any
+    supports_masking: bool  # `convert` turns it off to match a stock layer, so it is saved.
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()  # type: ignore[misc]
+        return {**config, "supports_masking": self.supports_masking}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        config = dict(config)
+        supports_masking = config.pop("supports_masking", True)
+        layer = cls(**config)
+        layer.supports_masking = supports_masking
+        return layer
 
     def _axes_of(self, x: Tensor) -> tuple[Tensor, Axis]:
         """`build` counts the axes from the front, which says nothing if the rank is unknown."""

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import keras
 
-from ln_layers import _backends, _private
-from ln_layers._functions import arguments, recurrent
-from ln_layers._keras.base import Class, MaskPassingLayer, as_float
+from ln_layers import _backends, _migrations
+from ln_layers._functions import arguments, recurrent, settings
+from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import Cell
 from ln_layers._problem import SequenceOptions, Tensor
 
@@ -42,10 +42,10 @@ class _MaskAndReset(NamedTuple):
 
 
 # Not a subclass of keras.layers.LSTM or GRU: Bidirectional would run those with no norm.
-class SequenceLayer(MaskPassingLayer, keras.layers.RNN):
+class SequenceLayer(NativeLayer, keras.layers.RNN):
     _part = "sequence"
     _cell_arguments: tuple[str, ...]
-    max_gradient_growth: float | None = None  # `convert` makes layers without calling __init__.
+    max_gradient_growth: float | str | None = "auto"  # `convert` does not call __init__.
 
     @staticmethod
     def _take_cell_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -53,19 +53,24 @@ class SequenceLayer(MaskPassingLayer, keras.layers.RNN):
         return {**shared, "name": "cell", "implementation": kwargs.pop("implementation", 2)}
 
     def __init__(
-        self, cell: Cell, use_cudnn: Any, max_gradient_growth: float | None, **kwargs: Any
+        self, cell: Cell, use_cudnn: Any, max_gradient_growth: float | str | None, **kwargs: Any
     ) -> None:
         if use_cudnn not in ("auto", True, False):
             raise ValueError(f"use_cudnn must be 'auto', True or False, got {use_cudnn!r}")
         super().__init__(cell, **kwargs)
         self.input_spec = keras.InputSpec(ndim=3)
-        self.supports_masking = True
         self.max_gradient_growth = arguments.check_growth(max_gradient_growth)
-        if max_gradient_growth and self._steps_the_cell():
+        if self._must_guard() and self._steps_the_cell():
             raise ValueError(
                 f"max_gradient_growth={max_gradient_growth!r} cannot apply to a loop over the "
                 "cell, which unroll=True and activations other than tanh and sigmoid need"
             )
+
+    def _must_guard(self) -> bool:
+        return isinstance(self.max_gradient_growth, float)
+
+    def _maybe_config_dropout_masks(self, *_: Any) -> None:
+        """Keras would draw them even outside training. Both loops draw their own."""
 
     def _steps_the_cell(self) -> bool:
         return bool(self.unroll or self.cell._other_activations())
@@ -80,17 +85,9 @@ class SequenceLayer(MaskPassingLayer, keras.layers.RNN):
     ) -> Any:
         if sequences.shape[1] == 0:
             raise ValueError(f"sequences must have at least one step, got shape {sequences.shape}")
-        mask = keras.tree.flatten(mask)[0]
-        if mask is None:
-            # Keras fills in `mask` only when a call has one tensor argument.
-            mask = _private.optional("get_keras_mask", lambda _: None)(sequences)
+        mask = keras.tree.flatten(attached_mask(sequences, mask))[0]
         flags = mask if reset is None else _MaskAndReset(mask, reset)
-        try:
-            return super().call(as_float(self, sequences), initial_state, flags, training)
-        finally:
-            # Keras leaves the masks behind on an error, and the next call would reuse them.
-            self.cell.reset_dropout_mask()
-            self.cell.reset_recurrent_dropout_mask()
+        return super().call(as_float(self, sequences), initial_state, flags, training)
 
     def inner_loop(
         self, sequences: Tensor, initial_state: Any, mask: Any, training: Any = False
@@ -99,7 +96,7 @@ class SequenceLayer(MaskPassingLayer, keras.layers.RNN):
         mask, reset = mask if isinstance(mask, _MaskAndReset) else (mask, None)
         x = xp.cast(sequences, self.cell.compute_dtype)
         # Keras' loop has neither resets nor the guard.
-        if self._steps_the_cell() and reset is None and not self.max_gradient_growth:
+        if self._steps_the_cell() and reset is None and not self._must_guard():
             mask = recurrent.step_flags(xp, "mask", mask, x)
             x = recurrent.without_masked_steps(xp, x, mask)
             return super().inner_loop(x, initial_state, mask, training)
@@ -109,24 +106,21 @@ class SequenceLayer(MaskPassingLayer, keras.layers.RNN):
             reverse=bool(self.go_backwards),
             zero_masked_output=bool(self.zero_output_for_mask),
             return_sequences=bool(self.return_sequences),
-            max_gradient_growth=self.max_gradient_growth or 0.0,
+            **settings.guard(self.max_gradient_growth),
         )
-        cell, noise = self.cell._function_cell(), self.cell._noise(x, initial_state, training)
+        cell, noise = self.cell._function_cell(), self.cell._noise(x, training)
         y, states = recurrent.sequence(
             xp, cell, x, initial_state, options, noise, mask, reset, training
         )
         return y, y, states  # RNN.call keeps the one that return_sequences asks for.
 
-    def compute_mask(self, inputs: Any, mask: Any) -> Any:
-        mask = keras.tree.flatten(mask)[0]
-        if mask is not None and self.go_backwards and self.return_sequences:
-            mask = keras.ops.flip(mask, axis=1)  # The outputs are in the order of computation.
-        return super().compute_mask(inputs, mask)
-
     def get_config(self) -> dict[str, Any]:
         config, cell = super().get_config(), self.cell.get_config()
         del config["cell"]
         config["activity_regularizer"] = keras.regularizers.serialize(self.activity_regularizer)
-        if self.max_gradient_growth:
-            config["max_gradient_growth"] = self.max_gradient_growth
-        return {**config, **{name: cell[name] for name in self._cell_arguments if name in cell}}
+        config["max_gradient_growth"] = self.max_gradient_growth
+        return {**config, **{name: cell[name] for name in self._cell_arguments}}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        return cls(**_migrations.cell_config(config))

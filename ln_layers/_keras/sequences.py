@@ -20,8 +20,9 @@ class LayerNormLSTM(SequenceLayer):
 
     One more argument:
         max_gradient_growth: Going back through time, a row's state gradient is scaled down to at
-            most this many times the largest gradient that has entered the row so far. 100 leaves
-            a healthy gradient as it is, and keeps an exploding one finite.
+            most this many times the largest gradient that has entered the row so far. That leaves
+            a healthy gradient as it is, and keeps an exploding one finite. "auto" is 1,000 wherever
+            the guard can apply, a number is an error where it cannot, and None turns it off.
 
     One more call argument:
         reset: Booleans, [batch, time]. Where true, the row's state is zero before that step, and
@@ -62,8 +63,8 @@ class LayerNormLSTM(SequenceLayer):
         normalize_carry: bool = True,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
-        input_offset: bool | None = None,
-        max_gradient_growth: float | None = None,
+        input_offset: bool | str = "fixed",
+        max_gradient_growth: float | str | None = "auto",
         **kwargs: Any,
     ) -> None:
         cell = LayerNormLSTMCell(
@@ -153,8 +154,8 @@ class LayerNormGRU(SequenceLayer):
         normalize_input: bool = True,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
-        input_offset: bool | None = None,
-        max_gradient_growth: float | None = None,
+        input_offset: bool | str = "fixed",
+        max_gradient_growth: float | str | None = "auto",
         **kwargs: Any,
     ) -> None:
         cell = LayerNormGRUCell(

@@ -14,7 +14,6 @@ class Place(NamedTuple):
     parent: keras.Layer | None = None
     in_custom: bool = False  # Under a layer that creates or calls it with code of its own.
     listed: bool = False  # Saved as part of a list, rather than under an attribute's name.
-    given_state: bool = False
 
 
 Places = dict[keras.Layer, list[Place]]
@@ -54,11 +53,8 @@ def places(model: keras.Model) -> Places:
         own = [value for name, value in vars(layer).items() if not name.startswith(_BOOKKEEPING)]
         listed = _search([v for v in own if isinstance(v, list | tuple | dict)], _SEARCH_DEPTH + 1)
         for child in children(layer):
-            calls = [node.arguments for node in child._inbound_nodes]
-            given = any(len(c.args) > 1 or c.kwargs.get("initial_state") is not None for c in calls)
             in_list = isinstance(layer, keras.Model) or child in listed
-            given_state = given or (wrapper and place.given_state)
-            pending.append((child, Place(layer, in_custom, in_list, given_state)))
+            pending.append((child, Place(layer, in_custom, in_list)))
     return found
 
 

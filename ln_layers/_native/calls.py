@@ -11,6 +11,7 @@ from ln_layers._backends import Backend
 from ln_layers._kinds import KINDS
 from ln_layers._native.layouts import Kernel
 from ln_layers._problem import (
+    GUARD_IS_FIRST_ORDER,
     CellOptions,
     NormOptions,
     SequenceInputs,
@@ -24,7 +25,7 @@ NO_GRADIENT = ("zoneout", "dropout", "mask", "reset")
 FIRST_ORDER_ONLY = (
     "ln-layers' kernels have first derivatives in reverse mode only. For second derivatives or "
     "forward mode, run or trace the function inside `with ln_layers.standard_ops():`, on layers "
-    "without max_gradient_growth"
+    "with no number for max_gradient_growth"
 )
 
 
@@ -45,6 +46,12 @@ class Call(NamedTuple):
     options: tuple[tuple[str, Any], ...]
     outputs: tuple[str, ...]
     saved: tuple[str, ...] = ()  # further outputs, which only backward reads
+
+    def refusal(self) -> str:
+        """The error for any derivative but the first in reverse mode."""
+        options = dict(self.options)
+        guarded = options.get("max_gradient_growth") and not options["optional_guard"]
+        return GUARD_IS_FIRST_ORDER if guarded else FIRST_ORDER_ONLY
 
     def forward(self, save: bool) -> Kernel:
         name = self.part if self.part == "matmul" else f"{self.part}_forward"

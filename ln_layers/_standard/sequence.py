@@ -89,7 +89,8 @@ def _scan(
     timed: dict[str, Tensor],
 ) -> tuple[Tensor, list[Tensor]]:
     """h after each step, and the last states."""
-    growth = options.max_gradient_growth
+    # Stock ops have every kind of derivative, which the guard's custom gradient would take away.
+    growth = 0.0 if options.optional_guard else options.max_gradient_growth
 
     def advance(states: list[Tensor], now: dict[str, Tensor]) -> list[Tensor]:
         if "carries" in now:

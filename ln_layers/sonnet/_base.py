@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 import sonnet as snt
 import tensorflow as tf
 
+from ln_layers import _migrations
 from ln_layers._backends import tensorflow as xp
 from ln_layers._functions import arguments, noise, recurrent, settings
 from ln_layers._kinds import KINDS
@@ -20,15 +21,11 @@ class _GlorotUniform(snt.initializers.Initializer):
         return tf.random.uniform(shape, -limit, limit, dtype)
 
 
-class Base(snt.Module):
+class Base(_migrations.OffsetInCheckpoints, snt.Module):
     """The variables, which a core and its unrolled twin name alike and so share checkpoints."""
 
     _kind: str
-    # A module that version 0.1 pickled has no such attributes.
-    _dropconnect = 0.0
-    _input_offset: bool | None = None
-    _max_gradient_growth: float | None = None
-    _seed: int | None = None
+    _OFFSET = "x_offset"
 
     def __init__(
         self,
@@ -44,8 +41,8 @@ class Base(snt.Module):
         normalize_input: bool = True,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
-        input_offset: bool | None = None,
-        max_gradient_growth: float | None = None,
+        input_offset: bool | str = "fixed",
+        max_gradient_growth: float | str | None = "auto",
         seed: int | None = None,
     ) -> None:
         super().__init__(name=name)
@@ -63,10 +60,10 @@ class Base(snt.Module):
         self._normalize_carry = True
         self._zoneout = arguments.check_rate("zoneout", zoneout)
         self._dropconnect = arguments.check_rate("dropconnect", dropconnect)
-        self._input_offset = arguments.check_flag("input_offset", input_offset)
+        self._input_offset = arguments.check_offset(input_offset)
         self._max_gradient_growth = arguments.check_growth(max_gradient_growth)
         self._seed = seed
-        if max_gradient_growth and isinstance(self, snt.RNNCore):
+        if isinstance(self._max_gradient_growth, float) and isinstance(self, snt.RNNCore):
             raise ValueError(
                 f"max_gradient_growth={max_gradient_growth!r} needs the whole sequence, which a "
                 f"core does not see. Use Unrolled{type(self).__name__}"
@@ -99,15 +96,44 @@ class Base(snt.Module):
         features, gates = inputs.shape[-1], KINDS[self._kind].gates * self._hidden_size
         if features is None:
             raise ValueError(f"the last axis of inputs must be known, got shape {inputs.shape}")
-        settings.warn_of_features(self.name, features, self._normalize_input, self._input_offset)
         self.w_i = tf.Variable(self._draw(self._w_i_init, features, gates), name="w_i")
         self.w_h = tf.Variable(self._draw(self._w_h_init, self._hidden_size, gates), name="w_h")
         self.scale_i = self._scale("scale_i", gates) if self._normalize_input else None
         self.scale_h = self._scale("scale_h", gates, settings.RECURRENT_GAMMA)
         self._create_offsets(gates)
-        if self._input_offset:  # Sonnet lists variables by name, and this one must come last.
-            draw = snt.initializers.RandomNormal(stddev=settings.INPUT_OFFSET_STDDEV)
-            self.x_offset = tf.Variable(self._draw(draw, gates), name="x_offset")
+        if settings.has_offset(self._input_offset, self._normalize_input):
+            values = settings.input_offset(self._kind, features, self._hidden_size) * (
+                not self._was_restored()
+            )
+            # Sonnet lists variables by name, and this one must come last.
+            self.x_offset = tf.Variable(
+                tf.cast(values, self.w_i.dtype), self._input_offset is True, name="x_offset"
+            )
+
+    def _offset_variable(self) -> tf.Variable | None:
+        return getattr(self, "x_offset", None)
+
+    @snt.no_name_scope
+    def _lookup_dependency(self, name: str, *args: Any) -> Any:
+        """A restore asks for each name that it holds, and would pass over one that we lack."""
+        has = (
+            {
+                "scale_i": self._normalize_input,
+                "x_offset": settings.has_offset(self._input_offset, self._normalize_input),
+            }
+            if name in ("scale_i", "x_offset")
+            else {}
+        )
+        if not has.get(name, True):
+            raise ValueError(
+                f"the checkpoint holds {name}, which a module with normalize_input="
+                f"{self._normalize_input} and input_offset={self._input_offset!r} lacks"
+            )
+        return super()._lookup_dependency(name, *args)
+
+    @snt.no_name_scope
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_migrations.sonnet_state(state))
 
     def _state_norm(self) -> dict[str, tf.Variable]:
         return {}
@@ -128,14 +154,14 @@ class Base(snt.Module):
             self.w_h,
             {"input_gamma": self.scale_i, "recurrent_gamma": self.scale_h, **self._state_norm()},
             [self.b],
-            self.x_offset if self._input_offset else None,
+            self._offset_variable(),
         )
         return cell, inputs, self._noise(inputs, is_training)
 
     def _noise(self, x: tf.Tensor, is_training: Any) -> noise.Noise:
         def mask() -> tf.Tensor:
             uniform = functools.partial(tf.random.stateless_uniform, seed=self.dropconnect_seed)
-            return noise.dropconnect_mask(xp, self._dropconnect, list(self.w_h.shape), uniform)
+            return noise.drop_mask(xp, self._dropconnect, list(self.w_h.shape), uniform)
 
         fresh = functools.partial(tf.random.uniform, seed=self._seed)
         return noise.Noise(

@@ -29,8 +29,8 @@ class _Lstm(Base):
         normalize_carry: bool = True,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
-        input_offset: bool | None = None,
-        max_gradient_growth: float | None = None,
+        input_offset: bool | str = "fixed",
+        max_gradient_growth: float | str | None = "auto",
         seed: int | None = None,
     ) -> None:
         super().__init__(
@@ -122,7 +122,7 @@ class _Unrolled(Base, snt.UnrolledRNN):
             cell,
             x,
             tf.nest.flatten(initial_state),
-            SequenceOptions(time_major=True, max_gradient_growth=self._max_gradient_growth or 0.0),
+            SequenceOptions(time_major=True, **settings.guard(self._max_gradient_growth)),
             noise,
             None if sequence_length is None else _length_mask(sequence_length, x),
             reset,
@@ -175,7 +175,7 @@ class UnrolledLayerNormLSTM(_Lstm, _Unrolled):
 class UnrolledLayerNormGRU(_Gru, _Unrolled):
     """`LayerNormGRU` over a time-major sequence, in one native op.
 
-    >>> gru = UnrolledLayerNormGRU(4, max_gradient_growth=100)
+    >>> gru = UnrolledLayerNormGRU(4)
     >>> gru(tf.ones([5, 2, 3]), gru.initial_state(2), reset=tf.eye(5, 2))[0].shape
     TensorShape([5, 2, 4])
     """

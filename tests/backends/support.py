@@ -24,6 +24,21 @@ both_paths = pytest.mark.parametrize(
 )
 
 
+class Wrapper(keras.Layer):
+    """A user's cell, in which Keras' RNN does not look for ours."""
+
+    def __init__(self, cell, **kwargs):
+        super().__init__(**kwargs)
+        self.inner, self.state_size = cell, cell.state_size
+
+    def build(self, shape):
+        if not self.inner.built:
+            self.inner.build(shape)
+
+    def call(self, x, states, training=False):
+        return self.inner(x, states, training=training)
+
+
 def only_on(backend):
     if backend != BACKEND:
         pytest.skip(f"`make test` runs this with KERAS_BACKEND={backend}", allow_module_level=True)
@@ -122,7 +137,7 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
     dropout, dropconnect = (
         1.0 if noise.get(n) is None else noise[n] for n in ("dropout", "dropconnect")
     )
-    norms = {"input": cell.kernel_norm, "recurrent": cell.recurrent_norm}
+    norms = {"input": cell.normalize_input and cell.kernel_norm, "recurrent": cell.recurrent_norm}
     weights = {f"{name}_gamma": [norm.gamma] for name, norm in norms.items() if norm}
     biases = [cell.bias, *(norm.beta for norm in norms.values() if norm)]
     weights["bias"] = [bias for bias in biases if bias is not None]
@@ -134,10 +149,11 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
 
     live = np.ones(x.shape[:2], bool) if flags.get("mask") is None else flags["mask"]
     x = np.where(live[..., None], f64(x), 0) * np.expand_dims(np.atleast_2d(dropout), 1)
-    kernel, offset = f64(cell.kernel.value), cell.kernel_offset and cell.kernel_offset.offset
+    kernel, offset = f64(cell.kernel.value), getattr(cell.kernel_offset, "offset", None)
+    growth = getattr(layer, "max_gradient_growth", None)
     y, last, backward = reference.sequence(
         kind,
-        x @ kernel + (f64(offset.value) if cell.input_offset else 0),
+        x @ kernel + (0 if offset is None else f64(offset.value)),
         f64(cell.recurrent_kernel.value) * dropconnect,
         [f64(state) for state in states],
         params,
@@ -145,7 +161,7 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
         zoneout=noise.get("zoneout", cell.zoneout),
         reverse=layer.go_backwards,
         zero_masked_output=layer.zero_output_for_mask,
-        max_gradient_growth=getattr(layer, "max_gradient_growth", None),
+        max_gradient_growth=None if growth == "auto" else growth,  # That must not bind here.
         epsilon=cell.norm_epsilon,
         normalize_carry=cell.normalize_carry,
         **flags,
@@ -157,7 +173,7 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
     by_weight = {id(w): grads["params"][name] for name, group in weights.items() for w in group}
     by_weight[id(cell.kernel)] = np.einsum("bsf,bsg->fg", x, grads["xw"])
     by_weight[id(cell.recurrent_kernel)] = grads["recurrent_kernel"] * dropconnect
-    if cell.input_offset:
+    if cell.input_offset is True:
         by_weight[id(offset)] = grads["xw"].sum((0, 1))
     dx = grads["xw"] @ kernel.T * np.expand_dims(np.atleast_2d(dropout), 1)
     outputs = [y if layer.return_sequences else y[:, -1], *last]

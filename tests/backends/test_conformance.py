@@ -172,7 +172,7 @@ def test_all_four_options_with_a_gradient_that_grows(kind, sequences, path, monk
     options |= {"return_sequences": sequences, "go_backwards": sequences, "seed": 1}
     layer = LAYERS[kind](UNITS, return_state=True, dtype="float64", **options)
     flags = steps_flagged(np.random.default_rng(0))
-    assert check_sequence(layer, monkeypatch, path, training=True, gain=6, **flags) > 0
+    assert check_sequence(layer, monkeypatch, path, training=True, gain=12, **flags) > 0
 
 
 @both_paths

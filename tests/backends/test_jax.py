@@ -2,13 +2,15 @@
 
 import ctypes
 import subprocess
+import sys
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 
 import ln_layers
-from tests.backends.support import both_paths, normal, only_on, randomized
+from tests.backends.support import Wrapper, both_paths, normal, only_on, randomized
 from tests.backends.support import framework as jax
 from tests.support import abi
 from tests.support.compare import assert_close
@@ -154,6 +156,87 @@ def test_shard_map_sums_the_gradients_of_shared_weights(part, path):
         inside = mapped(jax.grad(total, (0, 1)), (whole, split))
         for function in (inside, jax.grad(mapped(total, whole), (0, 1))):
             assert_same(jax.jit(function)(weights, x), expected)
+
+
+@both_paths
+@pytest.mark.parametrize(
+    ("part", "spec"), [("norm", ["batch"]), ("norm", ["batch", "model"]), ("sequence", ["batch"])]
+)
+def test_a_mesh_with_explicit_axes(part, spec, path):
+    (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
+    expected = jax.jit(gradient(call))(weights, x)
+    mesh = jax.make_mesh((2, 1), ("batch", "model"), (jax.sharding.AxisType.Explicit,) * 2)
+    with path(), jax.set_mesh(mesh):
+        x = jax.device_put(x, jax.P(*spec))
+        compiled = jax.jit(gradient(lambda *a: call(*a))).lower(weights, x).compile()
+        actual = compiled(weights, x)
+    assert (f"ln_layers_{part}_backward" in compiled.as_text()) == (path != ln_layers.standard_ops)
+    assert "all-gather" not in compiled.as_text()
+    assert_same(actual, expected)
+
+
+SHARDED_TWICE = """
+import jax, numpy as np, sys, ln_layers
+jax.config.update("jax_compilation_cache_dir", sys.argv[1])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+hits = []
+jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
+mesh = jax.sharding.Mesh(jax.devices(), ["batch"])
+x = jax.device_put(np.float32([[1, 3], [2, 4]]), jax.NamedSharding(mesh, jax.P("batch")))
+for epsilon in (0.0, 3.0):
+    hits.clear()
+    y = jax.jit(lambda x: ln_layers.layer_norm(x, epsilon=epsilon))(x)
+    print(sum(hits), np.asarray(y)[0, 1])
+"""
+
+
+def test_a_program_for_several_devices_hits_the_persistent_cache(tmp_path):
+    command, root = [sys.executable, "-c", SHARDED_TWICE, tmp_path], Path(__file__).parents[2]
+    first, second = (subprocess.check_output(command, cwd=root, text=True) for _ in range(2))
+    assert first.split() == ["0", "1.0", "0", "0.5"]
+    assert second.split() == ["1", "1.0", "1", "0.5"]
+
+
+@every_kernel
+def test_sizes_may_be_symbolic(part):
+    (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
+    open_shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, t, 5"), x.dtype)
+    exported = jax.export.export(jax.jit(lambda x: call(weights, x)))(open_shape)
+    assert_same(exported.call(x), call(weights, x))
+
+
+NOISY = {"zoneout": 0.5, "dropconnect": 0.3, "dropout": 0.3, "recurrent_dropout": 0.3}
+
+
+@pytest.mark.parametrize("cell", [lambda cell: cell, lambda cell: [Wrapper(cell), Wrapper(cell)]])
+def test_checkpointing_finds_the_same_masks(cell):
+    layer = keras.layers.RNN(cell(ln_layers.LayerNormGRUCell(5, **NOISY)), return_sequences=True)
+    weights, x = pure(layer)[0], normal(0, (4, 9, 5), "float32")
+    seeds = [v.value for v in layer.non_trainable_variables]
+
+    def call(weights, x):
+        return layer.stateless_call(weights, seeds, x, training=True)[0]
+
+    plain, recomputed = (jax.jit(gradient(f))(weights, x) for f in (call, jax.checkpoint(call)))
+    assert_same(recomputed, plain, 1e-4)
+    # Masks that came from the activations would change with them.
+    assert_close(call(weights, x * (1 + 1e-6)), call(weights, x), 1e-3)
+
+
+def test_a_scan_that_cannot_vary_the_zoneout_mask_is_refused():
+    cell, x = ln_layers.LayerNormGRUCell(32, zoneout=0.5), normal(0, (12, 2, 5), "float32")
+    cell.build((2, 5))
+    weights, h = [v.value for v in cell.trainable_variables], np.zeros((2, 32), "float32")
+    with pytest.raises(ValueError, match=r"zoneout=0\.5.*LayerNormGRU"):
+        jax.lax.scan(lambda h, x: cell(x, h, training=True), h, x)
+
+    def carrying_the_seed(carry, x):
+        (y, h), seeds = cell.stateless_call(weights, carry[1], x, carry[0], training=True)
+        return (h, seeds), y
+
+    y = jax.lax.scan(carrying_the_seed, (h, [v.value for v in cell.non_trainable_variables]), x)[1]
+    kept = y[1:] == y[:-1]
+    assert 0.4 < (kept[1:] == kept[:-1]).mean() < 0.6
 
 
 def test_data_parallel_fit_gives_the_same_weights():

@@ -15,6 +15,7 @@ from tests.backends.support import (
     BACKEND,
     CELLS,
     LAYERS,
+    Wrapper,
     array,
     both_cells,
     differentiate,
@@ -28,14 +29,19 @@ from tests.support.compare import assert_close
 FIXTURES = Path(__file__).parents[1] / "conformance/fixtures"
 TOKENS = np.array([[1, 2, 3, 0, 0], [4, 5, 0, 0, 0], [7, 6, 8, 2, 9], [1, 2, 3, 4, 0]], "int32")
 NOISE = {"dropout": 0.1, "recurrent_dropout": 0.1, "zoneout": 0.1, "dropconnect": 0.1}
+LOOPS = {
+    "layer": lambda kind, units, **options: LAYERS[kind](units, **options),
+    "cell": lambda kind, units, **options: layers.RNN(CELLS[kind](units, **options)),
+    "user's": lambda kind, units, **options: layers.RNN(Wrapper(CELLS[kind](units, **options))),
+}
+every_loop = pytest.mark.parametrize("loop", LOOPS)
 
 
 def every_class():
     tokens = keras.Input([None], dtype="int32")
     x = ln_layers.FusedLayerNorm()(layers.Embedding(10, 16, mask_zero=True)(tokens))
-    lstm = ln_layers.LayerNormLSTM(8, return_sequences=True, max_gradient_growth=100, **NOISE)
+    lstm = ln_layers.LayerNormLSTM(8, return_sequences=True, **NOISE)
     both_ways = layers.Bidirectional(lstm)
-    both_ways.supports_masking = True
     x = ln_layers.FusedRMSNorm()(ln_layers.FusedAddLayerNorm()([x, both_ways(x)]))
     cells = [cell(16, **NOISE) for cell in CELLS.values()]
     ends = ln_layers.LayerNormGRU(8, input_offset=True)(x) + layers.Dense(8)(layers.RNN(cells)(x))
@@ -51,10 +57,12 @@ def test_fit(policy):
     finally:
         keras.config.set_dtype_policy("float32")
     model.compile(keras.optimizers.Adam(0.01), "mse")
-    before = model.get_weights()
+    before = [array(weight.value) * 1 for weight in model.trainable_weights]
     history = model.fit(np.tile(TOKENS, (30, 1)), np.tile(labels, (30, 1)), 4, verbose=0).history
     assert np.isfinite(history["loss"]).all()
-    assert all((a != b).any() for a, b in zip(before, model.get_weights(), strict=True))
+    assert all(
+        (a != array(b.value)).any() for a, b in zip(before, model.trainable_weights, strict=True)
+    )
     assert np.mean((array(model(TOKENS)) - labels) ** 2) < 0.3
     assert_close(array(model(TOKENS[1:2])), array(model(TOKENS[1:2, :2])), 5e-3)
 
@@ -91,12 +99,12 @@ def test_the_attached_mask_is_used_with_a_state_or_resets(kind):
 
 
 @both_cells
-@pytest.mark.parametrize("whole", [False, True], ids=["cell", "layer"])
+@every_loop
 @pytest.mark.parametrize("name", NOISE)
-def test_noise_follows_the_seed(kind, whole, name):
+def test_noise_follows_the_seed(kind, loop, name):
     def make(seed):
         options = {name: 0.5, "seed": seed}
-        layer = LAYERS[kind](8, **options) if whole else layers.RNN(CELLS[kind](8, **options))
+        layer = LOOPS[loop](kind, 8, **options)
         return randomized(layer, (3, 4, 16))
 
     x, first = normal(0, (3, 4, 16), "float32"), make(1)
@@ -107,32 +115,35 @@ def test_noise_follows_the_seed(kind, whole, name):
 
 
 @both_cells
-@pytest.mark.parametrize("whole", [False, True], ids=["cell", "layer"])
-def test_dropconnect_keeps_one_mask_for_a_sequence(kind, whole):
+@every_loop
+def test_dropconnect_keeps_one_mask_for_a_sequence(kind, loop):
     options = {"dropconnect": 0.25, "seed": 3}
-    layer = LAYERS[kind](16, **options) if whole else layers.RNN(CELLS[kind](16, **options))
+    layer = LOOPS[loop](kind, 16, **options)
     x, dy = normal(0, (3, 9, 16), "float32"), normal(1, (3, 16), "float32")
     randomized(layer, x.shape)
     for training, share in ((True, 0.25), (False, 0)):
         gradients = differentiate(layer, lambda x, t=training: layer(x, training=t), [x], [dy])[2]
-        assert abs(np.mean(gradients[id(layer.cell.recurrent_kernel)] == 0) - share) <= share / 4
+        assert abs(np.mean(gradients[id(layer.trainable_weights[1])] == 0) - share) <= share / 4
 
 
-def test_zoneout_in_a_cell_loop_is_drawn_anew_at_each_step():
-    layer = layers.RNN(ln_layers.LayerNormGRUCell(32, zoneout=0.5, seed=0), return_sequences=True)
-    y = array(layer(np.ones((2, 12, 16), "float32"), training=True))
+@pytest.mark.parametrize("hold", [lambda cell: cell, Wrapper], ids=["cell", "user's cell"])
+def test_zoneout_in_a_cell_loop_is_drawn_anew_at_each_step(hold):
+    cell = hold(ln_layers.LayerNormGRUCell(32, zoneout=0.5, seed=0))
+    layer, x = layers.RNN(cell, return_sequences=True), np.ones((2, 12, 16), "float32")
+    y = array(layer(x, training=True))
+    assert (y != array(layer(x, training=True))).any()
     kept = y[:, 1:] == y[:, :-1]
     assert 0.4 < kept.mean() < 0.6
     assert 0.4 < (kept[:, 1:] == kept[:, :-1]).mean() < 0.6
 
 
 @both_cells
-@pytest.mark.parametrize("whole", [False, True], ids=["cell", "layer"])
+@every_loop
 @pytest.mark.parametrize("training", [False, True])
-def test_training_may_be_a_tensor(kind, whole, training):
+def test_training_may_be_a_tensor(kind, loop, training):
     def make():
         options = {**NOISE, "seed": 1}
-        layer = LAYERS[kind](8, **options) if whole else layers.RNN(CELLS[kind](8, **options))
+        layer = LOOPS[loop](kind, 8, **options)
         return randomized(layer, (3, 4, 16))
 
     x, flag = normal(0, (3, 4, 16), "float32"), tensor(training, "bool")
@@ -179,6 +190,29 @@ def test_convert():
     assert_close(array(fused(x)), array(model(x)), 1e-5)
     assert {name.split("_")[0] for name in kernels_used(fused, x)} == {"norm", "sequence", "matmul"}
     assert {name.split("_")[0] for name in kernels_used(model, x)} == {"step"}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        ln_layers.FusedLayerNorm,
+        lambda: ln_layers.LayerNormLSTM(16, return_sequences=True, **NOISE),
+        lambda: layers.RNN(ln_layers.LayerNormGRUCell(16, **NOISE), True),
+    ],
+)
+def test_a_block_with_no_output_shape_takes_open_sizes(make):
+    class Block(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = make()
+
+        def call(self, x):
+            return x + self.inner(x)
+
+    inputs = keras.Input((None, 16))
+    model, x = keras.Model(inputs, Block()(inputs)), normal(0, (2, 3, 16), "float32")
+    assert model.output_shape == (None, None, 16)
+    assert kernels_used(model, x)
 
 
 def test_the_functions_give_this_backends_tensors():

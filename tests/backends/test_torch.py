@@ -1,5 +1,7 @@
 """PyTorch's compiler, transformations and replicas, through the kernels."""
 
+import functools
+import importlib
 import os
 import subprocess
 import sys
@@ -19,6 +21,7 @@ from tests.backends.support import framework as torch
 from tests.support.compare import assert_close
 
 only_on("torch")
+checkpoint = importlib.import_module("torch.utils.checkpoint").checkpoint
 SHAPE = 4, 3, 5
 WEIGHTS = [normal(i, s) for i, s in enumerate([(5, 15), (5, 15), (15,), (15,), (2, 15)])]
 
@@ -145,6 +148,64 @@ def test_the_guard_has_no_other_derivative(derivative, path):
         derivative(lambda *a: sequence(*a, growth=100.0), normal(0, SHAPE))
 
 
+@every_kernel
+def test_a_vectorised_jacobian(function):
+    def jacobian(**options):
+        return torch.autograd.functional.jacobian(function, (normal(0, SHAPE), *WEIGHTS), **options)
+
+    assert_same(jacobian(vectorize=True), jacobian())
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_trace_passes_its_check_and_is_saved(tmp_path):
+    cells = keras.layers.RNN(ln_layers.LayerNormGRUCell(4), return_sequences=True)
+    stack = [ln_layers.FusedLayerNorm(), cells, ln_layers.LayerNormLSTM(4)]
+    model = randomized(keras.Sequential([keras.Input(SHAPE[1:]), *stack]), None)
+    torch.jit.trace(model, normal(0, SHAPE, "float32")).save(tmp_path / "traced.pt")
+    x = normal(1, (7, *SHAPE[1:]), "float32")
+    assert_same([torch.jit.load(tmp_path / "traced.pt")(x)], [model(x)], 1e-5)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("form", ["layer", "RNN", "chunks"])
+def test_checkpointing_finds_the_same_masks(form, seed, reentrant):
+    noise = {"zoneout": 0.5, "dropconnect": 0.3, "dropout": 0.3, "recurrent_dropout": 0.3}
+
+    def results(run):
+        torch.manual_seed(0)
+        layer = ln_layers.LayerNormGRU(5, return_sequences=True, seed=seed, **noise)
+        randomized(layer, SHAPE)
+        x = normal(0, (4, 6, 5), "float32").requires_grad_()
+
+        def steps(chunk, h):
+            for now in chunk.unbind(1):
+                h, _ = layer.cell(now, h, training=True)
+            return h
+
+        def sequence(x):
+            if form == "chunks":
+                layer.cell.reset_dropout_mask()
+                return run(steps, x[:, 3:], run(steps, x[:, :3], x[:, 0]))
+            rnn = layer if form == "layer" else keras.layers.RNN(layer.cell)
+            return run(lambda x: rnn(x, training=True), x)
+
+        (sequence(x).sin().sum() + sequence(2 * x).sin().sum()).backward()
+        return [x.grad, *(weight.value.grad for weight in layer.trainable_weights)]
+
+    recomputed = results(functools.partial(checkpoint, use_reentrant=reentrant))
+    assert_same(recomputed, results(lambda function, *inputs: function(*inputs)), 1e-5)
+
+
+def test_checkpointing_that_cannot_find_the_masks_is_refused():
+    layer, x = ln_layers.LayerNormGRU(5, zoneout=0.5), normal(0, SHAPE, "float32")
+    layer.build(SHAPE)
+    torch.manual_seed(1)  # Other tests have used the tickets of seed 0.
+    y = checkpoint(layer, x, training=True, use_reentrant=False, preserve_rng_state=False)
+    with pytest.raises(RuntimeError, match="preserve_rng_state=True"):
+        y.sum().backward()
+
+
 def test_other_devices_get_standard_ops():
     assert ln_layers.layer_norm(torch.ones(2, 3, device="meta")).device.type == "meta"
 
@@ -169,23 +230,40 @@ def gradients(model, call, rows):
     return [array(weight.value.grad) for weight in model.trainable_weights]
 
 
+def check_dtensors():
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+
+    mesh = init_device_mesh("cpu", (2,))
+    plain = [normal(i, s).requires_grad_() for i, s in enumerate([(5, 4, 6), (6,), (6,)])]
+    y = ln_layers.layer_norm(*plain)
+    expected = [y, *torch.autograd.grad(y.sin().sum(), plain)]
+    for placement in (Shard(0), Shard(2), Replicate()):  # Five rows are split unevenly.
+        x = distribute_tensor(plain[0], mesh, [placement])
+        inputs = [x, distribute_tensor(plain[1], mesh), plain[2]]
+        y = ln_layers.layer_norm(*inputs)
+        assert placement == Shard(2) or y.placements == (placement,)
+        *spread, dbeta = y, *torch.autograd.grad(y.full_tensor().sin().sum(), inputs)
+        assert_same([*(value.full_tensor() for value in spread), dbeta], expected)
+
+
 def replica(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
     model = small_model()
     wrapped = torch.nn.parallel.DistributedDataParallel(model)
     np.savez(f"{folder}/{rank}.npz", *gradients(model, wrapped, slice(2 * rank, 2 * rank + 2)))
+    check_dtensors()
     torch.distributed.barrier()
     os._exit(0)  # Without tearing the group down, which is not under test.
 
 
-def test_distributed_data_parallel(tmp_path):
+def test_distributed_data_parallel_and_dtensors(tmp_path):
     script = "from tests.backends.test_torch import replica; replica({}, {!r})"
     commands = ([sys.executable, "-c", script.format(rank, str(tmp_path))] for rank in range(2))
     replicas = [subprocess.Popen(command, cwd=Path(__file__).parents[2]) for command in commands]
     try:
         for process in replicas:
-            process.wait(timeout=300)
+            assert process.wait(timeout=300) == 0
     finally:
         for process in replicas:
             process.kill()

@@ -66,7 +66,7 @@ def results(model):
 
 
 def checkpoint(model):
-    """A checkpoint does not look inside Keras' StackedRNNCells, so those cells are listed too."""
+    """The cells of a stack are listed too, as the docs of 0.1 and 0.2 asked."""
     layers = model._flatten_layers() if isinstance(model, keras.Model) else []
     stacks = [
         list(layer.cells) for layer in layers if isinstance(layer, keras.layers.StackedRNNCells)
@@ -83,7 +83,9 @@ def write(folder, version):
     for name, model in models.items():
         np.savez(folder / f"{name}.npz", *results(model))
         checkpoint(model).write(folder / f"{name}_checkpoint")
-    models["keras"].export(folder / "keras_saved_model", input_signature=[spec], verbose=False)
+    archive = keras.export.ExportArchive()  # Unlike `export`, it keeps the native ops.
+    archive.track_and_add_endpoint("serve", models["keras"], [spec])
+    archive.write_out(str(folder / "keras_saved_model"), verbose=False)
     root = tf.Module()
     root.model = models["sonnet"]
     root.serve = tf.function(root.model.__call__, input_signature=[spec])

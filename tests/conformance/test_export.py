@@ -1,4 +1,4 @@
-"""Under standard_ops, a model that was trained on the native ops exports to run without them."""
+"""A model that was trained on the native ops exports to run without them."""
 
 import keras
 import numpy as np
@@ -48,8 +48,8 @@ def test_saved_model_runs_without_ln_layers(trained, x, tmp_path):
         return tf.concat([e.call(m, x) for e, m in zip(SONNET, root.modules, strict=True)], -1)
 
     root.serve = tf.function(sonnet, input_signature=[tf.TensorSpec([None, None, SHAPE[-1]])])
+    trained[0].export(tmp_path / "keras", verbose=False)
     with ln_layers.standard_ops():
-        trained[0].export(tmp_path / "keras", verbose=False)
         tf.saved_model.save(root, tmp_path / "sonnet")
     np.save(tmp_path / "x.npy", x)
     run_python("-c", SERVE, tmp_path)
@@ -58,16 +58,14 @@ def test_saved_model_runs_without_ln_layers(trained, x, tmp_path):
 
 
 def test_onnx(trained, x, tmp_path):
-    with ln_layers.standard_ops():
-        trained[0].export(tmp_path / "model.onnx", format="onnx", verbose=False)
+    trained[0].export(tmp_path / "model.onnx", format="onnx", verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert_all_close(session.run(None, {session.get_inputs()[0].name: x}), trained[1], 1e-5)
 
 
 def test_litert(trained, x, tmp_path):
     path = str(tmp_path / "model.tflite")
-    with ln_layers.standard_ops():
-        trained[0].export(path, "litert", verbose=False, input_signature=[tf.TensorSpec(SHAPE)])
+    trained[0].export(path, "litert", verbose=False, input_signature=[tf.TensorSpec(SHAPE)])
     interpreter = Interpreter(path)
     interpreter.allocate_tensors()
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)

@@ -1,12 +1,12 @@
 import copy
-import json
 import pickle
-import zipfile
 from pathlib import Path
 
 import keras
 import pytest
+import tensorflow as tf
 
+import ln_layers
 from tests.conformance import converted, stored
 from tests.conformance.table import KERAS, SHAPE, SONNET, each, keras_model
 from tests.support.tf_helpers import assert_all_close, normal, run_python
@@ -30,16 +30,51 @@ def test_the_classes_that_only_convert_makes_open():
     assert converted.check(FIXTURES / "0.1-converted") == 6
 
 
-def test_default_layers_have_the_config_keys_of_0_1():
-    def keys(config):
-        pairs = ((layer["class_name"], layer["config"]) for layer in config["layers"])
-        return [(name, set(own), set(own.get("cell", {}).get("config", ()))) for name, own in pairs]
+LACKING = [("input_offset", False), ("normalize_input", False)]
 
-    archive = zipfile.ZipFile(FIXTURES / "0.1/model.keras")
-    old = json.loads(archive.read("config.json"))["config"]
-    ours = [k for k in keys(old) if k[0].startswith(("Fused", "LayerNorm", "RNN"))]
-    assert len(ours) == 8
-    assert all(k in keys(stored.keras_model(0, "0.1").get_config()) for k in ours)
+
+@pytest.mark.parametrize("option", LACKING, ids=str)
+def test_weights_that_a_layer_lacks_are_an_error(option, tmp_path):
+    def model(**options):
+        return keras.Sequential([keras.Input(SHAPE[1:]), ln_layers.LayerNormLSTM(4, **options)])
+
+    def module(**options):
+        return ln_layers.sonnet.LayerNormGRU(4, **options)
+
+    model().save_weights(tmp_path / "model.weights.h5")
+    tf.train.Checkpoint(model()).write(tmp_path / "keras")
+    (core := module())(tf.ones([1, 3]), core.initial_state(1))
+    tf.train.Checkpoint(core).write(tmp_path / "sonnet")
+    for load in (
+        lambda **options: model(**options).load_weights(tmp_path / "model.weights.h5"),
+        lambda **options: tf.train.Checkpoint(model(**options)).read(tmp_path / "keras"),
+        lambda **options: tf.train.Checkpoint(module(**options)).read(tmp_path / "sonnet"),
+    ):
+        with pytest.raises(ValueError, match="{}={}".format(*option)):
+            load(**dict([option]))
+
+
+@pytest.mark.filterwarnings("ignore:A total of")
+def test_a_layer_that_the_file_lacks_keeps_its_offset(tmp_path):
+    keras.Sequential([keras.Input([3]), keras.layers.Dense(2)]).save_weights(
+        tmp_path / "other.weights.h5"
+    )
+    model = keras.Sequential([keras.Input(SHAPE[1:]), ln_layers.LayerNormGRU(4)])
+    before = model.get_weights()
+    model.load_weights(tmp_path / "other.weights.h5", skip_mismatch=True)
+    assert_all_close(model.get_weights(), before, 0)
+
+
+@pytest.mark.parametrize("prepare", [lambda model: model, ln_layers.convert], ids=["RNN", "fused"])
+def test_a_checkpoint_holds_the_cells_of_a_stack(prepare, tmp_path):
+    def model():
+        cells = [ln_layers.LayerNormLSTMCell(4), ln_layers.LayerNormGRUCell(3)]
+        return prepare(keras.Sequential([keras.Input(SHAPE[1:]), keras.layers.RNN(cells)]))
+
+    saved, restored = model(), model()
+    tf.train.Checkpoint(saved).write(tmp_path / "stack")
+    tf.train.Checkpoint(restored).read(tmp_path / "stack").assert_consumed()
+    assert_all_close(restored.get_weights(), saved.get_weights(), 0)
 
 
 @each(KERAS)

@@ -184,10 +184,8 @@ def test_adapted_preprocessing_layers():
     converted(keras.Sequential(stack), text)
 
 
-def _rnn(passes_mask=False, **kwargs):
-    layer = layers.RNN(LayerNormGRUCell(6), return_sequences=True, **kwargs)
-    layer.supports_masking |= passes_mask
-    return layer
+def _rnn(**kwargs):
+    return layers.RNN(LayerNormGRUCell(6), return_sequences=True, **kwargs)
 
 
 def _with_state(layer, count):
@@ -198,8 +196,7 @@ MASKED = {
     "layer norm": layers.LayerNormalization,
     "RMS norm": layers.RMSNormalization,
     "RNN": _rnn,
-    "RNN that passes it on": lambda: _rnn(passes_mask=True),
-    "backwards": lambda: _rnn(passes_mask=True, go_backwards=True),
+    "backwards": lambda: _rnn(go_backwards=True),
     "with a state": lambda: _with_state(_rnn(), 1),
     "bidirectional with a state": lambda: _with_state(layers.Bidirectional(_rnn()), 2),
 }

@@ -16,6 +16,7 @@ from tests.support.tf_helpers import (
     both_paths,
     native_ops,
     normal,
+    offset_of,
     op_counts,
     outputs_and_gradients,
     random_loss,
@@ -63,7 +64,7 @@ def test_a_masked_rnn_matches_float64(kind, options, path):
     x, kernel = reference.f64(x), reference.f64(cell.kernel)
     y, last, backward = reference.sequence(
         kind,
-        x @ kernel,
+        x @ kernel + offset_of(cell),
         cell.recurrent_kernel,
         states,
         reference_params(cell),
@@ -143,7 +144,7 @@ def test_a_step_is_one_native_op_each_way(kind):
         "Identity",
         "NoOp",
     }
-    assert arithmetic <= {"MatMul", "AddN", "LnLayersCellStep"}
+    assert arithmetic <= {"MatMul", "AddN", "AddV2", "LnLayersCellStep"}
 
 
 @both_cells
@@ -202,9 +203,9 @@ def test_weight_order():
 
     own = ["kernel", "recurrent_kernel", "bias"]
     norms = [f"{n}_norm/{w}" for n in ("kernel", "recurrent", "state") for w in ("gamma", "beta")]
-    assert names("lstm") == own + norms
+    assert names("lstm") == [*own, *norms, "kernel_offset/offset"]
     assert names("lstm", normalize_input=False) == own + norms[2:]
-    assert names("gru") == [*own, "kernel_norm/gamma", "recurrent_norm/gamma"]
+    assert names("gru", input_offset=False) == [*own, "kernel_norm/gamma", "recurrent_norm/gamma"]
 
 
 @both_cells
@@ -212,7 +213,7 @@ def test_explicit_initialisers_are_obeyed(kind):
     constant = keras.initializers.Constant
     cell = CELLS[kind](2, norm_gamma_initializer=constant(3), norm_beta_initializer=constant(4))
     cell.build((None, 3))
-    for weight in cell.weights[2:]:
+    for weight in cell.trainable_weights[2:]:
         bias = [0, 0, 1, 1, 0, 0, 0, 0] if kind == "lstm" else 4
         assert (weight.numpy() == {"gamma": 3, "beta": 4, "bias": bias}[weight.name]).all()
     cell = CELLS[kind](2, bias_initializer="ones")

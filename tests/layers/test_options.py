@@ -112,16 +112,36 @@ def test_a_sonnet_core_keeps_one_mask_for_a_sequence_as_its_twin_does(kind):
 
 
 @both_cells
-def test_the_offset_is_the_last_weight_and_standard_normal(kind):
-    plain, offset = (LAYERS[kind](64, input_offset=flag) for flag in (False, True))
-    module = sonnet(kind, True, 64, input_offset=True)
-    for layer in (plain, offset):
-        layer.build(SHAPE)
+@pytest.mark.parametrize("options", [{}, {"input_offset": True}], ids=str)
+def test_the_offset_is_the_last_weight_and_trained_only_on_request(kind, options):
+    plain, layer = LAYERS[kind](64, input_offset=False), LAYERS[kind](64, **options)
+    module = sonnet(kind, True, 64, **options)
+    for each in (plain, layer):
+        each.build(SHAPE)
     module(normal(0, SHAPE), module.initial_state(STEPS))
-    assert [w.shape for w in offset.weights[:-1]] == [w.shape for w in plain.weights]
-    for last in (offset.weights[-1], module.trainable_variables[-1]):
+    assert [w.shape for w in layer.weights[:-1]] == [w.shape for w in plain.weights]
+    for last in (layer.weights[-1], module.variables[-1]):
         assert "offset" in last.name
-        assert 0.75 < np.std(last.numpy()) < 1.25
+        assert last.trainable == bool(options)
+    assert np.std(layer.weights[-1].numpy()) > 0.4
+    assert_close(module.variables[-1].numpy(), layer.weights[-1].numpy(), 0)
+
+
+@both_cells
+@pytest.mark.parametrize("options", [{}, {"unroll": True}, {"activation": "elu"}], ids=str)
+@both_paths
+def test_the_default_guard_leaves_other_derivatives_plain(kind, options, path):
+    def derivatives(**more):
+        layer, x = LAYERS[kind](4, dtype="float64", **options, **more), normal(0, SHAPE)
+        layer.build(SHAPE)
+        randomize(layer)
+        with path(), tf.autodiff.ForwardAccumulator(x, x) as forward:
+            y = layer(x)
+        with path():
+            first = lambda x: outputs_and_gradients(layer, [x])[1]  # noqa: E731
+            return [forward.jvp(y), *outputs_and_gradients(first, [x])]
+
+    assert_all_close(derivatives(), derivatives(max_gradient_growth=None), 0)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +156,7 @@ def test_the_offset_is_the_last_weight_and_standard_normal(kind):
             lambda: ln_layers.LayerNormGRU(4, max_gradient_growth=np.inf),
             "growth must be .* got inf",
         ),
+        (lambda: ln_layers.LayerNormGRU(4, max_gradient_growth="on"), "growth must be .* got 'on'"),
         (lambda: ln_layers.LayerNormGRU(4, dropconnect=1), "dropconnect must be .* got 1"),
         (
             lambda: ln_layers.LayerNormGRU(4, input_offset="yes"),

@@ -19,9 +19,9 @@ def make_lstm(fused, weights, go_backwards):
     units = weights[1].shape[0]
     common = {"return_sequences": True, "return_state": True, "go_backwards": go_backwards}
     if fused:
-        layer = ln_layers.LayerNormLSTM(units, **common)
+        layer = ln_layers.LayerNormLSTM(units, input_offset=False, **common)
     else:
-        layer = RNN(ln_layers.LayerNormLSTMCell(units), **common)
+        layer = RNN(ln_layers.LayerNormLSTMCell(units, input_offset=False), **common)
     layer.build((None, None, weights[0].shape[0]))
     layer.set_weights(weights)
     return layer

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras.layers import RNN, Bidirectional, Masking
+from keras.layers import RNN, Bidirectional
 
 import ln_layers
 from ln_layers._functions import noise
@@ -20,6 +20,7 @@ from tests.support.tf_helpers import (
     both_paths,
     native_ops,
     normal,
+    offset_of,
     outputs_and_gradients,
     random_loss,
     randomize,
@@ -106,7 +107,7 @@ def test_training_zoneout_matches_float64_with_the_masks_that_were_drawn(kind, p
     zeros, kernel = [np.zeros((BATCH, UNITS))] * STATES[kind], cell.kernel.numpy()
     expected, _, backward = reference.sequence(
         kind,
-        x.numpy() @ kernel,
+        x.numpy() @ kernel + offset_of(cell),
         cell.recurrent_kernel,
         zeros,
         reference_params(cell),
@@ -157,11 +158,6 @@ def test_gradients_when_nothing_was_saved_and_from_a_reused_tape(kind):
             assert_all_close(tape.gradient(loss, [x, *variables(layer)]), expected[1:], 1e-11)
 
 
-def passing_masks(layer):
-    layer.supports_masking = True
-    return layer
-
-
 @both_cells
 @pytest.mark.parametrize("functional", [False, True])
 @pytest.mark.parametrize(
@@ -169,18 +165,16 @@ def passing_masks(layer):
     [
         lambda kind: LAYERS[kind](4, return_sequences=True),
         lambda kind: LAYERS[kind](4, return_sequences=True, go_backwards=True),
-        lambda kind: passing_masks(RNN(CELLS[kind](4), return_sequences=True)),
-        lambda kind: passing_masks(Bidirectional(LAYERS[kind](4, return_sequences=True))),
-        lambda kind: [Bidirectional(LAYERS[kind](4, return_sequences=True)), Masking()],
-        lambda kind: [RNN(CELLS[kind](4), True, zero_output_for_mask=True), Masking()],
+        lambda kind: RNN(CELLS[kind](4), return_sequences=True),
+        lambda kind: Bidirectional(LAYERS[kind](4, return_sequences=True)),
     ],
-    ids=["layer", "backwards", "RNN", "Bidirectional", "Bidirectional, Masking", "RNN, Masking"],
+    ids=["layer", "backwards", "RNN", "Bidirectional"],
 )
 def test_padding_does_not_change_a_stack(kind, first, functional):
     y = inputs = keras.Input([None], dtype="int32")
     layers = [
         keras.layers.Embedding(5, 3, mask_zero=True),
-        *tf.nest.flatten(first(kind)),
+        first(kind),
         LAYERS[kind](4),
     ]
     for layer in layers:

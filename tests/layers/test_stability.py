@@ -1,15 +1,15 @@
 """The default initial values keep gradients bounded, and a single feature can be learnt."""
 
 import functools
-import warnings
 
 import keras
 import numpy as np
 import pytest
+import sonnet as snt
 import tensorflow as tf
 
 import ln_layers
-from tests.support.tf_helpers import CELLS, LAYERS, both_cells, normal, variables
+from tests.support.tf_helpers import LAYERS, both_cells, normal, variables
 
 VARIANTS = [("lstm", {}), ("lstm", {"normalize_carry": False}), ("gru", {})]
 
@@ -44,36 +44,27 @@ def test_gradients_stay_bounded(kind, options, units, framework):
 
 
 @both_cells
-def test_the_usual_initial_values_explode(kind):
-    layer = LAYERS[kind](16, norm_gamma_initializer="ones", norm_beta_initializer="zeros")
-    assert not gradient_norm(layer, after_zeros(1000, normal(0, (8, 10, 16), "float32"))) < 1e6
-
-
-@both_cells
-def test_the_guard_keeps_them_finite(kind):
+def test_the_default_guard_keeps_an_exploding_gradient_finite(kind):
     usual = {"norm_gamma_initializer": "ones", "norm_beta_initializer": "zeros"}
-    layer = LAYERS[kind](16, max_gradient_growth=100, **usual)
-    assert np.isfinite(gradient_norm(layer, after_zeros(1000, normal(0, (8, 10, 16), "float32"))))
+    usual["input_offset"] = False
+    x = after_zeros(1000, normal(0, (8, 10, 16), "float32"))
+    assert not gradient_norm(LAYERS[kind](16, max_gradient_growth=None, **usual), x) < 1e12
+    assert gradient_norm(LAYERS[kind](16, **usual), x) < 1e12
+    zeros, ones = snt.initializers.Zeros(), snt.initializers.Ones()
+    unrolled = getattr(ln_layers.sonnet, f"UnrolledLayerNorm{kind.upper()}")
+    assert gradient_norm(unrolled(16, b_init=zeros, scale_init=ones, input_offset=False), x) < 1e12
 
 
 @both_cells
-@pytest.mark.parametrize("features", [1, 15])
-def test_few_features_get_a_warning(kind, features):
-    core = getattr(ln_layers.sonnet, f"LayerNorm{kind.upper()}")(4)
-    with pytest.warns(UserWarning, match="input_offset=True or normalize_input=False"):
-        CELLS[kind](4).build((None, features))
-    with pytest.warns(UserWarning, match="input_offset=True"):
-        core(tf.ones([2, features]), core.initial_state(2))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        for options in (
-            {"normalize_input": False},
-            {"input_offset": False},
-            {"input_offset": True},
-        ):
-            layer = LAYERS[kind](4, **options)
-            type(layer).from_config(layer.get_config()).build((None, None, features))
-        CELLS[kind](4).build((None, 16))
+def test_the_size_of_many_features_is_learnt(kind):
+    keras.utils.set_random_seed(0)
+    rng = np.random.default_rng(0)
+    level = rng.uniform(1, 5, (1024, 1))
+    x = level[:, None] * rng.uniform(0.5, 1.5, 24) * rng.normal(1, 0.1, (1024, 8, 24))
+    model = keras.Sequential([keras.Input((8, 24)), LAYERS[kind](32), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.Adam(3e-3), "mse", steps_per_execution=16)
+    losses = model.fit(x, level - 3, batch_size=64, epochs=25, verbose=0).history["loss"]
+    assert losses[-1] < 0.1 * level.var()  # With no offset, it stays at the variance.
 
 
 @pytest.mark.parametrize(
@@ -112,7 +103,7 @@ def forecast_error(make, **options):
 
 
 @both_cells
-@pytest.mark.parametrize("options", [{"normalize_input": False}, {"input_offset": True}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"normalize_input": False}], ids=str)
 def test_one_feature_is_forecast_as_well_as_by_a_plain_lstm(kind, options):
     plain = forecast_error(keras.layers.LSTM)
     ours = forecast_error(LAYERS[kind], **options)

@@ -93,13 +93,17 @@ def reference_params(cell):
     if isinstance(cell, ln_layers.LayerNormGRUCell):
         bias = cell.bias.numpy() if cell.use_bias else np.zeros((2, 3 * cell.units))
         return {**params, "bias": bias}
-    offsets = [cell.bias, cell.recurrent_norm.beta, cell.kernel_norm and cell.kernel_norm.beta]
+    offsets = [cell.bias, cell.recurrent_norm.beta, getattr(cell.kernel_norm, "beta", None)]
     return {
         **params,
         "bias": sum(offset.numpy() for offset in offsets if offset is not None),
         "state_gamma": cell.state_norm.gamma.numpy(),
         "state_beta": cell.state_norm.beta.numpy(),
     }
+
+
+def offset_of(cell):
+    return cell.kernel_offset.offset.numpy() if cell.normalize_input else 0
 
 
 def run_python(*arguments, **environment):

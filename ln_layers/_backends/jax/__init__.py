@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 
-from ln_layers._backends.jax import derivatives, manual
+from ln_layers._backends.jax import derivatives, explicit, manual
 from ln_layers._backends.jax import native as native
 from ln_layers._problem import GUARD_IS_FIRST_ORDER
 
@@ -62,6 +63,7 @@ def split(x: jax.Array, parts: int) -> list[jax.Array]:
 
 
 def scan(body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array]) -> tuple:
+    carry = explicit.split_like_rows(carry, timed["xw"])
     return jax.lax.scan(body, manual.varying(carry, timed), timed)
 
 
@@ -80,12 +82,27 @@ def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Ar
     return [outputs[name] for name in names]
 
 
-def vary_seed(seed: jax.Array, varying: list[jax.Array]) -> jax.Array:
-    """A scan's body cannot advance a seed generator, so each step's seed comes from its data."""
+def fold_seed(seed: jax.Array, number: Any) -> jax.Array:
     key = jax.random.wrap_key_data(seed.astype("uint32"), impl="threefry2x32")
-    for value in varying:
-        bits = jax.lax.bitcast_convert_type(stop_gradient(value).astype("float32"), "uint32")
-        # Odd weights, so that equal values in other places give another sum.
-        weights = 2 * jnp.arange(bits.size, dtype="uint32").reshape(bits.shape) + 1
-        key = jax.random.fold_in(key, jnp.sum((bits ^ bits >> 16) * weights, dtype="uint32"))
-    return jax.random.key_data(key)
+    return jax.random.key_data(jax.random.fold_in(key, number))
+
+
+def uniform(shape: Sequence[int], seed: jax.Array, stream: int, like: jax.Array) -> jax.Array:
+    key = jax.random.wrap_key_data(fold_seed(seed, stream), impl="threefry2x32")
+    return jax.random.uniform(key, shape, "float32")
+
+
+def repeatable(draw: Callable[[None], Any]) -> Any:
+    return draw(None)  # A seed is a value here, which `jax.checkpoint` keeps.
+
+
+def is_fixed_in_a_loop(value: jax.Array) -> bool:
+    """Whether a loop's body is being traced, and `value` comes from outside it."""
+    with jax.extend.core.take_current_trace() as trace:
+        owner = getattr(value, "_trace", None)
+    while trace is not None and trace is not owner:
+        info = getattr(getattr(trace, "frame", None), "debug_info", None)
+        if getattr(info, "traced_for", None) in ("scan", "fori_loop", "while_body"):
+            return True
+        trace = getattr(trace, "parent_trace", None)
+    return False

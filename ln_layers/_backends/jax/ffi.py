@@ -12,6 +12,7 @@ import numpy as np
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import NamedSharding, PartitionSpec
 
+from ln_layers._backends.jax import cache_keys
 from ln_layers._native import abi, compiler, layouts
 from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
@@ -114,7 +115,7 @@ def _sharded(kernel: Kernel, tensors: Tensors) -> Tensors:
 
     partitioned = custom_partitioning(flat)
     partitioned.def_partition(
-        plan,
+        cache_keys.stable(plan),
         infer_sharding_from_operands=lambda *arguments: plan(*arguments)[2],
         sharding_rule=f"{factors('i', inputs)} -> {factors('o', outputs)}",
     )

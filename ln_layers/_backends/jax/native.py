@@ -9,20 +9,20 @@ import jax
 import numpy as np
 
 from ln_layers import _backends
-from ln_layers._backends.jax import derivatives, ffi, manual
+from ln_layers._backends.jax import derivatives, explicit, ffi, manual
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Device
 from ln_layers._native.libraries import UnavailableError, libraries
-from ln_layers._problem import GUARD_IS_FIRST_ORDER
 
 CPU = Device("cpu", None)
 _lock = threading.Lock()
 
 
 def _apply(call: Call, tensors: Tensors) -> Tensors:
-    guarded = dict(call.options).get("max_gradient_growth")
-    message = GUARD_IS_FIRST_ORDER if guarded else calls.FIRST_ORDER_ONLY
+    if explicit.is_split(tensors):
+        return explicit.by_batch(_apply, call, tensors)
+    message = call.refusal()
 
     def run(kernel: Any, given: Tensors) -> Tensors:
         return dict(manual.varying(ffi.run(kernel, derivatives.forbid(given, message)), given))
@@ -88,7 +88,9 @@ def evaluate(
 
 
 def can_run(has_kernel: Callable, xp: Any, part: str, x: jax.Array) -> bool:
-    return bool(has_kernel(xp, part, x.dtype.name, device(x)))
+    # A custom call needs its sizes. Keras' shape inference and `jax.export` leave some open.
+    known = not any(map(jax.export.is_symbolic_dim, x.shape))
+    return known and bool(has_kernel(xp, part, x.dtype.name, device(x)))
 
 
 def can_compile(*_: Any) -> bool:

@@ -121,5 +121,13 @@ def alter_gradients(tensors: list[tf.Tensor], backward: Callable) -> list[tf.Ten
     return list(identity(*tensors))
 
 
-# A loop's body can advance a seed generator.
-vary_seed = None
+def uniform(shape: Sequence[Any], seed: tf.Tensor, stream: int, like: tf.Tensor) -> tf.Tensor:
+    return tf.random.stateless_uniform(shape, seed + tf.constant([0, stream << 28], seed.dtype))
+
+
+def repeatable(draw: Callable[[None], Any]) -> Any:
+    return draw(None)
+
+
+def is_fixed_in_a_loop(value: tf.Tensor) -> bool:
+    return False  # A loop's body can advance a variable.

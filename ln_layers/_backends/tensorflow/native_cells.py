@@ -144,7 +144,7 @@ def _kernel_gradient(h_in: tf.Tensor, dhu: tf.Tensor, mask: tf.Tensor | None) ->
 def _sequence_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor | None]:
     inputs = _SEQUENCE_GRAD_INPUTS.read(op, op.inputs)
     cell, options = _cell_options(op), _sequence_options(op)
-    if options.max_gradient_growth:
+    if options.max_gradient_growth and not options.optional_guard:
         raise NotImplementedError(GUARD_IS_FIRST_ORDER)
 
     def forward(primals: Named) -> tuple[Named, Named]:

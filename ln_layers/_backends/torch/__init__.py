@@ -11,6 +11,8 @@ import torch
 from ln_layers._backends.torch import derivatives
 from ln_layers._backends.torch import native as native
 from ln_layers._backends.torch.operator import dtype as dtype
+from ln_layers._backends.torch.random import repeatable as repeatable
+from ln_layers._backends.torch.random import uniform as uniform
 
 NAME = "PyTorch"
 
@@ -23,7 +25,6 @@ mean, amin, amax = (
 )
 add_n, broadcast_to = functools.partial(functools.reduce, torch.add), torch.broadcast_to
 alter_gradients = derivatives.alter_gradients
-vary_seed = None  # A loop's body can advance a seed generator.
 
 
 def convert(value: Any, dtype: str | None = None, like: torch.Tensor | None = None) -> torch.Tensor:
@@ -81,3 +82,7 @@ def scan(body: Callable, carry: list[torch.Tensor], timed: dict[str, torch.Tenso
         carry, output = body(carry, dict(zip(timed, now, strict=True)))
         history.append(output)
     return carry, torch.stack(history) if history else carry[0][None][:0]
+
+
+def is_fixed_in_a_loop(value: torch.Tensor) -> bool:
+    return False  # Loops are Python's.

@@ -15,7 +15,6 @@ from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Device
 from ln_layers._native.libraries import libraries
-from ln_layers._problem import GUARD_IS_FIRST_ORDER
 
 CPU = Device("cpu", "cpu")
 
@@ -38,8 +37,7 @@ class _Kernel(derivatives.ReverseOnly):
     def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
         ctx.plan, *tensors = inputs
         plan = ctx.plan
-        guarded = dict(plan.call.options).get("max_gradient_growth")
-        ctx.message = GUARD_IS_FIRST_ORDER if guarded else calls.FIRST_ORDER_ONLY
+        ctx.message = plan.call.refusal()
         if not plan.save:
             return
         outputs = dict(zip(plan.kernel.outputs, output, strict=True))
@@ -81,6 +79,10 @@ def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -
 
 
 def _apply(call: Call, tensors: Tensors) -> Tensors:
+    if any(hasattr(value, "placements") for value in tensors.values()):
+        from ln_layers._backends.torch import distributed  # Only a user of DTensor pays for it.
+
+        return distributed.by_batch(_apply, call, tensors)
     outputs = _apply_flat(tuple(call), tuple(tensors), *tensors.values())
     return dict(zip(call.outputs, outputs, strict=True))
 
@@ -131,7 +133,10 @@ def _has_kernel(has_kernel: Callable, part: str, dtype: str, on: torch.device) -
 
 
 def can_run(has_kernel: Callable, xp: Any, part: str, x: torch.Tensor) -> bool:
-    return bool(_has_kernel(has_kernel, part, operator.dtype(x), x.device))
+    # TorchScript can neither check nor save a custom gradient.
+    return not torch.jit.is_tracing() and bool(
+        _has_kernel(has_kernel, part, operator.dtype(x), x.device)
+    )
 
 
 def can_compile(*_: Any) -> bool:

@@ -20,6 +20,12 @@ _libc = functools.cache(lambda: ctypes.CDLL(None))
 
 # `call` is JSON: the `Kernel`, and the names of the tensors.
 torch.library.define("ln_layers::run", "(str call, Tensor[] tensors) -> Tensor[]")
+# `jacobian(vectorize=True)` uses an older vmap, which takes no rule, but loops over any operator
+# that has no lists.
+_MOST_TENSORS = 32
+_ARGUMENTS = ", ".join(f"Tensor? t{i}=None" for i in range(_MOST_TENSORS))
+_RESULTS = ", ".join(["Tensor"] * _MOST_TENSORS)
+torch.library.define("ln_layers::run_unlisted", f"(str call, {_ARGUMENTS}) -> ({_RESULTS})")
 
 
 def dtype(x: torch.Tensor) -> str:
@@ -27,8 +33,18 @@ def dtype(x: torch.Tensor) -> str:
 
 
 def run(kernel: Kernel, tensors: Tensors) -> Tensors:
-    outputs = torch.ops.ln_layers.run(_encode(kernel, tuple(tensors)), list(tensors.values()))
+    call, values = _encode(kernel, tuple(tensors)), list(tensors.values())
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, values)):
+        outputs = torch.ops.ln_layers.run_unlisted(call, *values)[: len(kernel.outputs)]
+    else:
+        outputs = torch.ops.ln_layers.run(call, values)
     return dict(zip(kernel.outputs, outputs, strict=True))
+
+
+@torch.library.impl("ln_layers::run_unlisted", "CompositeExplicitAutograd")
+def _unlisted(call: str, *tensors: torch.Tensor | None) -> tuple[torch.Tensor, ...]:
+    outputs = torch.ops.ln_layers.run(call, [t for t in tensors if t is not None])
+    return *outputs, *(outputs[0].new_empty(0) for _ in range(_MOST_TENSORS - len(outputs)))
 
 
 @functools.lru_cache(maxsize=256)
