@@ -159,7 +159,7 @@ class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers
         super().load_own_variables(store)
         # The file has this cell. If it has an offset too, that is loaded next.
         if (offset := self._offset_variable()) is not None:
-            offset.assign(keras.ops.zeros_like(offset))
+            offset.assign(keras.ops.zeros(offset.shape, offset.dtype))
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,4 +1,4 @@
-"""A plain `export` from JAX and PyTorch holds none of our ops. tests/conformance has TensorFlow's."""
+"""A plain `export` from JAX and PyTorch holds none of our ops."""
 
 import keras
 import numpy as np

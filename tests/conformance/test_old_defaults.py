@@ -21,7 +21,7 @@ def unpickled(name):
 
 
 def build(model):
-    """Keras fails to restore the weights that a model's first call creates, in its own layers too."""
+    """Keras cannot restore weights that a model's first call creates, even its own layers'."""
     if isinstance(model, Subclassed) and not model.last.built:
         model.block.build(X.shape)
         model.last.build((*X.shape[:2], 3))
