@@ -25,12 +25,13 @@ def input_offset(cell: str, features: int, units: int) -> np.ndarray:
 
     It is the same in every layer of this shape, so copying the trained weights copies the function.
     """
-    kind = KINDS[cell]
-    values = np.random.RandomState(0).normal(0, 2 / features**0.5, kind.gates * units)
-    # A larger offset drowns a small input, so none goes where a state norm would erase its effect.
+    kind, deviation = KINDS[cell], 2 / features**0.5
+    values = np.random.RandomState(0).normal(0, deviation, (kind.gates, units))
     if kind.state_norm:
-        values[:-units] = 0
-    return values.astype("float32")
+        # That norm erases a size that enters before it, so the LSTM's is all in its output gate.
+        # A small input also closes the forget gate somewhat, which lets a deep stack start.
+        values[:3], values[3] = [[0], [-deviation], [0]], 1.5 * values[3]
+    return values.ravel().astype("float32")
 
 
 def guard(max_gradient_growth: float | str | None) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import keras
 
-from ln_layers import _backends
 from ln_layers._functions import noise
 from ln_layers._keras import structure
 from ln_layers._keras.cell_noise import CellNoise
@@ -51,17 +50,19 @@ def run(
 
     # JAX traces the body once and keeps no variable's update, so the step's number must vary the
     # seeds. Keras would hand that number to the cell, so it runs a stand-in that takes it off.
-    xp, takes_training = _backends.of_keras(), getattr(rnn.cell, "_call_has_training_arg", False)
+    from ln_layers._backends.jax import step_seeds
+
+    takes_training = getattr(rnn.cell, "_call_has_training_arg", False)
 
     def step(now: _Numbered, states: Any) -> Any:
-        outer = [cell._draws.step_seed for cell in cells]
+        outer = [cell._draws.step_seeds for cell in cells]
         try:
             for cell, seed in zip(cells, seeds, strict=True):
-                cell._draws.step_seed = xp.fold_seed(seed, now.step[0])
+                cell._draws.step_seeds = step_seeds(seed, now.step[0])
             return rnn.cell(now.inputs, states, **{"training": training} if takes_training else {})
         finally:
-            for cell, seed in zip(cells, outer, strict=True):
-                cell._draws.step_seed = seed
+            for cell, before in zip(cells, outer, strict=True):
+                cell._draws.step_seeds = before
 
     settings = "go_backwards", "unroll", "stateful", "zero_output_for_mask", "return_sequences"
     stand_in = types.SimpleNamespace(cell=step, **{name: getattr(rnn, name) for name in settings})

@@ -1,5 +1,6 @@
 """A cell's random masks. Each is a function of a seed, so a recomputed step finds it again."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -19,7 +20,7 @@ class Draws:
         self.sequence_seed: Any = None
         self.masks: dict[str, Tensor] = {}  # those that last for the sequence
         # Inside a JAX loop, which cannot advance a seed generator, this stands in for one.
-        self.step_seed: Any = None
+        self.step_seeds: Iterator | None = None
 
 
 class CellNoise:
@@ -57,10 +58,10 @@ class CellNoise:
         return self._lasting_mask(name, self._seeds(False)[0], keras.ops.shape(x), x)
 
     def _begin_loop(self, like: Tensor) -> Any:
-        """Draws what a loop should not draw at each step, and returns a seed for its steps."""
-        sequence_seed, seed = self._seeds(True)
+        """Draws what a loop should not draw at each step, and returns the sequence's seed."""
+        seed = self._seeds(False)[0]
         if self.dropconnect and self.built:  # type: ignore[attr-defined]
-            self._lasting_mask("dropconnect", sequence_seed, self.recurrent_kernel.shape, like)
+            self._lasting_mask("dropconnect", seed, self.recurrent_kernel.shape, like)
         return seed
 
     def _seeds(self, wants_own: bool) -> tuple[Any, Any]:
@@ -70,8 +71,8 @@ class CellNoise:
         def draw(global_seed: Any) -> tuple[Any, Any]:
             if not wants_own and draws.sequence_seed is not None:
                 return draws.sequence_seed, None
-            if draws.step_seed is not None:
-                own = draws.step_seed = xp.fold_seed(draws.step_seed, len(_MASKS))
+            if draws.step_seeds is not None:
+                own = next(draws.step_seeds)
             elif global_seed is not None and self.seed is None:
                 own = global_seed
             else:
@@ -94,7 +95,7 @@ class CellNoise:
         mask = xp.cast(
             noise.drop_mask(xp, getattr(self, name), list(shape), uniform), xp.dtype(like)
         )
-        if current and draws.step_seed is None:  # Nothing may outlive a JAX loop's body.
+        if current and draws.step_seeds is None:  # Nothing may outlive a JAX loop's body.
             draws.masks[name] = mask
         return mask
 
@@ -126,7 +127,7 @@ class CellNoise:
 
     def _refuse_a_loop_with_one_seed(self) -> None:
         xp, state = _backends.of_keras(), self.seed_generator.state
-        if self._draws.step_seed is None and xp.is_fixed_in_a_loop(state.value):
+        if self._draws.step_seeds is None and xp.is_fixed_in_a_loop(state.value):
             raise ValueError(
                 f"{self.name} has zoneout={self.zoneout}, and this JAX loop would give every step "
                 "the same mask. Use ln_layers.LayerNormLSTM or LayerNormGRU, or keras.layers.RNN, "

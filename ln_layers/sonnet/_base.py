@@ -133,7 +133,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
 
     @snt.no_name_scope
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_migrations.sonnet_state(state))
+        self.__dict__.update(_migrations.sonnet_state(state))
 
     def _state_norm(self) -> dict[str, tf.Variable]:
         return {}

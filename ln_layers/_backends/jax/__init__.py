@@ -1,7 +1,8 @@
 """JAX."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -82,14 +83,18 @@ def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Ar
     return [outputs[name] for name in names]
 
 
-def fold_seed(seed: jax.Array, number: Any) -> jax.Array:
+def _key(seed: jax.Array, *numbers: Any) -> jax.Array:
     key = jax.random.wrap_key_data(seed.astype("uint32"), impl="threefry2x32")
-    return jax.random.key_data(jax.random.fold_in(key, number))
+    return functools.reduce(jax.random.fold_in, numbers, key)
 
 
 def uniform(shape: Sequence[int], seed: jax.Array, stream: int, like: jax.Array) -> jax.Array:
-    key = jax.random.wrap_key_data(fold_seed(seed, stream), impl="threefry2x32")
-    return jax.random.uniform(key, shape, "float32")
+    return jax.random.uniform(_key(seed, stream), shape, "float32")
+
+
+def step_seeds(seed: jax.Array, step: jax.Array) -> Iterator[jax.Array]:
+    """A new seed for each call within one step of a loop."""
+    return (jax.random.key_data(_key(seed, step, call)) for call in itertools.count())
 
 
 def repeatable(draw: Callable[[None], Any]) -> Any:
