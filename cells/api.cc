@@ -26,8 +26,8 @@ static LnCellProblem ReadSequence(const LnCellProblem* given) {
   if (growth != 0 && !(growth >= 1 && std::isfinite(growth))) {
     ln::Reject("max_gradient_growth", "0, or finite and >= 1", growth);
   }
-  if (p.recurrence < LN_RECURRENCE_STEPWISE || p.recurrence > LN_RECURRENCE_AUTO) {
-    ln::Reject("recurrence", "an LN_RECURRENCE_* value, 0 to 2", static_cast<double>(p.recurrence));
+  if (p.recurrence < LN_RECURRENCE_STEPWISE || p.recurrence > LN_RECURRENCE_REPEATABLE) {
+    ln::Reject("recurrence", "an LN_RECURRENCE_* value, 0 to 3", static_cast<double>(p.recurrence));
   }
   return p;
 }
@@ -183,3 +183,5 @@ const char* ln_recurrence_report() {
   ln::Guarded([&] { report = backend::RecurrenceReport(); });
   return report.c_str();
 }
+
+const char* ln_last_recurrence() { return backend::LastRecurrence(); }

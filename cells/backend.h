@@ -17,6 +17,7 @@ CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
 
 void PrepareSequence(const LnCellProblem& problem, const LnRuntime& runtime);
 std::string RecurrenceReport();
+const char* LastRecurrence();
 
 using MatmulKernel = void(const LnMatmulProblem&, const LnMatmulTensors&, const LnRuntime&);
 MatmulKernel Matmul;

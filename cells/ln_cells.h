@@ -38,8 +38,12 @@ enum {
   LN_RECURRENCE_STEPWISE = 0, /* a product and a launch for each step */
   LN_RECURRENCE_RESIDENT = 1, /* one launch with the weights on chip if they fit, else stepwise */
   /* As the variable LN_LAYERS_RECURRENCE says. By default resident if it won the trial that
-   * ln_sequence_prepare ran on this card, and otherwise stepwise. */
-  LN_RECURRENCE_AUTO = 2
+   * ln_sequence_prepare ran on this card, and otherwise stepwise. The first sequence call of a
+   * class of problem fixes the choice for the process, so a recorded call never goes stale. */
+  LN_RECURRENCE_AUTO = 2,
+  /* As the variable says, and by default stepwise. The loops round differently, and no timing has a
+   * say here, so every process gets the same bits. */
+  LN_RECURRENCE_REPEATABLE = 3
 };
 
 /* One step after its two matrix products, or a whole sequence.
@@ -158,6 +162,11 @@ LN_API int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* ru
 /* Which loop each trial so far chose, and why, a line each. Valid until the calling thread's next
  * call into the library. Touches no device. */
 LN_API const char* ln_recurrence_report(void);
+
+/* The loop that the calling thread's last sequence call ran on a GPU: "resident", "stepwise", or
+ * "stepwise (<why>)" if the resident one was chosen but could not run. Empty before the first, and
+ * in the CPU library. Valid until the thread's next sequence call. */
+LN_API const char* ln_last_recurrence(void);
 
 /* Values of a matmul's `form`. R is `rows`, K is `a_columns` and N is `c_columns`. */
 enum {

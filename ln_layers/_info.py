@@ -18,7 +18,10 @@ def _recurrence() -> str:
     if libraries.recurrence == "resident":
         return "resident where the weights fit, as LN_LAYERS_RECURRENCE says"
     trials = libraries.cuda.ln_recurrence_report().decode().strip()
-    return trials or "stepwise, until a trial at a layer's first use finds resident faster"
+    return trials or (
+        "stepwise, until a trial at a layer's first use finds resident faster. The framework's "
+        "determinism switch rules the trial out"
+    )
 
 
 def info() -> dict[str, Any]:

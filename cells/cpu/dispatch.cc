@@ -29,6 +29,7 @@ void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRu
 
 void PrepareSequence(const LnCellProblem&, const LnRuntime&) {}
 std::string RecurrenceReport() { return ""; }
+const char* LastRecurrence() { return ""; }
 
 void Matmul(const LnMatmulProblem& p, const LnMatmulTensors& t, const LnRuntime& runtime) {
   ChosenCellKernels().matmul(p, t, runtime);

@@ -39,12 +39,23 @@ size_t SequenceWorkspace(const LnCellProblem& p, Direction direction) {
   return std::max(stepwise, WorkspaceOf<ResidentLoop>(p, direction));
 }
 
+thread_local std::string last_recurrence;
+
+// Returns "", or why it could not run.
+std::string RunResident(const LnCellProblem& p, Direction direction, const LnCellTensors& t,
+                        const LnRuntime& runtime) {
+  if (const char* obstacle = ResidentObstacle(p)) return obstacle;
+  Arena arena(runtime.workspace);
+  return ResidentLoop(p, direction, arena).Run(t, runtime.stream);
+}
+
 void RunSequence(const LnCellProblem& p, Direction direction, const LnCellTensors& t,
                  const LnRuntime& runtime) {
-  if (PrefersResident(p, direction) && !ResidentObstacle(p)) {
-    Arena arena(runtime.workspace);
-    const char* obstacle = ResidentLoop(p, direction, arena).Run(t, runtime.stream);
-    if (!obstacle) return;
+  last_recurrence = "stepwise";
+  if (PrefersResident(p, direction)) {
+    const std::string obstacle = RunResident(p, direction, t, runtime);
+    last_recurrence = obstacle.empty() ? "resident" : "stepwise (" + obstacle + ")";
+    if (obstacle.empty()) return;
   }
   Arena arena(runtime.workspace);
   StepwiseLoop(p, direction, arena).Run(t, runtime);
@@ -85,5 +96,6 @@ void PrepareSequence(const LnCellProblem& p, const LnRuntime& runtime) {
   cuda::PrepareRecurrence(cuda::WithTf32Override(p), runtime);
 }
 std::string RecurrenceReport() { return cuda::DescribeTrials(); }
+const char* LastRecurrence() { return cuda::last_recurrence.c_str(); }
 
 }  // namespace ln::backend

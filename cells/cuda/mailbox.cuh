@@ -21,11 +21,30 @@ LN_DEVICE uint32_t WordOf(uint64_t letter) { return static_cast<uint32_t>(letter
 LN_DEVICE uint32_t TagOf(uint64_t letter) { return static_cast<uint32_t>(letter >> 32); }
 
 struct Mailboxes {
-  uint64_t* factors;  // [B, words]
-  uint64_t* results;  // [B, columns]
+  uint64_t* factors;   // [B, words]
+  uint64_t* results;   // [B, columns]
+  uint64_t* arrivals;  // [blocks], not 0 once that block has started
   // If null, a wait that expires ends the kernel with an error. Otherwise it sets this, and the
   // kernel runs on to its end with meaningless results.
   uint64_t* gave_up;
+
+  LN_DEVICE void Arrive() const {
+    if (threadIdx.x == 0) StoreRelaxed(arrivals + blockIdx.x, 1);
+  }
+
+  // Waits until the blocks [first, first + count) have started. This wait alone has no bound:
+  // another stream's kernel, such as an all-reduce that waits for a slow peer, can keep a block off
+  // the card for any time. Once they all hold a multiprocessor, only a fault makes a wait long.
+  LN_DEVICE void AwaitArrivals(int first, int count) const {
+    bool arrived;
+    do {
+      arrived = true;
+#pragma unroll 1
+      for (int i = threadIdx.x % kWarp; i < count; i += kWarp) {
+        arrived &= LoadRelaxed(arrivals + first + i) != 0;
+      }
+    } while (!__all_sync(0xffffffff, arrived));
+  }
 
   // Calls poll() until it is true for the whole warp.
   template <class Poll>

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <tuple>
 
 #include "cells/cuda/product.h"
@@ -15,12 +14,16 @@
 namespace ln::cuda {
 namespace {
 
-// The problem's `recurrence`, with the environment's say.
+// The problem's `recurrence`, with the environment's say. It is never LN_RECURRENCE_REPEATABLE.
 int64_t Wanted(const LnCellProblem& p) {
+  if (p.recurrence == LN_RECURRENCE_STEPWISE || p.recurrence == LN_RECURRENCE_RESIDENT) {
+    return p.recurrence;
+  }
   const char* value = std::getenv("LN_LAYERS_RECURRENCE");
-  if (p.recurrence != LN_RECURRENCE_AUTO || !value || !*value) return p.recurrence;
-  const std::string name = value;
-  if (name == "auto") return LN_RECURRENCE_AUTO;
+  const std::string name = value && *value ? value : "auto";
+  if (name == "auto") {
+    return p.recurrence == LN_RECURRENCE_AUTO ? LN_RECURRENCE_AUTO : LN_RECURRENCE_STEPWISE;
+  }
   if (name == "resident") return LN_RECURRENCE_RESIDENT;
   if (name == "stepwise") return LN_RECURRENCE_STEPWISE;
   throw Error(LN_INVALID_ARGUMENT,
@@ -57,11 +60,14 @@ struct Class {
   int batch;  // the power of two that ends its range
 };
 
-struct Record {
-  std::optional<std::array<Verdict, 2>> verdicts;
-  uint64_t requests = 0;  // for a trial, while there is no verdict
-};
+using Verdicts = std::array<Verdict, 2>;
 
+Verdicts BothStepwise(const char* reason) {
+  return {{{false, false, reason}, {false, false, reason}}};
+}
+
+// A class's first verdicts are final. XLA and CUDA graphs replay what a call launched, so the same
+// call must always launch the same kernels.
 class Trials {
  public:
   // Never destroyed, since other threads may outlive static objects.
@@ -72,40 +78,35 @@ class Trials {
 
   bool Won(const Class& key, Direction direction) {
     const std::lock_guard lock(mutex_);
-    const auto found = records_.find(key);
-    return found != records_.end() && found->second.verdicts &&
-           (*found->second.verdicts)[direction].resident;
+    auto found = verdicts_.find(key);
+    if (found == verdicts_.end()) {
+      found = verdicts_.emplace(key, BothStepwise("it was run or captured before any trial")).first;
+    }
+    return found->second[direction].resident;
   }
 
   void Settle(const LnCellProblem& p, const LnRuntime& runtime) {
     const Class key(p);
-    std::unique_lock lock(mutex_);
-    Record& record = records_[key];
-    if (record.verdicts) return;
+    if (Settled(key)) return;
     // One trial at a time on a card, or each would spoil the other's times. Cards do not wait for
     // each other, since one's stream may be waiting for work that another's thread has to enqueue.
-    std::mutex& card = cards_[key.device];
-    lock.unlock();
-    const std::lock_guard turn(card);
-    if (record.verdicts) return;
-    // If memory was short, it is tried again ever more rarely.
-    const uint64_t requests = ++record.requests;
-    if (requests & (requests - 1)) return;
-    std::array<Verdict, 2> verdicts;
+    const std::lock_guard turn(Card(key.device));
+    if (Settled(key)) return;
+    Verdicts verdicts;
     try {
       verdicts = RunTrial(p, runtime);
     } catch (const Error& error) {
-      if (error.status == LN_OUT_OF_MEMORY) return;
-      record.requests = 0;
-      throw;
+      if (error.status != LN_OUT_OF_MEMORY) throw;
+      verdicts = BothStepwise("the card was too full for a trial");
     }
     for (const Verdict& verdict : verdicts) {
       if (!verdict.faulty || warned_.exchange(true)) continue;
       std::fprintf(stderr, "ln-layers: using the stepwise loop for %s: %s. Please report this.\n",
                    key.Name().c_str(), verdict.reason.c_str());
     }
-    lock.lock();
-    record.verdicts = verdicts;
+    const std::lock_guard lock(mutex_);
+    // This keeps the verdicts of a call that came during the trial, and did not wait for it.
+    verdicts_.emplace(key, verdicts);
   }
 
   std::string Describe() {
@@ -114,20 +115,26 @@ class Trials {
     };
     std::string lines;
     const std::lock_guard lock(mutex_);
-    for (const auto& [key, record] : records_) {
-      lines += key.Name() + ": ";
-      lines += record.verdicts ? "forward " + describe((*record.verdicts)[kForward]) +
-                                     ", backward " + describe((*record.verdicts)[kBackward])
-                               : "stepwise until a trial can finish (the card may be full)";
-      lines += "\n";
+    for (const auto& [key, verdicts] : verdicts_) {
+      lines += key.Name() + ": forward " + describe(verdicts[kForward]) + ", backward " +
+               describe(verdicts[kBackward]) + "\n";
     }
     return lines;
   }
 
  private:
-  // For the maps. Verdicts are written under both this and their card's, and read under either.
-  std::mutex mutex_;
-  std::map<Class, Record> records_;
+  bool Settled(const Class& key) {
+    const std::lock_guard lock(mutex_);
+    return verdicts_.count(key);
+  }
+
+  std::mutex& Card(int device) {
+    const std::lock_guard lock(mutex_);
+    return cards_[device];
+  }
+
+  std::mutex mutex_;  // for the maps
+  std::map<Class, Verdicts> verdicts_;
   std::map<int, std::mutex> cards_;
   std::atomic<bool> warned_ = false;
 };

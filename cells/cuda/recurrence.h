@@ -8,7 +8,7 @@
 
 namespace ln::cuda {
 
-// Whether to try the resident loop. It never waits for a trial.
+// Whether to try the resident loop. It never waits for a trial, and never changes its answer.
 bool PrefersResident(const LnCellProblem& p, Direction direction);
 
 // See ln_sequence_prepare and ln_recurrence_report.

@@ -25,7 +25,9 @@ constexpr int PaddedUnits(int64_t units) {
 template <class Row, Direction kDirection, bool kInRegisters, class Share>
 LN_DEVICE void RunSteps(const Args& a, Share& share, int rank, int begin, int end) {
   const ResidentProduct product(a.job, a.shape, a.plan.tiles, rank);
+  a.mail.Arrive();
   product.LoadWeights(kDirection);
+  a.mail.AwaitArrivals(blockIdx.x - rank, a.plan.group_blocks);
 #pragma unroll 1
   for (int64_t turn = 0; turn <= a.job.p.steps; ++turn) {
     const MailboxLink link = {a.mail, a.shape, static_cast<uint32_t>(turn)};
@@ -67,6 +69,11 @@ __global__ void __launch_bounds__(kResidentThreads, 1) Resident([[maybe_unused]]
 #endif
 }
 
+// On any card, a group has at least one batch row, and a block at least one tile of columns.
+int64_t MostBlocks(const LnCellProblem& p, const ProductShape& shape) {
+  return p.batch * CeilDiv(shape.columns, kTileColumns);
+}
+
 bool FitsRegisters(int64_t units) { return units <= kMostUnitsInRegisters * kResidentThreads; }
 
 template <int kKind, Direction kDirection>
@@ -86,15 +93,14 @@ Kernel<Args> KernelFor(const LnCellProblem& p, Direction direction, size_t share
   return {"the resident kernel", function, kResidentThreads, shared_bytes};
 }
 
-constexpr char kRefused[] = "the card refuses the cooperative launch";
-
 }  // namespace
 
 ResidentLoop::ResidentLoop(const LnCellProblem& p, Direction direction, Arena& arena)
     : direction_(direction),
       shape_(p, direction),
       factor_letters_(p.batch * shape_.words),
-      mail_bytes_((factor_letters_ + p.batch * shape_.columns) * sizeof(uint64_t)),
+      result_letters_(p.batch * shape_.columns),
+      mail_bytes_((factor_letters_ + result_letters_ + MostBlocks(p, shape_)) * sizeof(uint64_t)),
       mail_(static_cast<uint64_t*>(arena.TakeAligned(mail_bytes_))),
       fields_(arena.Take(FitsRegisters(p.units) ? 0
                                                 : p.batch * FieldCount(p, direction) *
@@ -111,28 +117,31 @@ ResidentPlan ResidentLoop::Plan(const LnCellProblem& p, Direction direction) {
   // Not the card's own version: a new card runs an old one's code, in which the kernel is empty.
   if (kernel.Architecture() < 80) return {"the card, or the build, is older than sm_80"};
   // A launch that fails could spoil a graph's capture, so what can be known is asked first.
-  if (!CanLaunchTogether() || kernel.ResidentBlocks() < plan.blocks) return {kRefused};
+  if (!CanLaunchTogether()) return {"the card has no cooperative launch"};
+  if (kernel.ResidentBlocks() < plan.blocks) return {"the card cannot hold all of the blocks"};
   return plan;
 }
 
-const char* ResidentLoop::Run(const LnCellTensors& t, void* stream, uint64_t* gave_up) {
+std::string ResidentLoop::Run(const LnCellTensors& t, void* stream, uint64_t* gave_up) {
   const ResidentPlan plan = Plan(job_.p, direction_);
   if (plan.obstacle) return plan.obstacle;
   job_.t = t;
   Zero(mail_, mail_bytes_, stream);
   sums_.Clear(stream);
+  uint64_t* const results = mail_ + factor_letters_;
   const Args args = {job_,
                      shape_,
                      plan,
-                     {mail_, mail_ + factor_letters_, gave_up},
+                     {mail_, results, results + result_letters_, gave_up},
                      Teams::Contiguous(kResidentThreads, kResidentThreads),
                      static_cast<float*>(fields_),
                      static_cast<float*>(sums_.data())};
-  if (!KernelFor(job_.p, direction_, plan.shared_bytes).LaunchTogether(plan.blocks, args, stream)) {
-    return kRefused;
+  const Kernel<Args> kernel = KernelFor(job_.p, direction_, plan.shared_bytes);
+  if (const cudaError_t error = kernel.LaunchTogether(plan.blocks, args, stream)) {
+    return std::string("the cooperative launch failed with ") + cudaGetErrorName(error);
   }
   sums_.Finish(job_, stream);
-  return nullptr;
+  return "";
 }
 
 }  // namespace ln::cuda

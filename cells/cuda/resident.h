@@ -15,14 +15,14 @@ class ResidentLoop {
   // The plan for the current device.
   static ResidentPlan Plan(const LnCellProblem& p, Direction direction);
 
-  // Returns null, or why it could not run. It has then written only to the workspace.
+  // Returns "", or why it could not run. It has then written only to the workspace.
   // See Mailboxes for `gave_up`.
-  const char* Run(const LnCellTensors& t, void* stream, uint64_t* gave_up = nullptr);
+  std::string Run(const LnCellTensors& t, void* stream, uint64_t* gave_up = nullptr);
 
  private:
   Direction direction_;
   ProductShape shape_;
-  int64_t factor_letters_, mail_bytes_;
+  int64_t factor_letters_, result_letters_, mail_bytes_;
   uint64_t* mail_;
   void* fields_;  // for rows that are too wide for registers
   Job job_;

@@ -83,20 +83,20 @@ class Trial {
       Arena arena(workspace_);
       StepwiseLoop(p_, direction, arena).Run(data_.Expected(), runtime);
     };
-    const char* obstacle = nullptr;
+    std::string obstacle;
     const auto resident = [&] {
+      if (!obstacle.empty()) return;
       Arena arena(workspace_);
-      const char* why =
+      obstacle =
           ResidentLoop(p_, direction, arena).Run(data_.Candidate(direction), stream, gave_up_);
-      if (why) obstacle = why;
     };
     // The first run of each also loads its code, so it is not timed.
     stepwise();
     Zero(gave_up_, sizeof *gave_up_, stream);
     resident();
-    if (obstacle) return {false, false, obstacle};
+    if (!obstacle.empty()) return {false, false, obstacle};
     const float resident_time = Time(stream, resident), stepwise_time = Time(stream, stepwise);
-    if (obstacle) return {false, false, obstacle};
+    if (!obstacle.empty()) return {false, false, obstacle};
 
     uint64_t gave_up;
     Download(&gave_up, gave_up_, sizeof gave_up, stream);

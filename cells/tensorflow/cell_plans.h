@@ -5,6 +5,7 @@
 #include "cells/fields.h"
 #include "cells/kinds.h"
 #include "ops/tensorflow/plan.h"
+#include "tensorflow/core/util/determinism.h"
 #include "tsl/platform/tensor_float_32_utils.h"
 
 #define LN_CELL_SLOT(field) LN_SLOT(LnCellTensors, field)
@@ -154,7 +155,6 @@ class SequenceBase : protected CellBase {
     options_.zero_masked_output = attributes.Get<bool>("zero_masked_output");
     options_.return_sequences = attributes.Get<bool>("return_sequences");
     options_.max_gradient_growth = attributes.Get<float>("max_gradient_growth");
-    options_.recurrence = LN_RECURRENCE_AUTO;
   }
 
   struct Layout {
@@ -172,6 +172,7 @@ class SequenceBase : protected CellBase {
     Require(xw.dims() == 3, "xw must have rank 3, got rank ", xw.dims());
     p.steps = xw.dim_size(p.time_major ? 0 : 1);
     p.allow_tf32 = tsl::tensor_float_32_execution_enabled();
+    p.recurrence = tf::OpDeterminismRequired() ? LN_RECURRENCE_REPEATABLE : LN_RECURRENCE_AUTO;
     const int64_t first = p.time_major ? p.steps : p.batch,
                   second = p.time_major ? p.batch : p.steps;
     const tf::TensorShape state = Shape({p.batch, p.units});

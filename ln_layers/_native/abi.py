@@ -10,7 +10,7 @@ from typing import Any
 # Each in the order of its C values.
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 ZONEOUTS = (None, "scalar", "each")
-RECURRENCES = ("stepwise", "resident", "auto")
+RECURRENCES = ("stepwise", "resident", "auto", "repeatable")
 FORMS = ("a_b", "a_bt", "at_b")
 
 
@@ -76,7 +76,7 @@ TENSORS = {
 
 def declared(library: ctypes.CDLL) -> ctypes.CDLL:
     """The library, with the result types that are not int."""
-    for text in ("target", "last_error", "recurrence_report"):
+    for text in ("target", "last_error", "recurrence_report", "last_recurrence"):
         getattr(library, f"ln_{text}").restype = ctypes.c_char_p
     for name in TENSORS:
         getattr(library, f"ln_{name}_v2_workspace").restype = c_size_t

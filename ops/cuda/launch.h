@@ -67,12 +67,11 @@ class Kernel {
           name_);
   }
 
-  // Starts every block at once, or none. Returns false if the launch is refused.
-  bool LaunchTogether(int blocks, Args args, void* stream) const {
+  // A cooperative launch, whose blocks may wait for each other. Returns the error of a refusal.
+  [[nodiscard]] cudaError_t LaunchTogether(int blocks, Args args, void* stream) const {
     void* arguments[] = {&args};
     return cudaLaunchCooperativeKernel(function_, dim3(blocks), dim3(threads_), arguments,
-                                       shared_bytes_,
-                                       static_cast<cudaStream_t>(stream)) == cudaSuccess;
+                                       shared_bytes_, static_cast<cudaStream_t>(stream));
   }
 
   // What the code that this device runs was compiled for, such as 80 for compute_80.

@@ -35,7 +35,7 @@ class Settings(ctypes.Structure):
         *((name, c_int) for name in ("architecture", "cooperative")),
         *((name, c_int) for name in ("failing_launch", "failing_allocations")),
         ("last_blocks", c_uint),
-        *((name, c_int) for name in ("capturing", "cooperative_cost")),
+        *((name, c_int) for name in ("capturing", "cooperative_cost", "crowded")),
         *((name, c_int) for name in ("launches", "cooperative_launches")),
         *((name, c_uint) for name in ("blocks", "threads")),
         *((name, c_int) for name in ("allocations", "frees", "waits", "microseconds")),

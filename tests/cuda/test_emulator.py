@@ -12,6 +12,8 @@ from tests.cuda.test_trial import AUTO, prepare, problem, report
 FORWARD, BACKWARD = "ops/cuda/norm_forward.cu", "ops/cuda/norm_backward.cu"
 RESIDENT, MAILBOX = "cells/cuda/resident.cu", "cells/cuda/mailbox.cuh"
 MASKED = cases.resident(cases.sequence("gru", 4, 4, 70, "float16", mask=True))
+CROWDED = cases.resident(cases.sequence("lstm", 1, 2, 40))
+CARDS = {MASKED: {"multiprocessors": 56}, CROWDED: {"multiprocessors": 4, "crowded": 20000}}
 WRONG_RESULT = "AssertionError: check_"
 SANITIZED = ("heap-buffer-overflow", "misaligned address")
 
@@ -72,6 +74,11 @@ MUTANTS = {
         MASKED,
         "a thread trapped",
     ),
+    "no wait for the other blocks to start": (
+        (RESIDENT, RESIDENT, "a.mail.AwaitArrivals(blockIdx.x - rank, a.plan.group_blocks);", ""),
+        CROWDED,
+        "a thread trapped",
+    ),
     "a swapped fragment": (
         (
             RESIDENT,
@@ -110,7 +117,7 @@ IN_EVERY_RUN = {"no barrier in a sum", "no tail guard on a row", "a wrong step t
 )
 def test_a_fault_turns_a_check_red(emulator, emulator_build, tmp_path, name):
     edit, case, symptom = MUTANTS[name]
-    card = {"multiprocessors": 56} if case is MASKED else {}
+    card = CARDS.get(case, {})
     emulator.run(in_every_order, [case], **card)
     library = build_mutant(emulator_build, tmp_path, *edit, sanitize=symptom in SANITIZED)
     with Emulator(emulator_build, library) as mutant:

@@ -117,6 +117,37 @@ def test_what_cannot_be_resident_runs_stepwise(emulator, sizes, settings, expect
     assert emulator.run(count_loops, case, **settings) == expected
 
 
+def last_loop(library, case):
+    case(library)
+    return library.last_loop()
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "expected"),
+    [
+        ({}, {}, "resident"),
+        ({"recurrence": "stepwise"}, {}, "stepwise"),
+        ({"dtype": "float64"}, {}, "stepwise (the dtype is float64)"),
+        ({}, {"architecture": 75}, "stepwise (the card, or the build, is older than sm_80)"),
+        (
+            {},
+            {"cooperative": -1},
+            "stepwise (the cooperative launch failed with cudaErrorCooperativeLaunchTooLarge)",
+        ),
+    ],
+)
+def test_the_library_says_which_loop_ran(emulator, options, settings, expected):
+    case = cases.sequence("gru", 2, 2, 8, **{"recurrence": "resident", **options})
+    assert emulator.run(last_loop, case, **settings) == expected
+
+
+@pytest.mark.parametrize("order", [0, 2])
+def test_a_block_that_other_work_keeps_off_the_card_is_waited_for(emulator, order):
+    """The delay is several times the emulator's bound on any other wait."""
+    case = cases.resident(cases.sequence("lstm", 1, 2, 40))
+    assert emulator.run(count_loops, case, crowded=20000, multiprocessors=4, order=order) == (2, 0)
+
+
 def with_each_call_replayed(library, case):
     """The second replay finds the workspace as the first left it, which had other weights."""
     enter, replays = library.enter, []

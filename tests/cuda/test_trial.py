@@ -65,13 +65,10 @@ def prepare_and_count(library, fields):
 
 
 def test_the_faster_loop_wins_for_its_class_alone(fresh):
-    assert fresh.run(count_loops, AUTO) == STEPWISE
     assert fresh.run(report) == ""
     assert fresh.run(prepare_and_count, problem()) == (1, 1)
     assert fresh.run(prepare, problem(batch=8, steps=9, reverse=1)) == 0
     assert fresh.run(count_loops, AUTO) == RESIDENT
-    for sizes in [(3, 7, 20), (3, 8, 21), (3, 8, 20, "float16")]:
-        assert fresh.run(count_loops, cases.sequence("gru", *sizes, recurrence="auto"))[0] == 0
 
     fresh.run(prepare, problem(allow_tf32=1), cooperative_cost=64)
     assert fresh.run(count_loops, partial(AUTO, allow_tf32=True)) == STEPWISE
@@ -83,7 +80,15 @@ def test_the_faster_loop_wins_for_its_class_alone(fresh):
         "forward stepwise (2.0 us a step resident, 1.0 stepwise), "
         "backward stepwise (2.0 us a step resident, 1.1 stepwise)",
     ]
+    for sizes in [(3, 7, 20), (3, 8, 21), (3, 8, 20, "float16")]:
+        assert fresh.run(count_loops, cases.sequence("gru", *sizes, recurrence="auto"))[0] == 0
     assert fresh.printed() == ""
+
+
+def test_a_crowded_card_is_not_taken_for_a_fault(fresh):
+    """The delay is beyond the emulator's bound on a trial's waits."""
+    fresh.run(prepare, problem(batch=1), crowded=2000)
+    assert (fresh.run(report).count("ward resident ("), fresh.printed()) == (2, "")
 
 
 def test_sound_loops_agree_in_every_arithmetic(fresh):
@@ -101,20 +106,43 @@ def test_what_cannot_be_resident_is_reported_with_no_trial(fresh):
         (problem(units=500), {}, "the weights do not fit on chip"),
         (problem(batch=5000), {}, "the batch is too large to gain"),
         (problem(), {"architecture": 75}, "the card, or the build, is older than sm_80"),
-        (problem(units=8), {"cooperative": 0}, "the card refuses the cooperative launch"),
+        (problem(units=8), {"cooperative": 0}, "the card has no cooperative launch"),
     ]:
         assert fresh.run(prepare, fields, **settings) == 0
         assert f"forward stepwise ({reason}), backward stepwise ({reason})" in fresh.run(report)
     assert fresh.printed() == ""
 
 
-def test_a_full_card_is_no_verdict_and_is_tried_ever_more_rarely(fresh):
-    tries = [fresh.run(prepare, problem(), failing_allocations=1) for _ in range(15)]
-    assert [call for call, tried in enumerate(tries, 1) if tried] == [1, 2, 4, 8]
-    assert "stepwise until a trial can finish" in fresh.run(report)
+def test_a_refused_launch_is_reported_with_its_error(fresh):
+    fresh.run(prepare, problem(), cooperative=-1)
+    reason = "the cooperative launch failed with cudaErrorCooperativeLaunchTooLarge"
+    assert f"forward stepwise ({reason}), backward stepwise ({reason})" in fresh.run(report)
+
+
+def test_a_full_card_means_stepwise_for_good(fresh):
+    assert fresh.run(prepare, problem(), failing_allocations=1) == 1
+    assert "forward stepwise (the card was too full for a trial)" in fresh.run(report)
+    assert [fresh.run(prepare, problem()) for _ in range(4)] == [0] * 4
     assert fresh.run(count_loops, AUTO) == STEPWISE
+
+
+def test_no_later_trial_changes_the_loop_of_a_call(fresh):
+    """As when a graph is captured before any trial could run."""
+    assert fresh.run(prepare, problem(), capturing=1) == 0
+    assert fresh.run(count_loops, AUTO) == STEPWISE
+    assert fresh.run(prepare, problem()) == 0
+    assert fresh.run(count_loops, AUTO) == STEPWISE
+    assert "forward stepwise (it was run or captured before any trial)" in fresh.run(report)
+
+
+def test_no_timing_has_a_say_in_a_repeatable_call(fresh):
+    repeatable = partial(AUTO, recurrence="repeatable")
+    assert fresh.run(prepare, problem(recurrence="repeatable")) == 0
+    assert (fresh.run(handles), fresh.run(count_loops, repeatable)) == (1, STEPWISE)
     assert fresh.run(prepare, problem()) == 1
     assert fresh.run(count_loops, AUTO) == RESIDENT
+    for value, loops in [("auto", STEPWISE), ("stepwise", STEPWISE), ("resident", RESIDENT)]:
+        assert fresh.run(with_variable, value, count_loops, repeatable) == loops
 
 
 def test_a_device_error_is_returned_and_not_remembered(fresh):
@@ -130,7 +158,7 @@ def test_a_capture_of_this_stream_defers_it_and_of_another_does_not(fresh):
     assert fresh.run(count_loops, AUTO) == RESIDENT
 
 
-def test_the_variable_overrides_only_auto(fresh):
+def test_the_variable_does_not_override_a_named_loop(fresh):
     assert fresh.run(with_variable, "resident", prepare, problem()) == 0
     assert fresh.run(handles) == 1
     assert fresh.run(with_variable, "resident", count_loops, AUTO) == RESIDENT

@@ -56,6 +56,10 @@ class Library:
         name = self.c.ln_target()
         return name and name.decode()
 
+    def last_loop(self):
+        self.c.ln_last_recurrence.restype = ctypes.c_char_p
+        return self.c.ln_last_recurrence().decode()
+
     def workspace_bytes(self, name, problem):
         function = getattr(self.c, f"ln_{name}_v2_workspace")
         function.restype = ctypes.c_size_t

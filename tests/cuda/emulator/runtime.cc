@@ -20,7 +20,10 @@ thread_local int current_device = 0;
 
 void RunGrid(Kernel kernel, void* argument, size_t shared_bytes, bool cooperative) {
   settings.microseconds += cooperative ? settings.cooperative_cost : 1;
-  if (cooperative) return RunBlocks(kernel, argument, 0, gridDim.x, shared_bytes, settings.order);
+  if (cooperative) {
+    return RunBlocks(kernel, argument, 0, gridDim.x, shared_bytes, settings.order,
+                     settings.crowded);
+  }
   const unsigned count =
       settings.last_blocks ? std::min(settings.last_blocks, gridDim.x) : gridDim.x;
   for (const unsigned block : InOrder(count, settings.order)) {

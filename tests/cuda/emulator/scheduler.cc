@@ -200,7 +200,7 @@ std::vector<unsigned> InOrder(unsigned count, int order) {
 }
 
 void RunBlocks(Kernel kernel, void* argument, unsigned first, unsigned count, size_t shared_bytes,
-               int order) {
+               int order, int delay) {
   current_kernel = kernel;
   current_argument = argument;
   if (pool.size() < count * blockDim.x) pool.resize(count * blockDim.x);
@@ -209,6 +209,7 @@ void RunBlocks(Kernel kernel, void* argument, unsigned first, unsigned count, si
   for (;;) {
     bool moved = false;
     for (const unsigned i : InOrder(count, order)) {
+      if (delay > 0 && i == count - 1) continue;
       if (order > 1 && count > 1) {
         // Ending the round early lets some blocks fall far behind.
         moved |= blocks[i].Advance(order, 1 + random() % 8, false);
@@ -221,7 +222,12 @@ void RunBlocks(Kernel kernel, void* argument, unsigned first, unsigned count, si
     const auto stuck =
         std::find_if(blocks.begin(), blocks.end(), [](Block& b) { return !b.done(); });
     if (stuck == blocks.end()) return;
-    // A deadlock, unless the kernel's own bound on its waits ends it.
+    if (delay > 0 && &*stuck == &blocks.back()) {
+      delay = 0;
+      continue;
+    }
+    if (delay > 0) --delay;
+    // With no delay left this is a deadlock, unless the kernel's own bound on its waits ends it.
     stuck->Advance(0, 1, true);
   }
 }

@@ -14,9 +14,10 @@ constexpr unsigned kWarp = 32, kMaxThreads = 1024;
 std::vector<unsigned> InOrder(unsigned count, int order);
 
 // Runs the blocks [first, first + count) at the same time. Aborts if threads disagree about which
-// barrier or warp instruction comes next.
+// barrier or warp instruction comes next. The last block starts only when the others have nothing
+// left to do, or have polled in vain `delay` times.
 void RunBlocks(Kernel kernel, void* argument, unsigned first, unsigned count, size_t shared_bytes,
-               int order);
+               int order, int delay = 0);
 
 void MultiplyFragments(MmaType type, const Fragments* const (&lanes)[kWarp]);
 

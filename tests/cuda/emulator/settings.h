@@ -20,6 +20,7 @@ struct Settings {
   unsigned last_blocks = 0;     // if not 0, only this many blocks at the end of each grid run
   int capturing = 0;            // 1: `stream` is being captured. 2: another thread's is
   int cooperative_cost = 1;     // in microseconds. Any other launch takes one
+  int crowded = 0;  // a cooperative launch's last block starts only after the others' n-th poll
 
   int launches = 0, cooperative_launches = 0;  // the first includes the second
   unsigned blocks = 0, threads = 0;            // the most in any launch
