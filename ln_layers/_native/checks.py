@@ -1,14 +1,15 @@
 """The first-use check: before a kernel is trusted on a device, it must match standard ops there.
 
 Each kernel and dtype is checked when it is first wanted, forward and backward, and only on the
-device that wants it. A framework may take most of a card's memory once it touches that card.
+device that wants it. A framework may take most of a card's memory once it touches that card. The
+step and the sequence are checked with every kind of cell, since each kind has its own device code.
 """
 
 import concurrent.futures
 import functools
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +30,7 @@ from ln_layers._standard import cells, norm, sequence
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
 # Wide enough for TF32 and 16-bit rounding. A kernel that fails is wrong by far more.
 _TOLERANCE = {"float64": 1e-6, "float32": 0.02, "float16": 0.05, "bfloat16": 0.25}
-_UNITS, _CELL = 8, CellOptions("lstm", 0.1)
-_WIDTH, _PARAMS = KINDS["lstm"].gates * _UNITS, KINDS["lstm"].parameter_shapes(_UNITS, True)
+_UNITS, _EPSILON = 8, 0.1
 
 
 class Device(NamedTuple):
@@ -39,31 +39,54 @@ class Device(NamedTuple):
     compiled: bool = False  # whether to check inside a compiled program
 
 
+class _Case(NamedTuple):
+    function: Callable  # of a backend, whether to use the kernel, and the tensors
+    shapes: list[tuple[int, ...]]
+    parameter_shapes: list[tuple[int, ...]]
+
+
 def _norm(xp: Backend, native: bool, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
-    options = NormOptions((1,), 0.1)
+    options = NormOptions((1,), _EPSILON)
     if native:
         return xp.native.norm(x, None, gamma, beta, options)[0]
     return norm.norm(xp, x, gamma, beta, options)
 
 
-def _step(xp: Backend, native: bool, h: Tensor, xw: Tensor, hu: Tensor, *params: Tensor) -> Tensor:
-    inputs = StepInputs([h, h], dict(zip(_PARAMS, params, strict=True)), xw, hu)
-    return (xp.native.step(inputs, _CELL) if native else cells.step(xp, inputs, _CELL))[0]
+def _cell_inputs(kind: str, h: Tensor, xw: Tensor, recurrent: Tensor, *params: Tensor) -> tuple:
+    names = KINDS[kind].parameter_shapes(_UNITS, True)
+    return [h] * len(KINDS[kind].states), dict(zip(names, params, strict=True)), xw, recurrent
 
 
-def _sequence(xp: Backend, native: bool, h: Tensor, xw: Tensor, u: Tensor, *params: Tensor) -> Any:
-    inputs = SequenceInputs([h, h], dict(zip(_PARAMS, params, strict=True)), xw, u)
+def _step(xp: Backend, native: bool, *tensors: Tensor, kind: str) -> Tensor:
+    inputs, cell = StepInputs(*_cell_inputs(kind, *tensors)), CellOptions(kind, _EPSILON)
+    return (xp.native.step(inputs, cell) if native else cells.step(xp, inputs, cell))[0]
+
+
+def _sequence(xp: Backend, native: bool, *tensors: Tensor, kind: str) -> Tensor:
+    inputs, cell = SequenceInputs(*_cell_inputs(kind, *tensors)), CellOptions(kind, _EPSILON)
     if native:
-        return xp.native.sequence(inputs, _CELL, SequenceOptions(), True)[0]
-    return sequence.sequence(xp, inputs, _CELL, SequenceOptions()).y
+        return xp.native.sequence(inputs, cell, SequenceOptions(), True)[0]
+    return sequence.sequence(xp, inputs, cell, SequenceOptions()).y
 
 
-# Each part's function, the shapes of its tensors, and those of its parameters.
-PARTS: dict[str, tuple[Callable, list, Any]] = {
-    "norm": (_norm, [(3, _UNITS)], [(_UNITS,)] * 2),
-    "step": (_step, [(3, _UNITS), (3, _WIDTH), (3, _WIDTH)], _PARAMS.values()),
-    "sequence": (_sequence, [(3, _UNITS), (3, 2, _WIDTH), (_UNITS, _WIDTH)], _PARAMS.values()),
-}
+def _cases(part: str) -> Iterator[_Case]:
+    if part == "norm":
+        yield _Case(_norm, [(3, _UNITS)], [(_UNITS,)] * 2)
+        return
+    for name, kind in KINDS.items():
+        width = kind.gates * _UNITS
+        function, *products = {
+            "step": (_step, (3, width), (3, width)),
+            "sequence": (_sequence, (3, 2, width), (_UNITS, width)),
+        }[part]
+        yield _Case(
+            functools.partial(function, kind=name),
+            [(3, _UNITS), *products],
+            list(kind.parameter_shapes(_UNITS, True).values()),
+        )
+
+
+PARTS = "norm", "step", "sequence"
 
 _lock = threading.Lock()
 _verdicts: dict[tuple, str | None] = {}
@@ -81,7 +104,11 @@ def problem(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
 
 
 def _check(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
-    function, shapes, parameter_shapes = PARTS[part]
+    return next(filter(None, (_check_case(xp, case, dtype, on) for case in _cases(part))), None)
+
+
+def _check_case(xp: Backend, case: _Case, dtype: str, on: Device) -> str | None:
+    function, shapes, parameter_shapes = case
     rng = np.random.default_rng(0)
     # Eighths, which every dtype holds exactly.
     arrays = [rng.integers(-8, 9, s).astype("float32") / 8 for s in (*shapes, *parameter_shapes)]

@@ -2,17 +2,20 @@
 
 import concurrent.futures
 import contextlib
+import re
 import warnings
 
 import keras
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import config
 from tensorflow.python.framework import kernels as registry
 
 import ln_layers
 from ln_layers._backends.tensorflow import native
 from ln_layers._backends.tensorflow.loading import kernels
-from ln_layers._native import checks
+from ln_layers._kinds import KINDS
+from ln_layers._native import abi, checks
 from ln_layers._native.libraries import libraries
 from tests.install.scenarios import X, native_op_types
 from tests.support import reference
@@ -23,7 +26,10 @@ needs_xla = pytest.mark.skipif(kernels.xla_problem is not None, reason="needs th
 
 
 class Cards:
-    """`fault(on, part)` may raise, or return a factor for that card's results."""
+    """`fault(on, part)` may raise, or return a factor for that card's results.
+
+    `kind` is the cell that is being checked.
+    """
 
     def __init__(self):
         self.touched, self.fault, self._evaluate = [], lambda on, part: 1, native.evaluate
@@ -33,7 +39,8 @@ class Cards:
         if on.kind != "cuda" or not is_native:
             return self._evaluate(function, arrays, dtypes, cpu)
         part = function.func.__name__.strip("_")
-        self.touched.append((on.name, part, dtypes[0]))
+        self.kind = function.keywords.get("kind")
+        self.touched.append((on.name, " ".join(filter(None, [self.kind, part])), dtypes[0]))
         factor = self.fault(on, part)
         y, *gradients = self._evaluate(function, arrays, dtypes, cpu)
         return [y, *(factor * gradient for gradient in gradients)]
@@ -107,7 +114,15 @@ def test_only_the_cards_kernels_and_dtypes_in_use_are_checked(cards):
     lstm.build(X.shape)
     assert ops_of(lstm, "/GPU:1") == {"LnLayersSequence"}
     assert ops_of(ln_layers.layer_norm, "/CPU:0") == {"LnLayersNorm"}
-    assert cards.touched == [("/device:GPU:1", "sequence", "bfloat16")]
+    assert cards.touched == [("/device:GPU:1", f"{kind} sequence", "bfloat16") for kind in KINDS]
+
+
+@pytest.mark.parametrize("part", ["step", "sequence"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fault_in_any_one_kind_of_cell_is_found(cards, kind, part):
+    cards.fault = lambda on, part: cards.kind != kind
+    xp, card = ln_layers._backends.named("tensorflow"), checks.Device("cuda", "/device:GPU:0")
+    assert "gave the wrong answer" in checks.problem(xp, part, "float32", card)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
@@ -158,6 +173,30 @@ def test_info_tells_which_loop_runs(monkeypatch):
 def test_only_the_sequence_layers_stay_out_of_xla_on_a_gpu():
     assert [layer.supports_jit for layer in model().layers] == [True, True, False]
     assert ops_of(ln_layers.layer_norm, jit_compile=True)
+
+
+@needs_xla
+def test_op_determinism_reaches_the_sequence_kernels(monkeypatch):
+    def recurrences():
+        """XLA's program shows the problems, which the ordinary kernels build with the same code."""
+
+        def gradient(x):
+            return tf.gradients(layer(x), x)
+
+        program = tf.function(gradient, jit_compile=True, autograph=False)
+        text = program.experimental_get_compiler_ir(tf.constant(X))("hlo", native.CPU.name)
+        calls = re.findall(r"ln_layers_sequence_(\w+).*recurrence = (\d)", text)
+        return {(direction, abi.RECURRENCES[int(code)]) for direction, code in calls}
+
+    monkeypatch.setattr(native, "accelerators", list)
+    layer = ln_layers.LayerNormGRU(2)
+    layer.build(X.shape)
+    assert recurrences() == {("forward", "auto"), ("backward", "auto")}
+    tf.config.experimental.enable_op_determinism()
+    try:
+        assert recurrences() == {("forward", "repeatable"), ("backward", "repeatable")}
+    finally:
+        config.disable_op_determinism()
 
 
 def test_a_failed_check_warns_once_and_uses_standard_ops_in_place(fault, our_warnings):

@@ -12,6 +12,7 @@ import numpy as np
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import NamedSharding, PartitionSpec
 
+from ln_layers._backends.jax import switches
 from ln_layers._native import abi, compiler, layouts
 from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
@@ -51,8 +52,7 @@ def _describe(kernel: Kernel, tensors: Tensors) -> tuple[layouts.Problem, dict[s
 def _call(kernel: Kernel, tensors: Tensors) -> Tensors:
     problem, shapes = _describe(kernel, tensors)
     if "kind" in problem:
-        exact = jax.config.jax_default_matmul_precision in ("highest", "float32", "F32_F32_F32")
-        problem["allow_tf32"] = not exact
+        problem |= switches.fields()
     # The platform is not known yet, and the CPU needs none.
     workspace = layouts.workspace_bytes(libraries.cuda, kernel, problem) if libraries.cuda else 0
     results = [jax.ShapeDtypeStruct(shapes[n].shape, shapes[n].dtype) for n in kernel.outputs]

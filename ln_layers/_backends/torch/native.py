@@ -1,8 +1,7 @@
 """The kernels on PyTorch, and where they can run."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 
 from ln_layers import _backends
-from ln_layers._backends.torch import derivatives, operator
+from ln_layers._backends.torch import derivatives, operator, switches
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Device
@@ -103,14 +102,7 @@ def device(x: torch.Tensor | None) -> Device:
     return _described((keras.ops.zeros(0) if x is None else x).device)
 
 
-@contextlib.contextmanager
-def without_tf32() -> Iterator[None]:
-    matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        matmul.fp32_precision = before
+without_tf32 = switches.without_tf32
 
 
 def evaluate(
@@ -121,7 +113,10 @@ def evaluate(
         for array, dtype in zip(arrays, dtypes, strict=True)
     ]
     y = function(*inputs)
-    results = y.detach(), *torch.autograd.grad(y, inputs, y.detach() ** 2)
+    # Backward normally runs on one thread for each GPU. If the first use is itself inside a
+    # backward pass, that thread is the one that is waiting for this check.
+    with torch.autograd.set_multithreading_enabled(False):
+        results = y.detach(), *torch.autograd.grad(y, inputs, y.detach() ** 2)
     return [result.cpu().double().numpy() for result in results]
 
 

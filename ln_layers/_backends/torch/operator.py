@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ln_layers._backends.torch import switches
 from ln_layers._native import abi, layouts
 from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
@@ -96,7 +97,7 @@ def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) ->
         workspace = tensors[0].new_empty(size, dtype=torch.uint8)
         runtime.workspace, runtime.workspace_bytes = workspace.data_ptr(), size
     if kernel.name.startswith("sequence"):
-        problem.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        problem = layouts.as_struct(kernel, fields | switches.fields())
         _check(library, library.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)))
     pointers = {name: t.data_ptr() for name, t in zip(names, inputs + outputs, strict=True)}
     arguments = map(ctypes.byref, (problem, abi.TENSORS[kernel.name](**pointers), runtime))
