@@ -39,7 +39,7 @@ class Adapter:
     build: str  # whatever tells this build of the framework from another
     sources: tuple[str, ...]
     flags: tuple[str, ...]
-    links: tuple[str, ...]
+    links: tuple[str, ...]  # the sonames of libraries that the framework has loaded
     # For messages.
     framework: str
     supported: str
@@ -112,27 +112,37 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def _compile(adapter: Adapter, compiler: list[str], output: Path) -> str | None:
-    """Returns the compiler's messages if it failed."""
-    command = [
-        *compiler,
-        # NDEBUG changes the layout of TensorFlow's classes, and its releases are built with it.
-        *("-O1", "-DNDEBUG", "-w", "-shared", "-fPIC", "-fvisibility=hidden", "-s"),
-        f"-I{_source_root()}",
-        *adapter.flags,
-        *("-x", "c++", "-", "-o", str(output)),
-        *adapter.links,
-        # A missing symbol then fails here, with a cure, rather than at load.
-        *("-ldl", "-pthread", "-Wl,--no-undefined"),
-    ]
-    # One translation unit, because the framework's headers take nearly all of the time.
-    unit = "".join(f"#include <{source}>\n" for source in adapter.sources)
+def _run(command: list[str], source: str, output: Path) -> str | None:
+    """Compiles `source` into a shared library. Returns the compiler's messages if it failed."""
+    command = [*command, "-shared", "-x", "c++", "-", "-o", str(output)]
     try:
-        done = subprocess.run(command, input=unit, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            command, input=source, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
         return f"{shlex.join(command)}\n{error}"
     failed = done.returncode or not output.is_file()
     return f"{shlex.join(command)}\n{done.stderr}" if failed else None
+
+
+def _compile(adapter: Adapter, compiler: list[str], output: Path) -> str | None:
+    """Returns the compiler's messages if it failed."""
+    # GNU ld takes ten seconds or more to read TensorFlow's libraries. Empty ones of the same names
+    # record the same dependencies, and the symbols are then all resolved at load.
+    stubs = [output.with_name(name) for name in adapter.links]
+    for stub in stubs:
+        if messages := _run([*compiler, f"-Wl,-soname,{stub.name}"], "", stub):
+            return messages
+    command = [
+        *compiler,
+        # NDEBUG changes the layout of TensorFlow's classes, and its releases are built with it.
+        *("-O1", "-DNDEBUG", "-w", "-fPIC", "-fvisibility=hidden", "-s", "-pthread"),
+        f"-I{_source_root()}",
+        *adapter.flags,
+        *("-Wl,-z,now", "-Wl,--no-as-needed", *map(str, stubs), "-ldl"),
+    ]
+    # One translation unit, because the framework's headers take nearly all of the time.
+    return _run(command, "".join(f"#include <{source}>\n" for source in adapter.sources), output)
 
 
 def build(adapter: Adapter, announce: bool = True) -> Path:
@@ -175,7 +185,7 @@ def build(adapter: Adapter, announce: bool = True) -> Path:
 
 
 def failed_before(adapter: Adapter) -> Path | None:
-    """The log of an earlier build that the compiler rejected."""
+    """The log of an earlier build that the compiler or the loader rejected."""
     log = (cache_folder() / file_name(adapter)).with_suffix(".log")
     with contextlib.suppress(OSError):
         if ": error:" in log.read_text(errors="replace"):
@@ -198,10 +208,14 @@ def load(
         try:
             loaded = loader(str(path))
         except failure as error:
+            log = path.with_suffix(".log")
+            with contextlib.suppress(OSError):
+                log.write_text(f"{path}: error: {error}\n")
+                path.unlink()
             raise UnavailableError(
-                f"{path} does not load into this {adapter.framework}. Set CXX to a compiler whose "
-                "C++ library is the one that Python uses. If its folder forbids running code, set "
-                "LN_LAYERS_CACHE to another"
+                f"{path} does not load into this {adapter.framework} (the reason is in {log}). "
+                f"Use {adapter.supported}. Set CXX to a compiler whose C++ library is the one that "
+                "Python uses. If its folder forbids running code, set LN_LAYERS_CACHE to another"
             ) from error
     use_library = ctypes.CDLL(str(path)).ln_adapter_use_library
     use_library(0, os.fsencode(library_folder() / CPU_LIBRARY), None)

@@ -5,11 +5,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "ops/tensorflow/plan.h"
+#include "ops/tensorflow/xla_headers.h"
 #include "ops/xla/handler.h"
-#include "tensorflow/compiler/tf2xla/type_util.h"
-#include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
-#include "tensorflow/compiler/tf2xla/xla_op_registry.h"
-#include "xla/hlo/builder/xla_builder.h"
 
 // Declared here because its header cannot be included together with ffi/api/ffi.h.
 namespace xla::ffi {

@@ -41,8 +41,10 @@ class Machine:
         (self.folder / "calls").write_text("")
         script = self.folder / "compiler"
         script.write_text(
-            f'#!/bin/sh\ncd "{self.folder}"\nsource=$(cat)\necho >> calls\n'
-            f'while [ "$1" != -o ]; do shift; done\n{before}\n{action}\n'
+            f'#!/bin/sh\ncd "{self.folder}"\nsource=$(cat)\n'
+            'while [ "$1" != -o ]; do shift; done\n'
+            'if [ -z "$source" ]; then : > "$2"; exit; fi\n'  # An empty library to link against.
+            f"echo >> calls\n{before}\n{action}\n"
         )
         script.chmod(0o755)
 
@@ -144,6 +146,7 @@ def test_an_adapter_that_never_loads_shows_no_undefined_symbol(machine, foreign_
     assert "does not load into this TensorFlow" in raised.error
     shown = warned.output + warned.warnings[0] + raised.output + raised.error
     assert "undefined symbol" not in shown
+    assert "undefined symbol" in machine.entry.with_suffix(".log").read_text()
 
 
 @pytest.mark.parametrize(
@@ -232,14 +235,20 @@ def test_fit_with_the_xla_library_turned_off(machine):
 
 
 @pytest.mark.skipif(kernels.xla_problem is not None, reason="needs the XLA library")
-def test_fit_when_the_xla_library_does_not_compile(machine):
-    machine.compiler(before="case $source in *xla*) echo 'a.h:1: error: no' >&2; exit 1;; esac")
+@pytest.mark.parametrize("stage", ["compile", "load"])
+def test_fit_when_the_xla_library_fails(machine, foreign_library, stage):
+    failures = {
+        "compile": "echo 'a.h:1: error: no' >&2; exit 1",
+        "load": f'cp "{foreign_library}" "$2"; exit',
+    }
+    machine.compiler(before=f"case $source in *xla*) {failures[stage]};; esac")
     assert_native(machine.run(LN_LAYERS_XLA="auto"))
+    first_time = machine.compilations
     outcome = machine.run(scenarios.fit_with_xla, False, LN_LAYERS_XLA="auto")
-    assert_trained_without_xla(outcome, "did not compile")
+    assert_trained_without_xla(outcome, "did not compile or load")
     (warning,) = outcome.warnings
     assert "delete it to retry" in warning
-    assert machine.compilations == 2  # The second import did not try again.
+    assert machine.compilations == first_time  # The second import did not try again.
 
 
 @pytest.mark.skipif(kernels.xla_problem is not None, reason="needs the XLA library")

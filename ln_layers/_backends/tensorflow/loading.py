@@ -11,6 +11,8 @@ import tensorflow as tf
 from ln_layers._native import compiler
 from ln_layers._native.libraries import UnavailableError, libraries, setting
 
+_RELEASE = tuple(map(int, tf.__version__.split(".")[:2]))
+
 
 @functools.cache
 def _adapter(name: str, *sources: str, includes: tuple = (), links: tuple = ()) -> compiler.Adapter:
@@ -22,11 +24,15 @@ def _adapter(name: str, *sources: str, includes: tuple = (), links: tuple = ()) 
         name=f"{name}-tf{tf.__version__}",
         framework=f"TensorFlow {tf.__version__}",
         supported="TensorFlow 2.19 to 2.22",
-        duration="a minute or two",
+        duration="about half a minute",
         build=repr((build, [flag for flag in flags if not flag.startswith("-I")])),
         sources=sources,
-        flags=(*flags, *(f"-I{external / folder}" for folder in includes)),
-        links=(*tf.sysconfig.get_link_flags(), *links),
+        flags=(
+            *flags,
+            "-DLN_TENSORFLOW_{}_{}".format(*_RELEASE),
+            *(f"-I{external / folder}" for folder in includes),
+        ),
+        links=("libtensorflow_framework.so.2", *links),
     )
 
 
@@ -41,7 +47,7 @@ def xla_adapter() -> compiler.Adapter:
         "ops/tensorflow/norm_xla.cc",
         "cells/tensorflow/cell_xla.cc",
         includes=("highwayhash", "farmhash_archive/src", *llvm),
-        links=("-l:libtensorflow_cc.so.2",),
+        links=("libtensorflow_cc.so.2",),
     )
 
 
@@ -64,14 +70,14 @@ def _load_adapter(adapter: compiler.Adapter, path: Path) -> tuple[Any, Path]:
 def _xla_library(wanted: bool, announce: bool) -> Path:
     if not wanted:
         raise UnavailableError("LN_LAYERS_XLA is 'off'")
-    if tuple(map(int, tf.__version__.split(".")[:2])) < (2, 22):
+    if _RELEASE < (2, 22):
         raise UnavailableError(f"this is TensorFlow {tf.__version__}. Upgrade it to 2.22")
     if path := compiler.find(xla_adapter()):
         return path
-    # The library is optional, so do not spend a minute failing at every import.
+    # The library is optional, so do not spend that time failing at every import.
     if log := compiler.failed_before(xla_adapter()):
         raise UnavailableError(
-            f"their adapter did not compile. Read {log}, then delete it to retry"
+            f"their adapter did not compile or load. Read {log}, then delete it to retry"
         )
     return compiler.build(xla_adapter(), announce)
 
