@@ -32,7 +32,7 @@ def build_library(device: str, output: Path) -> str | None:
         choice = choose()
         if not choice.nvcc:
             return choice.problem
-        environment["CUDACXX"] = choice.nvcc
+        environment |= {"CUDACXX": choice.nvcc, "CUDAHOSTCXX": choice.host or ""}
     # Without build isolation, pip's CMake is beside Python, which need not be on PATH.
     cmake = shutil.which("cmake") or shutil.which("cmake", path=Path(sys.executable).parent)
     if not cmake:

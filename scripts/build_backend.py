@@ -1,4 +1,4 @@
-"""setuptools' build backend, which also asks for NVIDIA's compiler where a GPU would lack one."""
+"""setuptools' build backend, which also asks for NVIDIA's nvcc where there is none that works."""
 
 from typing import Any
 

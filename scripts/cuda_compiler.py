@@ -1,4 +1,8 @@
-"""Chooses the nvcc that an install uses, to suit the GPU driver. With none, says what to do."""
+"""Chooses an nvcc that suits the GPU driver, and a host compiler with which it really compiles.
+
+A version number cannot tell that: each nvcc rejects the GCC and glibc releases that came after it.
+With no such pair, this says what to do.
+"""
 
 import ctypes
 import os
@@ -7,17 +11,20 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-# Only CUDA 13's wheels have the nvcc program.
-WHEELS = "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.0.*"
+ROOT = Path(__file__).resolve().parents[1]
+# Only CUDA 13's wheels have the nvcc program. This release takes glibc 2.42 and later, and GCC up
+# to 16, and its machine code runs on any driver from 580.
+WHEELS = "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.5.*"
 REINSTALL = "reinstall ln-layers with pip's --no-cache-dir"
 _GET_NVCC_12 = (
     "Update the driver to 580 or later and reinstall ln-layers, or run these in its source folder "
     "(conda works in place of micromamba): "
-    "`micromamba create -y -p /tmp/nvcc12 -c conda-forge cuda-nvcc-impl=12 cuda-cudart-static`, "
-    "then `CUDACXX=/tmp/nvcc12/bin/nvcc pip install --no-cache-dir .`"
+    "`micromamba create -y -p /tmp/nvcc12 -c conda-forge cuda-nvcc-impl=12 cuda-cudart-static "
+    "gxx=12`, then `CUDACXX=/tmp/nvcc12/bin/nvcc pip install --no-cache-dir .`"
 )
 
 
@@ -26,6 +33,7 @@ class Choice:
     nvcc: str | None = None
     problem: str | None = None  # With no nvcc: the cause, then the cure.
     fetch: bool = False  # Whether WHEELS are, or would be, the nvcc.
+    host: str | None = None  # The host compiler, or None for nvcc's own choice.
 
 
 def driver_cuda() -> int | None:
@@ -58,32 +66,87 @@ def _from_wheels() -> str | None:
     return next((str(path) for path in paths if path.is_file()), None)
 
 
+def _hosts(nvcc: str) -> list[str | None]:
+    """The host compilers to try, in order. A distribution may have given its nvcc an older g++."""
+    if named := os.environ.get("CUDAHOSTCXX"):
+        return [named]
+    beside = shutil.which("g++", path=Path(nvcc).parent)  # conda's, which has its own glibc headers
+    numbered = (shutil.which(f"g++-{version}") for version in range(20, 7, -1))
+    others = dict.fromkeys(filter(None, [beside, shutil.which("c++"), *numbered]))
+    return [*filter(None, [os.environ.get("CXX")]), None, *others]
+
+
+def _probe(nvcc: str, host: str | None) -> str | None:
+    """Compiles a header that needs CUDA's and the host's. Returns the first error, if any."""
+    flags = ["-std=c++17", "--expt-relaxed-constexpr", f"-I{ROOT}", "-x", "cu", "-c"]
+    command = [nvcc, *(["-ccbin", host] if host else []), *flags, f"{ROOT}/ops/cuda/reduce.cuh"]
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            done = subprocess.run(
+                [*command, "-o", f"{folder}/probe.o"],
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+        except OSError as error:
+            return str(error)
+    if not done.returncode:
+        return None
+    found = re.search(r".*(error|fatal).*", done.stderr + done.stdout)
+    return found[0].strip() if found else f"it exited with status {done.returncode}"
+
+
+def _with_host(nvcc: str, fetch: bool = False) -> Choice:
+    """This nvcc with the first host compiler that works. Otherwise the cause, without a cure."""
+    errors = []
+    for host in _hosts(nvcc):
+        if not (error := _probe(nvcc, host)):
+            return Choice(nvcc, fetch=fetch, host=host)
+        errors.append(error)
+    return Choice(problem=f"{nvcc} could not compile ({errors[0]})", fetch=fetch)
+
+
+def _without(cause: str, cure: str, fetch: bool = False) -> Choice:
+    return Choice(problem=f"at install time, {cause}. {cure}", fetch=fetch)
+
+
+def _or_cure(choice: Choice) -> Choice:
+    cure = (
+        "Set CUDAHOSTCXX to a g++ that it accepts, or CUDACXX to an nvcc that is as new as this "
+        f"system, then {REINSTALL}"
+    )
+    return _without(choice.problem, cure, choice.fetch) if choice.problem else choice
+
+
 def choose() -> Choice:
     if os.environ.get("LN_LAYERS_CUDA_ARCHS", "").lower() == "none":
         cause = "LN_LAYERS_CUDA_ARCHS was 'none' at install time"
         return Choice(problem=f"{cause}. Unset it, then {REINSTALL}")
-    # Taken as it is, since the build may be for another machine.
+    # Whatever the driver, since the build may be for another machine.
     if named := os.environ.get("CUDACXX"):
-        return Choice(named)
-    driver, installed = driver_cuda(), _installed()
-    for nvcc, major in installed.items():
-        if driver is None or major <= driver:
-            return Choice(nvcc)
-    if driver is None:
-        cause = "there was no NVIDIA driver and no nvcc 12 or 13 at install time"
-        cure = f"With a driver of 580 or later, or with nvcc on PATH, {REINSTALL}"
-        return Choice(wheel) if (wheel := _from_wheels()) else Choice(problem=f"{cause}. {cure}")
-    if driver < 12:
-        cause = "the NVIDIA driver was older than 525 at install time"
-        return Choice(problem=f"{cause}. Update it to 580 or later, then {REINSTALL}")
+        return _or_cure(_with_host(named))
+    driver = driver_cuda()
+    if driver is not None and driver < 12:
+        cure = f"Update it to 580 or later, then {REINSTALL}"
+        return _without("the NVIDIA driver was older than 525", cure)
+    rejected = []
+    for nvcc, major in _installed().items():
+        suits = driver is None or major <= driver
+        choice = _with_host(nvcc) if suits else Choice(problem=f"{nvcc} was nvcc {major}")
+        if not choice.problem:
+            return choice
+        rejected.append(choice.problem)
+    cause = " and ".join(rejected) or f"there was no nvcc {12 if driver == 12 else '12 or 13'}"
     if driver == 12:
-        found = f"{next(iter(installed))} is nvcc 13" if installed else "there was no nvcc 12"
-        cause = f"the NVIDIA driver was older than 580 at install time, and {found}"
-        return Choice(problem=f"{cause}. {_GET_NVCC_12}")
-    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
-        cause = "there was no nvcc 12 or 13 at install time"
-        return Choice(problem=f"{cause}. Put one on PATH, then {REINSTALL}")
+        return _without(f"the NVIDIA driver was older than 580, and {cause}", _GET_NVCC_12)
+    # With neither a driver nor an nvcc, nothing suggests that CUDA is wanted.
+    fetch = bool(driver or rejected)
     if wheel := _from_wheels():
-        return Choice(wheel, fetch=True)
-    cause = "there was no nvcc 12 or 13 at install time, and build isolation was off"
-    return Choice(problem=f"{cause}. Run `pip install '{WHEELS}'`, then {REINSTALL}", fetch=True)
+        return _or_cure(_with_host(wheel, fetch))
+    if not fetch:
+        cure = f"With a driver of 580 or later, or with nvcc on PATH, {REINSTALL}"
+        return _without(f"there was no NVIDIA driver, and {cause}", cure)
+    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+        return _without(cause, f"Put one that works on PATH, then {REINSTALL}")
+    cure = f"Run `pip install '{WHEELS}'`, then {REINSTALL}"
+    return _without(f"{cause}, and build isolation was off", cure, fetch=True)

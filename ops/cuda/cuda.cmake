@@ -31,7 +31,8 @@ if(NOT version MATCHES "release (1[23]\\.[0-9]+)")
 endif()
 set(nvcc_version ${CMAKE_MATCH_1})
 
-# Machine code for x.0 runs on every x.y, so by default the oldest of each major version is enough.
+# Machine code for x.0 runs on every x.y, so the default is the oldest of each major version. It
+# adds 8.6, whose cards (RTX 30 and 40, A10, L4) reach their float32 rate only with their own code.
 execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE supported ERROR_QUIET)
 string(REGEX MATCHALL "[0-9]+" supported "${supported}")
 list(SORT supported COMPARE NATURAL)
@@ -41,7 +42,7 @@ if(archs STREQUAL "")
   set(previous_major 0)
   foreach(arch IN LISTS supported)
     math(EXPR major "${arch} / 10")
-    if(major GREATER previous_major)
+    if(major GREATER previous_major OR arch EQUAL 86)
       list(APPEND archs ${arch})
       set(previous_major ${major})
     endif()
@@ -70,13 +71,13 @@ else()
   list(APPEND old_code compute_${oldest})
 endif()
 
-set(host_compiler ${CMAKE_CXX_COMPILER})
-if(NOT "$ENV{CUDAHOSTCXX}" STREQUAL "")
-  set(host_compiler "$ENV{CUDAHOSTCXX}")
-endif()
-set(nvcc_flags -ccbin ${host_compiler} -std=c++17 -O2 -I${PROJECT_SOURCE_DIR}
+set(nvcc_flags -std=c++17 -O2 -I${PROJECT_SOURCE_DIR}
     --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -Xfatbin=-compress-all
     -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra)
+# Otherwise nvcc chooses, and a distribution may have pointed it at an older g++ that it accepts.
+if(NOT "$ENV{CUDAHOSTCXX}" STREQUAL "")
+  list(APPEND nvcc_flags -ccbin "$ENV{CUDAHOSTCXX}")
+endif()
 if(LN_WERROR)
   list(APPEND nvcc_flags -Werror=all-warnings -Xcompiler=-Werror)
 endif()

@@ -118,6 +118,13 @@ def test_without_a_usable_nvcc_one_line_says_why(configure, tmp_path):
         assert configure(**variables) == SKIPPED + reason
 
 
+def test_nvcc_keeps_its_own_host_compiler_unless_one_is_named(configure, tmp_path):
+    nvcc = broken_nvcc(tmp_path, "12.4")
+    nvcc.write_text(nvcc.read_text().replace("'error: unsupported GNU version'", '"error: $*"'))
+    assert "-ccbin" not in configure(CUDACXX=str(nvcc), CUDAHOSTCXX="")
+    assert "-ccbin g++-11" in configure(CUDACXX=str(nvcc), CUDAHOSTCXX="g++-11")
+
+
 def test_cudacxx_comes_before_cuda_home_and_that_before_path(configure, tmp_path):
     first, second, third = (broken_nvcc(tmp_path / name, "11.8") for name in "abc")
     variables = {"PATH": f"{third.parent}:{os.environ['PATH']}"}
@@ -128,8 +135,9 @@ def test_cudacxx_comes_before_cuda_home_and_that_before_path(configure, tmp_path
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc on PATH")
-def test_the_default_covers_every_major_architecture_and_ptx(configure):
+def test_the_default_covers_every_major_architecture_sm_86_and_ptx(configure):
     *chosen, ptx = configure().split(" for ")[1].split()
     supported = re.findall(r"sm_\d+", run(["nvcc", "--list-gpu-code"]))
+    chosen.remove("sm_86")
     assert sorted(name[:-1] for name in chosen) == sorted({name[:-1] for name in supported})
     assert ptx == "compute_80"

@@ -12,22 +12,24 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-WHEELS = "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.0.*"
+WHEELS = "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.5.*"
 # What cuDriverGetVersion says under each driver.
 CUDA_VERSIONS = {470: 11040, 550: 12040, 580: 13000}
 # The toolkit's stub library fails every call, and also hides this machine's real driver.
 NO_DRIVER = None
 
 
-def fake_nvcc(home, version):
-    """It gives its version, and can do nothing else."""
+def fake_nvcc(home, version, accepts="*"):
+    """It gives its version, passes a probe whose arguments match `accepts`, and builds nothing."""
     path = home / "bin/nvcc"
     path.parent.mkdir(parents=True)
     path.write_text(
         "#!/bin/sh\n"
-        'case "$1" in\n'
+        'case "$*" in\n'
         f"  --version) echo 'release {version}, V{version}.1';;\n"
         "  --list-gpu-code) echo sm_90;;\n"
+        "  *--verbose*) echo 'fatal: not a real nvcc' >&2; exit 1;;\n"
+        f"  {accepts}) ;;\n"
         "  *) echo 'error: unsupported GNU version' >&2; exit 1;;\n"
         "esac\n"
     )
@@ -52,7 +54,9 @@ def machine(tmp_path_factory):
         subprocess.run(command, input=source, text=True, check=True)
 
     def environment(driver, nvcc=None, **variables):
-        unset = dict.fromkeys(["CUDACXX", "CUDA_HOME", "LN_LAYERS_CUDA_ARCHS"], "")
+        unset = dict.fromkeys(
+            ["CUDACXX", "CUDAHOSTCXX", "CXX", "CUDA_HOME", "LN_LAYERS_CUDA_ARCHS"], ""
+        )
         path = f"{nvcc.parent}:{tools}" if nvcc else tools
         libraries = filter(None, [str(drivers[driver]), os.environ.get("LD_LIBRARY_PATH")])
         own = {"PATH": path, "LD_LIBRARY_PATH": ":".join(libraries), **variables}
@@ -87,11 +91,11 @@ def choose(environment):
         (580, "11.5", False, True, "no nvcc 12 or 13"),
         (580, "12.9", True, False, None),
         (580, "13.0", True, False, None),
-        (550, None, False, False, "older than 580 at install time, and there was no nvcc 12. Upd"),
+        (550, None, False, False, "older than 580, and there was no nvcc 12. Update"),
         (550, "12.9", True, False, None),
-        (550, "13.0", False, False, "bin/nvcc is nvcc 13. Update the driver"),
-        (470, "12.9", False, False, "older than 525 at install time. Update it"),
-        (NO_DRIVER, None, False, False, "no NVIDIA driver and no nvcc 12 or 13 at install time. W"),
+        (550, "13.0", False, False, "bin/nvcc was nvcc 13. Update the driver"),
+        (470, "12.9", False, False, "older than 525. Update it"),
+        (NO_DRIVER, None, False, False, "no NVIDIA driver, and there was no nvcc 12 or 13. With"),
         (NO_DRIVER, "13.0", True, False, None),
     ],
 )
@@ -100,6 +104,40 @@ def test_the_choice_suits_the_driver(machine, tmp_path, driver, version, used, f
     choice = choose(machine(driver, nvcc))
     assert (choice["nvcc"], choice["fetch"]) == (str(nvcc) if used else None, fetch)
     assert problem in choice["problem"] if problem else choice["problem"] is None
+
+
+@pytest.mark.parametrize(
+    ("driver", "fetch", "cure"),
+    [(580, True, "pip install"), (NO_DRIVER, True, "pip install"), (550, False, "micromamba")],
+)
+def test_an_nvcc_that_cannot_compile_is_passed_over(machine, tmp_path, driver, fetch, cure):
+    broken = fake_nvcc(tmp_path / "broken", "12.9", accepts="nothing")
+    choice = choose(machine(driver, broken))
+    assert (choice["nvcc"], choice["fetch"]) == (None, fetch)
+    assert f"{broken} could not compile (error: unsupported GNU version)" in choice["problem"]
+    assert cure in choice["problem"]
+
+    wheel = fake_nvcc(tmp_path / "nvidia/cu13", "13.5")
+    choice = choose(machine(driver, broken, PYTHONPATH=tmp_path))
+    assert (choice["nvcc"], choice["fetch"]) == (str(wheel) if fetch else None, fetch)
+    sound = fake_nvcc(tmp_path / "sound", "12.4")
+    assert choose(machine(driver, sound, CUDA_HOME=tmp_path / "broken"))["nvcc"] == str(sound)
+
+
+def test_the_host_compiler_is_the_first_that_nvcc_accepts(machine, tmp_path):
+    def chosen(name, accepts, **variables):
+        nvcc = fake_nvcc(tmp_path / name, "12.1", accepts)
+        for compiler in ("g++", "g++-9", "g++-10"):
+            nvcc.with_name(compiler).symlink_to(nvcc)
+        choice = choose(machine(550, nvcc, **variables))
+        return choice["nvcc"] and (choice["host"] and Path(choice["host"]).name, "works")
+
+    assert chosen("its own", "*") == (None, "works")
+    assert chosen("named", "*", CXX="my++") == ("my++", "works")
+    assert chosen("named but rejected", "-std*", CXX="my++") == (None, "works")
+    assert chosen("beside it", "*beside*/g++?-std*") == ("g++", "works")
+    assert chosen("older", "*g++-9*|*g++-10*") == ("g++-10", "works")
+    assert chosen("forced", "-std*", CUDAHOSTCXX="my++") is None
 
 
 def test_the_variables_come_first(machine, tmp_path):
@@ -145,8 +183,11 @@ def test_the_note_holds_the_cause_and_the_cure(machine, project, tmp_path):
     old = notes(machine(550))["libln_layers_cuda"]
     broken = notes(machine(580, fake_nvcc(tmp_path, "13.0")))["libln_layers_cuda"]
     bare = notes(machine(580, CXX="absent"))["libln_layers_cpu"]
+    rejecting = fake_nvcc(tmp_path / "rejecting", "13.0", accepts="nothing")
+    named = notes(machine(580, CUDACXX=rejecting))["libln_layers_cuda"]
+    assert re.search(r"could not compile \(error: unsupported GNU version\). Set CUDAHOST", named)
     assert old == choose(machine(550))["problem"]
-    assert re.search("cannot compile: error: unsupported GNU version. Set .*CUDAHOSTCXX", broken)
+    assert re.search("cannot compile: fatal: not a real nvcc. Set .*CUDAHOSTCXX", broken)
     assert re.search(r"no working C\+\+ compiler.*\. Install g\+\+", bare)
 
 
