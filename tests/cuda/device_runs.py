@@ -2,9 +2,11 @@
 
 import ctypes
 import math
+import time
 
 import numpy as np
 
+from tests.cuda import loops
 from tests.cuda.devices import EPSILON
 from tests.support import abi, reference
 from tests.support.abi_checks import CellTensors, Tensors
@@ -12,6 +14,7 @@ from tests.support.compare import GATES, TOLERANCE, assert_close, parameter_dtyp
 
 # A prime, so that an index that wraps at a power of two lands on different values.
 PERIOD = 13
+TIMED_RECURRENCES = ("stepwise", "resident", "auto")
 
 
 def prepare(t, name, problem):
@@ -88,7 +91,8 @@ class Layer(CellTensors):
         super().__init__(library, dtype, 0, 0)
         gates, rows = GATES[kind] * units, steps * batch
         self.problem = p = self.set_up(kind, batch, units, True, True, None, EPSILON)
-        p.steps, p.time_major, p.return_sequences, p.allow_tf32 = steps, True, True, True
+        p.steps, p.time_major, p.return_sequences = steps, True, True
+        p.allow_tf32 = True  # Every framework's default for its RNN.
         # As the layers start. With more, a long sequence's gradient can outgrow float16.
         self.put("recurrent_gamma", np.full(gates, 0.1), "float32")
         for name in ("kernel", "recurrent_kernel"):
@@ -123,6 +127,14 @@ class Layer(CellTensors):
 
         return forward, both
 
+    def loops_run(self, forward, both):
+        """The loop that each direction takes."""
+        names = []
+        for run in (forward, both):
+            run()
+            names.append(loops.judged(self.library.last_loop(), self.library.memory))
+        return names
+
     def outcome(self, run):
         """The bytes of y and dxw after `run`, which must write them."""
         arrays = [self.buffers[name] for name in ("y", "dxw")]
@@ -136,22 +148,41 @@ class Layer(CellTensors):
 
 def check_graph(library, batch, steps, units):
     layer = Layer(library, "lstm", batch, steps, units, "float16")
-    _, both = layer.runs("resident")
+    forward, both = layer.runs("resident")
+    ran = layer.loops_run(forward, both)
     expected = layer.outcome(both)
     replay = library.memory.capture(both)
     for _ in range(2):
         assert layer.outcome(replay) == expected, "a replay differs from the direct call"
+    return f"ok, {' / '.join(ran)}"
+
+
+def check_crowded(library, seconds, batch, steps, units):
+    """The resident loop must wait for the card, however long that takes, and then be right."""
+    layer = Layer(library, "lstm", batch, steps, units, "float16")
+    forward, both = layer.runs("resident")
+    ran = layer.loops_run(forward, both)
+    if "resident" not in ran:
+        return f"skipped: it runs {ran[0]}"
+    expected = layer.outcome(both)
+    seconds, start = library.memory.crowd(seconds), time.monotonic()
+    assert layer.outcome(both) == expected, "the result differs from that on an idle card"
+    assert library.last_loop() == ran[1], f"backward ran {library.last_loop()}"
+    return f"ok, {' / '.join(ran)}: {time.monotonic() - start:.1f} s beside a kernel of {seconds} s"
 
 
 def time_sequence(library, kind, batch, steps, units, dtype):
-    """Seconds for each value of `recurrence` and for the peer, as above."""
+    """Seconds for each value of `recurrence` and for the peer, as above, and the loops that ran."""
     device, layer = library.memory, Layer(library, kind, batch, steps, units, dtype)
-    runs = {name: layer.runs(name) for name in abi.RECURRENCES}
+    runs = {name: layer.runs(name) for name in TIMED_RECURRENCES}
+    ran = {name: layer.loops_run(*pair) for name, pair in runs.items()}
+    if "resident" not in ran["resident"]:
+        del runs["resident"]  # It would time the stepwise loop under that name.
     for _, both in runs.values():
         layer.outcome(both)
     x, dy = (layer.buffers[name].reshape(steps, batch, units) for name in ("x", "dy"))
     peer_name, runs[peer_name] = device.rnn_peer(kind, x, layer.buffers["kernel"], dy)
-    return {name: [device.seconds(run) for run in pair] for name, pair in runs.items()}
+    return {name: [device.seconds(run) for run in pair] for name, pair in runs.items()}, ran
 
 
 def trials(library):

@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 
+from tests.cuda import crowding
 from tests.support import abi, reference
 from tests.support.compare import random_params
 
@@ -27,8 +28,12 @@ class NumpyDevice(abi.HostMemory):
     name, xp, stream = "the emulator", np, None
     seconds = staticmethod(wall_seconds)
 
-    def __init__(self):
-        self.versions = {"NumPy": np.__version__}
+    def __init__(self, architecture="80"):
+        self.architecture, self.versions = architecture, {"NumPy": np.__version__}
+
+    def crowd(self, seconds):
+        """The emulator has a setting for this."""
+        return 0
 
     def capture(self, function):
         return function
@@ -56,14 +61,16 @@ class NumpyDevice(abi.HostMemory):
 
 
 class TorchDevice:
-    """With "cpu" for `where`, it serves the emulator, which tests all but the GPU's own lines."""
+    """With "cpu" for `where`, it serves the emulator, which tests all but the GPU's own lines.
+
+    PyTorch's precision switches stay at their defaults, which are what a user gets.
+    """
 
     def __init__(self, where="cuda"):
         import torch
 
         self.xp, self.where = torch, where
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
-        self.name, self.stream = where, None
+        self.name, self.stream, self.architecture = where, None, "80"
         self.versions = {"PyTorch": torch.__version__}
         if where == "cuda":
             if not torch.cuda.is_available():
@@ -104,6 +111,13 @@ class TorchDevice:
             function()
         return graph.replay
 
+    def crowd(self, seconds):
+        """Starts a kernel on another stream that fills the card. Returns how long it will run."""
+        if self.where != "cuda":
+            return 0
+        self.xp.cuda.synchronize()
+        return crowding.crowd(self.xp.cuda.Stream().cuda_stream, seconds)
+
     def free_bytes(self):
         if self.where != "cuda":
             return HOST_BYTES
@@ -136,7 +150,8 @@ class TorchDevice:
             return torch.nn.functional.layer_norm(x, gamma.shape, gamma, beta, EPSILON)
 
         peers = {"PyTorch": self._peer(lambda: layer_norm(*inputs), inputs, dy)}
-        if compiled:
+        # Before sm_80 it would leave bfloat16 uncompiled.
+        if compiled and (x.dtype != torch.bfloat16 or int(self.architecture) >= 80):
             # Past a few shapes, an unreset torch.compile would quietly run eagerly.
             torch.compiler.reset()
             fused = torch.compile(layer_norm, dynamic=False)

@@ -6,11 +6,14 @@ Its tables and JSON go to build/gpu-check.md and build/gpu-check.json.
 """
 
 import argparse
+import collections
 import dataclasses
+import importlib.metadata
 import importlib.util
 import itertools
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -19,15 +22,21 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from tests.cuda import cases, device_runs
+from scripts import cuda_compiler
+from tests.cuda import cases, device_runs, loops
 from tests.cuda.devices import TorchDevice
 from tests.cuda.report import Report
-from tests.cuda.toolchain import ROOT, build_cuda
+from tests.cuda.toolchain import ROOT, build_cuda, cmake_build
 from tests.support import abi
 
 # Shares of a copy's bandwidth; then multiples of cuDNN's time, as a geometric mean and at worst.
 FORWARD_TARGET, BACKWARD_TARGET = 0.85, 0.75
 MEAN_TARGET, WORST_TARGET = 1, 1.5
+# These change a default, so the report gives any that is set.
+VARIABLES = (
+    *("LN_LAYERS_RECURRENCE", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+    *("JAX_DEFAULT_MATMUL_PRECISION", "TF_DETERMINISTIC_OPS", "XLA_FLAGS"),
+)
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck")
 SANITIZER_CASES = [
     *(cases.norm(shape, "bfloat16", residual=True) for shape in cases.NORM_SHAPES),
@@ -61,6 +70,8 @@ class Plan:
         (16, 1024, 768),
         (64, 200, 1024),
     )
+    # Longer than the resident kernel's bound on its other waits.
+    crowded_seconds: float = 20
     # For `fit`: the backends to look for, the device that they must use, a shape, and the updates.
     backends: tuple = ("tensorflow", "jax", "torch")
     fit: tuple = (("device", "cuda"), ("sizes", (32, 50, 256)), ("updates", 10))
@@ -82,9 +93,11 @@ class Run:
 
 
 def check_cases(library, group):
-    for case in group:
-        cases.run_repeatably(library, case)
-    return f"ok, {len(group)} cases"
+    with loops.recorded(library) as ran:
+        for case in group:
+            cases.run_repeatably(library, case)
+    counts = collections.Counter(loops.judged(name, library.memory) for name in ran)
+    return ", ".join([f"ok, {len(group)} cases", *(f"{n} calls {k}" for k, n in counts.items())])
 
 
 def check_huge(library, elements, width, inner):
@@ -137,9 +150,11 @@ def norm_row(copy, times, judged=True):
     return row
 
 
-def sequence_row(times):
+def sequence_row(times, ran):
     """The peer comes last."""
-    return {**milliseconds(times), "ratio": times["auto"][1] / list(times.values())[-1][1]}
+    ratio = times["auto"][1] / list(times.values())[-1][1]
+    which = {f"{name} ran": ran[name] for name in ("resident", "auto")}
+    return {**milliseconds(times), "ratio": ratio, **which}
 
 
 def sequence_summary(ratios):
@@ -181,44 +196,39 @@ def resident_results(run):
         run.report.attempt(name, partial(check_cases, run.library, cases.RESIDENT_GROUPS[name]))
     sizes = run.plan.sequences[0]
     run.report.attempt("in a graph", partial(device_runs.check_graph, run.library, *sizes))
+    crowded = partial(device_runs.check_crowded, run.library, run.plan.crowded_seconds, *sizes)
+    run.report.attempt("beside a long kernel on another stream", crowded)
 
 
 def sequence_times(run):
     def time(*problem):
-        return sequence_row(device_runs.time_sequence(run.library, *problem))
+        return sequence_row(*device_runs.time_sequence(run.library, *problem))
 
     ratios = {}
     for dtype in ("float32", "float16"):
-        name = "float32 with TF32" if dtype == "float32" else dtype
-        rows = run.report.section(f"Sequences in {name}, ms forward / forward plus backward")
+        rows = run.report.section(f"Sequences in {dtype}, ms forward / forward plus backward")
         for kind, sizes in itertools.product(abi.KINDS, run.plan.sequences):
             shape = "×".join(map(str, sizes))
             run.report.attempt(f"{kind} {dtype} {shape}", partial(time, kind, *sizes, dtype))
-        ratios[name] = [row["ratio"] for row in rows if "ratio" in row]
+        ratios[dtype] = [row["ratio"] for row in rows if "ratio" in row]
     run.report.section("Sequences, as multiples of the peer's time")
     for name, values in ratios.items():
         run.report.attempt(name, partial(sequence_summary, values))
     run.report.section("The loop that each trial chose")
     for line in device_runs.trials(run.library):
         name, outcome = line.split(": ", 1)
-        run.report.attempt(name, partial(judge_trial, outcome))
-
-
-def judge_trial(outcome):
-    assert "disagree" not in outcome, outcome
-    assert "in vain" not in outcome, outcome
-    return outcome
+        run.report.attempt(name, partial(loops.judged, outcome, run.library.memory))
 
 
 def fit_on(backend, library, plan):
-    """Runs a copy of the package that holds `library`, and a CPU library from the checkout."""
+    """Runs a copy of the package that holds `library`, and a CPU library."""
     with tempfile.TemporaryDirectory() as folder:
         package = Path(folder, "ln_layers")
         shutil.copytree(ROOT / "ln_layers", package, ignore=shutil.ignore_patterns("lib"))
         lib = package / "_native/lib"
         lib.mkdir()
         (lib / "src").symlink_to(ROOT)
-        (lib / "libln_layers_cpu.so").symlink_to(cpu_library())
+        (lib / "libln_layers_cpu.so").symlink_to(cpu_library(library))
         if library:
             (lib / "libln_layers_cuda.so").symlink_to(library)
         arguments = json.dumps({"folder": folder, **dict(plan.fit)})
@@ -234,26 +244,40 @@ def fit_on(backend, library, plan):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def cpu_library():
-    """The package uses no kernels without it."""
-    for folder in (ROOT / "ln_layers/_native/lib", built := ROOT / "build/gpu-check-cpu"):
+def cpu_library(cuda_library):
+    """The package uses no kernels without it. An install has it beside the CUDA library."""
+    beside = [Path(cuda_library).parent] if cuda_library else []
+    for folder in (*beside, ROOT / "ln_layers/_native/lib", built := ROOT / "build/gpu-check-cpu"):
         if (path := folder / "libln_layers_cpu.so").exists():
             return path
-    configure = ["cmake", "-S", ROOT, "-B", built, "-DLN_CUDA=OFF", "-DLN_CPU_TARGETS=baseline"]
-    for command in (configure, ["cmake", "--build", built, "--parallel", str(os.cpu_count())]):
-        subprocess.run(command, check=True, capture_output=True)
+    cmake_build(ROOT, built, "-DLN_CUDA=OFF", "-DLN_CPU_TARGETS=baseline", jobs=os.cpu_count())
     return path
+
+
+def unusable(name):
+    """Why this framework cannot be tried, or None."""
+    if not importlib.util.find_spec(name):
+        return f"{name} is not installed"
+    floor = re.search(rf'"{name}>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+    # The distribution may have another name, such as tensorflow-cpu.
+    version = importlib.metadata.version(importlib.metadata.packages_distributions()[name][0])
+    found, needed = ([int(n) for n in re.findall(r"\d+", v)[:3]] for v in (version, floor))
+    return f"{name} is {version}, and ln-layers needs {floor}" if found < needed else None
 
 
 def end_to_end(run):
     def fit(backend, rows):
-        if missing := [name for name in ("keras", backend) if not importlib.util.find_spec(name)]:
-            return f"skipped: {missing[0]} is not installed"
-        rows.update(fit_on(backend, run.library.c._name, run.plan))
+        if reason := unusable(backend) or unusable("keras"):
+            return f"skipped: {reason}"
+        found = fit_on(backend, run.library.c._name, run.plan)
+        if isinstance(found, str):
+            return found
+        rows.update(found)
+        loops.judged(rows.get("the loops", ""), run.library.memory)
         return "ok"
 
     for backend in run.plan.backends:
-        run.report.section(f"`fit` on {backend}, ms for an update with masks")
+        run.report.section(f"`fit` on {backend}, ms for an update")
         run.report.attempt(backend, partial(fit, backend, rows := {}))
         for name in rows:
             run.report.attempt(f"{name} on {backend}", partial(rows.get, name))
@@ -271,7 +295,14 @@ SECTIONS = [results, norm_times, resident_results, sequence_times, end_to_end, s
 
 
 def build(architecture):
-    path, log = build_cuda(ROOT / "build/gpu-check", architecture, jobs=os.cpu_count())
+    choice = cuda_compiler.choose()
+    if not choice.nvcc:
+        raise SystemExit(
+            "gpu_check found no nvcc that works. Pass an installed libln_layers_cuda.so as "
+            f"--library, or see what an install would say: {choice.problem}."
+        )
+    compilers = {"CUDACXX": choice.nvcc, "CUDAHOSTCXX": choice.host or ""}
+    path, log = build_cuda(ROOT / "build/gpu-check", architecture, jobs=os.cpu_count(), **compilers)
     if "building without CUDA" in log:
         raise SystemExit(log)
     return path
@@ -295,6 +326,7 @@ def main(arguments=None, make_device=TorchDevice, plan=None):
         return 0
     quick = [sys.executable, "-m", "tests.cuda.gpu_check", "--library", path, "--quick"]
     report.about = {"device": device.name, "kernels": library.target(), **device.versions}
+    report.about |= {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
     print(f"Checking {library.target()} on {device.name}. Targets are for an H100.")
     for section in SECTIONS:
         section(Run(library, plan or Plan(), report, quick))

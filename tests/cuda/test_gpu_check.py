@@ -1,9 +1,11 @@
 """gpu_check's own logic, run against the emulated build so that it wastes no time on a GPU."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import os
+import shutil
 import sys
 from functools import partial
 from importlib.util import find_spec
@@ -11,11 +13,12 @@ from unittest import mock
 
 import pytest
 
-from tests.cuda import cases, gpu_check
+from tests.cuda import cases, crowding, gpu_check, loops
 from tests.cuda.device_runs import RepeatedNorm
 from tests.cuda.devices import NumpyDevice, TorchDevice
 from tests.cuda.emulated import CheckFailedError, Emulator
 from tests.cuda.report import show
+from tests.cuda.toolchain import run
 from tests.support import abi
 
 SMALL = gpu_check.Plan(
@@ -52,9 +55,10 @@ def test_a_whole_run(emulator_build, tmp_path, peer):
         status, printed = fresh.run(run_main, device, f"--output={tmp_path}/out", stream=None)
     assert status == 0, printed
     for line in [
-        "few: ok, 2 cases",
+        "few: ok, 2 cases, 8 calls resident\n",
         "inner 30: ok",
-        "in a graph: ok",
+        "in a graph: ok, resident / resident",
+        "on another stream: ok, resident / resident",
         "racecheck: skipped",
         "absent is not installed",
     ]:
@@ -63,12 +67,76 @@ def test_a_whole_run(emulator_build, tmp_path, peer):
     assert printed.endswith("No check failed.\n")
 
     table = (tmp_path / "out.md").read_text()
-    assert table.count(f"| name | stepwise | resident | auto | {peer} | ratio |") == 2
+    columns = f"| name | stepwise | resident | auto | {peer} | ratio | resident ran | auto ran |"
+    assert table.count(columns) == 2
     assert "| GPU 0, lstm, float32 with TF32, 16 units, batch 1 to 8 | forward resident" in table
     sections = json.loads((tmp_path / "out.json").read_text())["sections"]
     row = sections["Sequences in float16, ms forward / forward plus backward"][1]
     assert row["name"] == "gru float16 2×8×16"
     assert row["ratio"] == pytest.approx(row["auto"][1] / row[peer][1])
+    assert row["resident ran"] == row["auto ran"] == ["resident", "resident"]
+
+
+def run_on_card(emulator_build, tmp_path, card, **settings):
+    """Returns the report."""
+    device = partial(NumpyDevice, card)
+    with Emulator(emulator_build) as fresh:
+        status, _ = fresh.run(run_main, device, f"--output={tmp_path}/out", stream=None, **settings)
+    report = json.loads((tmp_path / "out.json").read_text())
+    assert status == bool(report["failures"])
+    return report
+
+
+def test_a_t4_passes_and_nothing_is_called_resident(emulator_build, tmp_path):
+    t4 = {"architecture": 75, "multiprocessors": 40, "max_shared_bytes": 64 << 10}
+    report = run_on_card(emulator_build, tmp_path, "75", **t4)
+    assert report["failures"] == []
+    stepwise = f"stepwise ({loops.TOO_OLD})"
+    few, _, crowded = report["sections"]["The resident kernel against float64"]
+    assert few["outcome"] == f"ok, 2 cases, 8 calls {stepwise}"
+    assert crowded["outcome"] == f"skipped: it runs {stepwise}"
+    row = report["sections"]["Sequences in float16, ms forward / forward plus backward"][0]
+    assert ("resident" in row, row["resident ran"]) == (False, [stepwise] * 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [({"cooperative": -1}, "cudaErrorCooperativeLaunchTooLarge"), ({"architecture": 75}, "sm_80")],
+    ids=["a refused launch", "an old build on a new card"],
+)
+def test_a_refusal_without_cause_fails_the_run(emulator_build, tmp_path, settings, reason):
+    report = run_on_card(emulator_build, tmp_path, "80", **settings)
+    assert {"few", "in a graph", "gru float16 2×8×16"} <= set(report["failures"])
+    assert reason in report["sections"]["The resident kernel against float64"][0]["outcome"]
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc on PATH")
+def test_the_long_kernel_assembles(tmp_path):
+    (tmp_path / "spin.ptx").write_bytes(crowding.PTX)
+    run(["nvcc", "-arch=sm_80", "-cubin", tmp_path / "spin.ptx", "-o", tmp_path / "spin.cubin"])
+    assert b".text.spin" in (tmp_path / "spin.cubin").read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", gpu_check.Plan.backends)
+def test_fit_is_timed_with_and_without_masks_or_skipped(backend, monkeypatch):
+    def fit(device):
+        options = ("device", device), ("sizes", (4, 6, 8)), ("updates", 2)
+        return gpu_check.fit_on(backend, None, dataclasses.replace(SMALL, fit=options))
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert fit("cuda") == f"skipped: this build of {backend} does not run on cuda"
+    rows = fit("cpu")
+    kinds, masks = ("norm", "lstm", "gru"), ("unmasked", "masked")
+    assert list(rows) == [f"{kind}, {mask}" for kind in kinds for mask in masks]
+    assert all(row["ratio"] == pytest.approx(row["ours"] / row["Keras"]) for row in rows.values())
+
+
+def test_a_framework_below_our_floor_is_not_tried(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.packages_distributions", lambda: {"keras": ["keras"]})
+    assert gpu_check.unusable("keras") is None
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "3.8.0+local")
+    assert gpu_check.unusable("keras").startswith("keras is 3.8.0+local, and ln-layers needs 3.")
 
 
 def test_the_run_that_the_sanitizer_wraps(emulator):
@@ -125,9 +193,20 @@ def test_the_sequences_targets_are_a_mean_and_a_worst_case():
     assert gpu_check.sequence_summary([0.8, 1.4])["targets"] == [False, True]
 
 
-def test_a_trial_that_found_a_fault_is_a_failure():
-    with pytest.raises(AssertionError, match="disagree"):
-        gpu_check.judge_trial("forward stepwise (the two loops disagree by 0.9 of the result)")
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "the two loops disagree by 0.9 of the result",
+        "the resident kernel's blocks waited for each other in vain",
+        "the card cannot hold all of the blocks",
+        "the card was too full for a trial",
+    ],
+)
+def test_a_trial_that_went_wrong_is_a_failure(reason):
+    lost = "forward stepwise (2.0 us a step resident, 1.0 stepwise)"
+    assert loops.judged(lost, NumpyDevice()) == lost
+    with pytest.raises(AssertionError, match=reason):
+        loops.judged(f"{lost}, backward stepwise ({reason})", NumpyDevice())
 
 
 def test_the_sanitizers_outcomes(tmp_path, monkeypatch):
