@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from scripts.cuda_compiler import WHEELS
 from tests.install import scenarios
 from tests.install.processes import run
 
@@ -36,6 +37,15 @@ def call(*command, cwd=None, **environment):
 def checkout(folder):
     """A copy of the project in which nothing has been built."""
     return Path(shutil.copytree(ROOT, folder / "checkout", ignore=BUILT))
+
+
+def committed(folder):
+    """Such a copy, as a git repository."""
+    project = checkout(folder)
+    git = "git", "-C", project, "-c", "user.name=Test", "-c", "user.email=test@example.com"
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Test"]):
+        call(*git, *arguments)
+    return project
 
 
 def install(source, target, *options, **environment):
@@ -136,10 +146,7 @@ def test_install_from_the_sdist(dist, tmp_path):
 
 @pytest.mark.slow
 def test_install_from_a_git_url_and_compile_the_adapter(tmp_path):
-    project = checkout(tmp_path)
-    git = "git", "-C", project, "-c", "user.name=Test", "-c", "user.email=test@example.com"
-    for arguments in (["init"], ["add", "."], ["commit", "-m", "Test"]):
-        call(*git, *arguments)
+    project = committed(tmp_path)
     site = install(f"git+file://{project}", tmp_path / "site")
     shutil.rmtree(project)
     outcome = use(tmp_path, site, LN_LAYERS_XLA="off")
@@ -159,7 +166,7 @@ def test_editable_install(tmp_path):
 def test_install_with_nvcc_from_pip_then_run_the_example_from_the_checkout(tmp_path):
     project, python = checkout(tmp_path), new_environment(tmp_path)
     pip = python, "-m", "pip", "install", "--ignore-installed"
-    call(*pip, "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==13.0.*")
+    call(*pip, WHEELS)
     home = call(python, "-c", "import nvidia.cu13 as m; print(m.__path__[0])").strip()
     cuda = {"CUDA_HOME": home, "CUDACXX": "", "LN_LAYERS_CUDA_ARCHS": "90"}
     call(*pip, "--no-deps", ".", cwd=project, **cuda)
