@@ -18,7 +18,7 @@ from cuda_compiler import REINSTALL, choose  # noqa: E402
 
 LIBRARIES = Path("ln_layers", "_native", "lib")
 ADAPTER_SOURCES = (
-    *("*/ln_*.h", "*/fields.h", "cells/kinds.h", "ops/huge_pages.h", "ops/adapter/*"),
+    *("*/ln_*.h", "*/fields.h", "cells/kinds*.h", "ops/huge_pages.h", "ops/adapter/*"),
     *("*/tensorflow/*.h", "*/tensorflow/*.cc", "*/xla/*"),
 )
 

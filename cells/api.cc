@@ -2,14 +2,12 @@
 #include "cells/backend.h"
 #include "ops/checks.h"
 
-using ln::CheckPointer;
-using ln::KindOf;
 namespace backend = ln::backend;
 
 static LnCellProblem ReadStep(const LnCellProblem* given) {
-  const auto p = ln::Sized("problem", given, LN_SIZE_THROUGH(LnCellProblem, recurrence));
+  const auto p = ln::Sized("problem", given);
   ln::CheckDtypeAndEpsilon(p.dtype, p.epsilon);
-  if (p.kind < 0 || p.kind >= ln::kKindCount) ln::Reject("kind", "LN_LSTM or LN_GRU", p.kind);
+  if (p.kind < 0 || p.kind >= ln::kKindCount) ln::Reject("kind", "a kind of cell", p.kind);
   if (p.zoneout < LN_ZONEOUT_NONE || p.zoneout > LN_ZONEOUT_EACH) {
     ln::Reject("zoneout", "an LN_ZONEOUT_* value, 0 to 2", p.zoneout);
   }
@@ -32,106 +30,23 @@ static LnCellProblem ReadSequence(const LnCellProblem* given) {
   return p;
 }
 
-namespace {
-
-// Copies the pointers that one call uses, checking each, and leaves the others null.
-struct Reader {
-  Reader(const LnCellProblem& p, const LnCellTensors* given, bool any_rows)
-      : p(p),
-        from(ln::Sized("tensors", given, LN_SIZE_THROUGH(LnCellTensors, dstate_beta))),
-        any_rows(any_rows) {}
-
-  const LnCellProblem& p;
-  const LnCellTensors from;
-  const bool any_rows;  // whether tensors like xw have any elements
-  const bool any_states = p.batch > 0, has_c = KindOf(p).states > 1;
+// Copies the pointers that the call uses, and leaves the others null. One may be NULL only if its
+// tensor is optional or empty.
+template <const ln::Call& kCall>
+static LnCellTensors ReadTensors(const LnCellProblem& p, const LnCellTensors* given) {
+  const LnCellTensors from = ln::Sized("tensors", given);
   LnCellTensors to{};
-};
-
-// Takes a field. It may be NULL only if its tensor is optional or empty.
-#define LN_TAKE(field, needed) CheckPointer(#field, r.to.field = r.from.field, needed)
-
-// Takes a pair of fields for h and c.
-#define LN_TAKE_STATE(h, c, needed) \
-  LN_TAKE(h, needed);               \
-  if (r.has_c) LN_TAKE(c, needed)
-
-void TakeInputs(Reader& r) {
-  LN_TAKE(xw, r.any_rows);
-  if (r.p.zoneout != LN_ZONEOUT_NONE) LN_TAKE(zoneout, r.any_rows);
-  LN_TAKE_STATE(h, c, r.any_states);
-  if (r.p.normalize_input) LN_TAKE(input_gamma, true);
-  LN_TAKE(recurrent_gamma, true);
-  LN_TAKE(bias, true);
-  if (!KindOf(r.p).state_norm) return;
-  LN_TAKE(state_gamma, true);
-  LN_TAKE(state_beta, true);
-}
-
-void TakeGradients(Reader& r) {
-  LN_TAKE_STATE(dnew_h, dnew_c, r.any_states);
-  LN_TAKE(dxw, r.any_rows);
-  LN_TAKE(dhu, r.any_rows);
-  LN_TAKE_STATE(dh, dc, r.any_states);
-  if (r.p.normalize_input) LN_TAKE(dinput_gamma, true);
-  LN_TAKE(drecurrent_gamma, true);
-  LN_TAKE(dbias, true);
-  if (!KindOf(r.p).state_norm) return;
-  LN_TAKE(dstate_gamma, true);
-  LN_TAKE(dstate_beta, true);
-}
-
-Reader StepReader(const LnCellProblem& p, const LnCellTensors* given) {
-  Reader r(p, given, p.batch > 0);
-  TakeInputs(r);
-  LN_TAKE(hu, r.any_rows);
-  return r;
-}
-
-Reader SequenceReader(const LnCellProblem& p, const LnCellTensors* given, bool must_save) {
-  Reader r(p, given, p.batch > 0 && p.steps > 0);
-  TakeInputs(r);
-  LN_TAKE(recurrent_kernel, true);
-  LN_TAKE(dropout, false);
-  LN_TAKE(mask, false);
-  LN_TAKE(reset, false);
-  if (must_save || r.from.saved_products || r.from.saved_h) {
-    LN_TAKE(saved_products, r.any_rows);
-    LN_TAKE_STATE(saved_h, saved_c, r.any_rows);
+  for (const ln::Call::Use* uses : {kCall.inputs, kCall.outputs}) {
+    ln::ForEachUse(p, uses, [&](ln::Call::Use use) {
+      const void* pointer = ln::GetSlot(from, use.slot);
+      if (!pointer && !use.optional && ln::ElementsOf(p, kCall, use.slot) > 0) {
+        ln::CheckPointer(ln::NameOf(p, use.slot).c_str(), pointer);
+      }
+      ln::SetSlot(to, use.slot, pointer);
+    });
   }
-  return r;
+  return to;
 }
-
-bool AnyOutput(const Reader& r) { return r.p.return_sequences ? r.any_rows : r.any_states; }
-
-LnCellTensors ReadStepForward(const LnCellProblem& p, const LnCellTensors* given) {
-  Reader r = StepReader(p, given);
-  LN_TAKE_STATE(new_h, new_c, r.any_states);
-  return r.to;
-}
-
-LnCellTensors ReadStepBackward(const LnCellProblem& p, const LnCellTensors* given) {
-  Reader r = StepReader(p, given);
-  TakeGradients(r);
-  return r.to;
-}
-
-LnCellTensors ReadSequenceForward(const LnCellProblem& p, const LnCellTensors* given) {
-  Reader r = SequenceReader(p, given, false);
-  LN_TAKE(y, AnyOutput(r));
-  LN_TAKE_STATE(new_h, new_c, r.any_states);
-  return r.to;
-}
-
-LnCellTensors ReadSequenceBackward(const LnCellProblem& p, const LnCellTensors* given) {
-  Reader r = SequenceReader(p, given, true);
-  LN_TAKE(dy, AnyOutput(r));
-  LN_TAKE(h_in, r.any_rows);
-  TakeGradients(r);
-  return r.to;
-}
-
-}  // namespace
 
 size_t ln_step_forward_v2_workspace(const LnCellProblem* problem) {
   return ln::WorkspaceEntry(problem, ReadStep, backend::StepForwardWorkspace);
@@ -151,26 +66,26 @@ size_t ln_sequence_backward_v2_workspace(const LnCellProblem* problem) {
 
 int ln_step_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
                        const LnRuntime* runtime) {
-  return ln::KernelEntry(problem, ReadStep, tensors, ReadStepForward, runtime,
+  return ln::KernelEntry(problem, ReadStep, tensors, ReadTensors<ln::kStepForwardCall>, runtime,
                          backend::StepForwardWorkspace, backend::StepForward);
 }
 
 int ln_step_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
                         const LnRuntime* runtime) {
-  return ln::KernelEntry(problem, ReadStep, tensors, ReadStepBackward, runtime,
+  return ln::KernelEntry(problem, ReadStep, tensors, ReadTensors<ln::kStepBackwardCall>, runtime,
                          backend::StepBackwardWorkspace, backend::StepBackward);
 }
 
 int ln_sequence_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
                            const LnRuntime* runtime) {
-  return ln::KernelEntry(problem, ReadSequence, tensors, ReadSequenceForward, runtime,
-                         backend::SequenceForwardWorkspace, backend::SequenceForward);
+  return ln::KernelEntry(problem, ReadSequence, tensors, ReadTensors<ln::kSequenceForwardCall>,
+                         runtime, backend::SequenceForwardWorkspace, backend::SequenceForward);
 }
 
 int ln_sequence_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
                             const LnRuntime* runtime) {
-  return ln::KernelEntry(problem, ReadSequence, tensors, ReadSequenceBackward, runtime,
-                         backend::SequenceBackwardWorkspace, backend::SequenceBackward);
+  return ln::KernelEntry(problem, ReadSequence, tensors, ReadTensors<ln::kSequenceBackwardCall>,
+                         runtime, backend::SequenceBackwardWorkspace, backend::SequenceBackward);
 }
 
 int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* runtime) {

@@ -5,7 +5,7 @@
 namespace backend = ln::backend;
 
 static LnMatmulProblem ReadProblem(const LnMatmulProblem* given) {
-  const auto p = ln::Sized("problem", given, LN_SIZE_THROUGH(LnMatmulProblem, c_columns));
+  const auto p = ln::Sized("problem", given);
   if (p.dtype != LN_FLOAT32 && p.dtype != LN_FLOAT64) {
     ln::Reject("dtype", "LN_FLOAT32 or LN_FLOAT64", p.dtype);
   }
@@ -15,7 +15,7 @@ static LnMatmulProblem ReadProblem(const LnMatmulProblem* given) {
 }
 
 static LnMatmulTensors ReadTensors(const LnMatmulProblem& p, const LnMatmulTensors* given) {
-  auto t = ln::Sized("tensors", given, LN_SIZE_THROUGH(LnMatmulTensors, c));
+  auto t = ln::Sized("tensors", given);
   const bool sums_rows = p.form == LN_AT_B;
   ln::CheckPointer("a", t.a, p.rows && p.a_columns);
   ln::CheckPointer("b", t.b, (sums_rows ? p.rows : p.a_columns) && p.c_columns);

@@ -2,7 +2,7 @@
 #ifndef LN_CELLS_FIELDS_H_
 #define LN_CELLS_FIELDS_H_
 
-#include "cells/ln_cells.h"
+#include "cells/kinds.h"
 #include "ops/fields.h"
 
 namespace ln {
@@ -17,10 +17,7 @@ LN_KERNEL(Matmul, matmul, LnMatmulProblem, LnMatmulTensors, "ln_matmul_prepare")
 
 template <class Visit>
 void ForEachField(LnCellProblem& problem, Visit visit) {
-  LN_FIELD(kind), LN_FIELD(dtype), LN_FIELD(batch), LN_FIELD(steps), LN_FIELD(units);
-  LN_FIELD(epsilon), LN_FIELD(normalize_input), LN_FIELD(normalize_carry), LN_FIELD(zoneout);
-  LN_FIELD(time_major), LN_FIELD(reverse), LN_FIELD(zero_masked_output), LN_FIELD(return_sequences);
-  LN_FIELD(max_gradient_growth), LN_FIELD(allow_tf32), LN_FIELD(recurrence);
+  LN_CELL_OPTIONS(LN_FIELD);
 }
 
 template <class Visit>

@@ -1,16 +1,17 @@
 /* C interface to the layer-normalised LSTM and GRU kernels. The conventions of ops/ln_ops.h hold.
  *
- * B is the batch size, S the number of steps and H the number of units. G is 4H for the LSTM (gates
- * i, f, g, o) and 3H for the GRU (z, r, n). The GRU has no `c`: those pointers are ignored.
+ * B is the batch size, S the number of steps, H the number of units and P the width of h. G is 4H
+ * for the LSTM (gates i, f, g, o) and 3H for the GRU (z, r, n). An axis s is S with
+ * return_sequences, and absent without. Below, xw includes the input_offset.
  *
- *   LSTM   i, f, g, o = LN(xw) input_gamma + LN(hu) recurrent_gamma + bias
- *          raw  = σ(f) c + σ(i) tanh(g)
- *          norm = LN(raw) state_gamma + state_beta
- *          h'   = σ(o) tanh(norm);   c' = norm if normalize_carry, else raw
+ *   LN_LSTM   i, f, g, o = LN(xw) input_gamma + LN(hu) recurrent_gamma + bias
+ *             raw  = σ(f) c + σ(i) tanh(g)
+ *             norm = LN(raw) state_gamma + state_beta
+ *             h'   = σ(o) tanh(norm);   c' = norm if normalize_carry, else raw
  *
- *   GRU    a  = LN(xw) input_gamma + bias[0];   u = LN(hu) recurrent_gamma + bias[1]
- *          z  = σ(a_z + u_z);   r = σ(a_r + u_r)
- *          h' = z h + (1 - z) tanh(a_n + r u_n)
+ *   LN_GRU    a  = LN(xw) input_gamma + bias[0];   u = LN(hu) recurrent_gamma + bias[1]
+ *             z  = σ(a_z + u_z);   r = σ(a_r + u_r)
+ *             h' = z h + (1 - z) tanh(a_n + r u_n)
  *
  * With zoneout weight k, the new h is k h + (1 - k) h'.
  */
@@ -22,9 +23,6 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* Values of a problem's `kind`. */
-enum { LN_LSTM = 0, LN_GRU = 1 };
 
 /* Values of a problem's `zoneout`: what the `zoneout` tensor holds. */
 enum {
@@ -56,88 +54,23 @@ enum {
  *
  * At an unmasked step with `reset`, the row starts from a zero state, and no gradient goes further
  * back.
- */
-typedef struct LnCellProblem {
-  size_t size;
-  int32_t kind;
-  int32_t dtype;
-  int32_t normalize_input; /* if 0, xw is used as it is, and input_gamma is ignored */
-  int32_t normalize_carry; /* LSTM only */
-  int32_t zoneout;
-  int32_t allow_tf32; /* whether a GPU may round the factors of a float32 product to TF32 */
-  int64_t batch;
-  int64_t units; /* at least 1 */
-  double epsilon;
-
-  /* A single step ignores these. */
-  int64_t steps;
-  int32_t time_major; /* if set, every [B, S, ...] below is [S, B, ...] */
-  /* Read xw, mask, reset and zoneout from the last step to the first. As in Keras, y is in the
-   * order of computation: y[:, 0] comes from xw[:, S - 1]. dxw, dhu and h_in line up with xw. */
-  int32_t reverse;
-  int32_t zero_masked_output;
-  int32_t return_sequences; /* if 0, y and dy are [B, H]: the last output, zero when S is 0 */
-  /* 0, or K >= 1. Backward keeps, for each row, the largest norm that has come in so far: that of
-   * (dnew_h, dnew_c), or of one step's dy where that step's output is the state. The gradient that
-   * an unmasked step gives its old (h, c) is scaled down to a norm of at most K times that. A
-   * gradient that is within the bound, or not finite, is left as it is. A reset does not lower the
-   * bound. */
-  double max_gradient_growth;
-  int64_t recurrence;
-} LnCellProblem;
-
-/* The tensors of all four calls. Each call ignores those that it has no use for.
  *
- * A single step has no S axis, takes `hu` in place of `recurrent_kernel`, and has no dropout, mask,
- * reset, y, saved_*, dy or h_in. Its `dh` leaves out the path through hu. */
-typedef struct LnCellTensors {
-  size_t size;
-
-  /* Both directions read these. */
-  const void* xw;               /* T [B, S, G] */
-  const void* hu;               /* T [B, G] */
-  const void* recurrent_kernel; /* T [H, G] */
-  const void* h;                /* T [B, H], the initial state */
-  const void* c;                /* T [B, H] */
-  const void* zoneout;          /* T [], or [B, S, H] */
-  const void* dropout;          /* T [B, H], already scaled; or NULL */
-  const uint8_t* mask;          /* [B, S], 0 at masked steps; or NULL */
-  const uint8_t* reset;         /* [B, S], not 0 where the state is first zeroed; or NULL */
-  const void* input_gamma;      /* P [G] */
-  const void* recurrent_gamma;  /* P [G] */
-  const void* bias;             /* P [G] for the LSTM, [2, G] for the GRU */
-  const void* state_gamma;      /* P [H], LSTM only */
-  const void* state_beta;       /* P [H], LSTM only */
-
-  /* Forward writes these. */
-  void* y;     /* T [B, S, H] */
-  void* new_h; /* T [B, H], the last state */
-  void* new_c; /* T [B, H] */
-
-  /* What forward keeps for backward, or all NULL to keep nothing. Forward writes every element, but
-   * only the sizes are fixed. They line up with xw, so that backward can work in place. */
-  void* saved_products; /* T, B S G elements */
-  void* saved_h;        /* T, B S H elements */
-  void* saved_c;        /* T, B S H elements */
-
-  /* Backward reads these. */
-  const void* dy;     /* T like y */
-  const void* dnew_h; /* T [B, H] */
-  const void* dnew_c; /* T [B, H] */
-
-  /* Backward writes these. The first three are zero at masked steps. The recurrent kernel's
-   * gradient is left to the caller: it is h_inᵀ dhu, over all B S rows. See ln_matmul_v2. */
-  void* dxw;          /* T like xw. In a sequence, may be xw itself */
-  void* dhu;          /* T like xw. May be saved_products itself */
-  void* h_in;         /* T [B, S, H]: h dropout. May be saved_h itself */
-  void* dh;           /* T [B, H] */
-  void* dc;           /* T [B, H] */
-  void* dinput_gamma; /* P, each like its parameter */
-  void* drecurrent_gamma;
-  void* dbias;
-  void* dstate_gamma;
-  void* dstate_beta;
-} LnCellTensors;
+ * With `reverse`, y is in the order of computation, as in Keras: y[:, 0] comes from xw[:, S - 1].
+ * Every other tensor lines up with xw.
+ *
+ * With max_gradient_growth K, backward keeps for each row the largest norm that has come in so far:
+ * that of dnew_states, or of one step's dy where that step's output is the state. The gradient that
+ * an unmasked step gives its old states is scaled down to a norm of at most K times that. A
+ * gradient that is within the bound, or not finite, is left as it is. A reset does not lower the
+ * bound.
+ *
+ * Forward writes every element of the saved tensors that it is given, and backward needs them all.
+ * What backward writes for each step is zero at the masked ones. Some gradients are left to the
+ * caller, as sums over all B S rows (see ln_matmul_v2): the recurrent kernel's is h_inᵀ dhu, and
+ * the input_offset's is the sum of dxw. A single step has no S axis, and its gradient of h leaves
+ * out the path through hu.
+ */
+#include "cells/ln_cell_structs.h"
 
 LN_API size_t ln_step_forward_v2_workspace(const LnCellProblem* problem);
 LN_API size_t ln_step_backward_v2_workspace(const LnCellProblem* problem);
@@ -178,7 +111,7 @@ enum {
 /* The products around a sequence, whose B S steps are the rows. A masked row reaches no result,
  * even if it holds NaN, and on a CPU takes no arithmetic. Its row of c, if it has one, is zero.
  *
- * On a GPU this is cuBLAS without TF32, and never LnRuntime.product. */
+ * On a GPU this is cuBLAS without TF32. */
 typedef struct LnMatmulProblem {
   size_t size;
   int32_t dtype; /* LN_FLOAT32 or LN_FLOAT64 */
@@ -201,8 +134,6 @@ LN_API int ln_matmul_v2(const LnMatmulProblem* problem, const LnMatmulTensors* t
 
 /* Like ln_sequence_prepare, with no trial. */
 LN_API int ln_matmul_prepare(const LnMatmulProblem* problem, const LnRuntime* runtime);
-
-#include "cells/ln_cells_0_1.h"
 
 #ifdef __cplusplus
 }

@@ -22,7 +22,7 @@ class LnNormProblem(ctypes.Structure):
 
 
 def open_library() -> ctypes.CDLL:
-    # Found by path, because importing ln_layers would import Keras.
+    # Found by path, as a program in another language would.
     for folder in sys.path:
         if (path := Path(folder, "ln_layers/_native/lib/libln_layers_cpu.so")).is_file():
             library = ctypes.CDLL(str(path.resolve()))

@@ -1,18 +1,25 @@
 """Fused layer norm, and layer-normalised LSTM and GRU, for Keras 3 and Sonnet."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from ln_layers._backends import saved_models as _saved_models
+from ln_layers import _hooks
 from ln_layers._functions.choice import standard_ops
 from ln_layers._functions.norm import layer_norm, rms_norm
 from ln_layers._info import info
-from ln_layers._keras import wrappers as _wrappers  # noqa: F401 (importing installs them)
-from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
-from ln_layers._keras.convert import convert
-from ln_layers._keras.norms import FusedAddLayerNorm, FusedLayerNorm, FusedRMSNorm
-from ln_layers._keras.sequences import LayerNormGRU, LayerNormLSTM
 from ln_layers._version import __version__
+
+if TYPE_CHECKING:
+    from ln_layers._keras import (
+        FusedAddLayerNorm,
+        FusedLayerNorm,
+        FusedRMSNorm,
+        LayerNormGRU,
+        LayerNormGRUCell,
+        LayerNormLSTM,
+        LayerNormLSTMCell,
+        convert,
+    )
 
 __all__ = [
     "FusedAddLayerNorm",
@@ -30,11 +37,18 @@ __all__ = [
     "standard_ops",
 ]
 
-_saved_models.prepare()
 
-
-def __getattr__(name: str) -> ModuleType:
-    """Imports `ln_layers.sonnet`, and so Sonnet, at first use."""
+def __getattr__(name: str) -> Any:
+    """Imports what needs a framework at its first use."""
     if name == "sonnet":
-        return importlib.import_module("ln_layers.sonnet")
+        return importlib.import_module(f"ln_layers.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("ln_layers._keras"), name)
     raise AttributeError(f"module 'ln_layers' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+_hooks.install()

@@ -3,8 +3,6 @@
 import platform
 from typing import Any
 
-import keras
-
 from ln_layers import _backends
 from ln_layers._functions import choice
 from ln_layers._native import checks
@@ -37,6 +35,8 @@ def info() -> dict[str, Any]:
         `xla_problem` give the reason for each that is false. `instruction_set` names the CPU code,
         and `recurrence` tells which loop runs sequences on the GPU.
     """
+    import keras
+
     xp = _backends.of_keras()
     on, problem = xp.native.device(None), xp.native.problem()
     cuda_problem = "the native kernels are not in use" if problem else libraries.cuda_problem

@@ -5,14 +5,14 @@ using ln::CheckPointer;
 namespace backend = ln::backend;
 
 static LnNormProblem ReadProblem(const LnNormProblem* given) {
-  const auto p = ln::Sized("problem", given, LN_SIZE_THROUGH(LnNormProblem, epsilon));
+  const auto p = ln::Sized("problem", given);
   ln::CheckDtypeAndEpsilon(p.dtype, p.epsilon);
   ln::CheckSizes({{"outer", p.outer}, {"width", p.width}, {"inner", p.inner}});
   return p;
 }
 
 static LnNormForwardTensors ReadForward(const LnNormProblem& p, const LnNormForwardTensors* given) {
-  const auto t = ln::Sized("tensors", given, LN_SIZE_THROUGH(LnNormForwardTensors, stats));
+  const auto t = ln::Sized("tensors", given);
   if (p.outer * p.width * p.inner == 0) return t;
   CheckPointer("x", t.x);
   CheckPointer("y", t.y);
@@ -22,7 +22,7 @@ static LnNormForwardTensors ReadForward(const LnNormProblem& p, const LnNormForw
 
 static LnNormBackwardTensors ReadBackward(const LnNormProblem& p,
                                           const LnNormBackwardTensors* given) {
-  const auto t = ln::Sized("tensors", given, LN_SIZE_THROUGH(LnNormBackwardTensors, dbeta));
+  const auto t = ln::Sized("tensors", given);
   if (p.outer * p.width * p.inner == 0) return t;
   CheckPointer("dy", t.dy);
   CheckPointer("x", t.x);

@@ -46,35 +46,20 @@ inline void CheckSizes(std::initializer_list<Size> sizes) {
   if (product > 0x1p52) Reject("the product of the sizes", "at most 2^52", product);
 }
 
-// This version's struct, from that of a caller who was compiled against any version. `first_size`
-// is the struct's size in the version that introduced it.
+// A copy of a caller's struct, which must be this version's.
 template <class Struct>
-Struct Sized(const char* name, const Struct* given, size_t first_size) {
+Struct Sized(const char* name, const Struct* given) {
   CheckPointer(name, given);
-  // The upper bound catches a size that was never set, before it is used to read memory.
-  if (given->size < first_size || given->size > 4096) {
-    Reject((std::string(name) + "->size").c_str(), "the size of the struct",
+  if (given->size != sizeof(Struct)) {
+    Reject((std::string(name) + "->size").c_str(), std::to_string(sizeof(Struct)).c_str(),
            static_cast<double>(given->size));
   }
-  const char* bytes = reinterpret_cast<const char*>(given);
-  for (size_t i = sizeof(Struct); i < given->size; ++i) {
-    if (!bytes[i]) continue;
-    throw Error(LN_INVALID_ARGUMENT, std::string(name) + " sets a field at byte " +
-                                         std::to_string(i) + ", which needs a newer library");
-  }
-  Struct known{};
-  std::memcpy(&known, given, std::min(given->size, sizeof known));
-  known.size = sizeof known;
-  return known;
+  return *given;
 }
-
-// The size of a struct up to and including `field`.
-#define LN_SIZE_THROUGH(Struct, field) (offsetof(Struct, field) + sizeof(Struct::field))
 
 // The runtime to run with, once it is known to hold `workspace_bytes` of scratch.
 inline LnRuntime CheckedRuntime(const LnRuntime* given, size_t workspace_bytes) {
-  const LnRuntime runtime =
-      given ? Sized("runtime", given, LN_SIZE_THROUGH(LnRuntime, product_state)) : LnRuntime{};
+  const LnRuntime runtime = given ? Sized("runtime", given) : LnRuntime{};
   if (workspace_bytes == 0) return runtime;
   CheckPointer("workspace", runtime.workspace);
   if (const auto offset = reinterpret_cast<uintptr_t>(runtime.workspace) % 16) {

@@ -9,9 +9,8 @@
  * NULL. Buffers must not overlap unless a comment allows it.
  *
  * Each struct that a caller passes starts with its `size`: zero the struct, then set that to its
- * sizeof. Later versions only append fields, and a zero in a new field keeps the old behaviour, so
- * a compiled program keeps working. A library that is older than the header accepts a longer struct
- * if the fields that it does not know are zero.
+ * sizeof. Any other size is an error, which catches a program that was compiled against another
+ * version's header.
  *
  * Every function is thread-safe. With one library, instruction set and buffer alignment, results
  * are bit-identical from run to run, whatever the thread count.
@@ -41,21 +40,6 @@ LN_API const char* ln_last_error(void);
  * machine lacks. CUDA: the architectures compiled in. Touches no device. */
 LN_API const char* ln_target(void);
 
-/* c = a b, or a bᵀ, on `stream`. All three are row-major T; `ld*` are row strides in elements. */
-typedef struct LnProduct {
-  int32_t dtype;
-  int32_t transpose_b;
-  int64_t m, n, k;
-  const void* a; /* [m, k] */
-  int64_t lda;
-  const void* b; /* [k, n], or [n, k] with transpose_b */
-  int64_t ldb;
-  void* c; /* [m, n] */
-  int64_t ldc;
-  void* stream;
-  int32_t allow_tf32; /* as in the problem */
-} LnProduct;
-
 /* Where a call runs. Zeros after the size, or a NULL runtime, means the calling thread or the
  * default stream. */
 typedef struct LnRuntime {
@@ -74,10 +58,6 @@ typedef struct LnRuntime {
    * gives. The CPU library always asks for none. */
   void* workspace;
   size_t workspace_bytes;
-  /* Enqueues a sequence's per-step product and returns 0. If NULL, the library uses the cuBLAS
-   * that it finds at run time, and creates a handle at the first use of each device. */
-  int (*product)(void* product_state, const LnProduct* product);
-  void* product_state;
 } LnRuntime;
 
 /* A `run_tasks` for an OpenMP runtime, in the CPU library only. The `pool` that goes with it is the
@@ -138,8 +118,6 @@ LN_API int ln_norm_forward_v2(const LnNormProblem* problem, const LnNormForwardT
                               const LnRuntime* runtime);
 LN_API int ln_norm_backward_v2(const LnNormProblem* problem, const LnNormBackwardTensors* tensors,
                                const LnRuntime* runtime);
-
-#include "ops/ln_ops_0_1.h"
 
 #ifdef __cplusplus
 }

@@ -4,10 +4,7 @@
 
 #include <memory>
 
-#include "cells/cpu/activations.h"
-#include "cells/cpu/cell_norm.h"
 #include "cells/cpu/target.h"
-#include "cells/equations.h"
 #include "ops/cpu/scratch.h"
 
 namespace ln::LN_TARGET {
@@ -17,9 +14,8 @@ inline double RowCycles(const LnCellProblem& p) { return 3.0 * GateWidth(p) + 20
 
 template <class P>
 struct RowInputs {
-  const P *xw, *hu;  // [G]
+  const P *xw, *hu;  // [G], as the products left them
   const P *h, *c;    // [H]
-  const P* zoneout;  // [H], or null
 };
 
 // dh and dc arrive as the gradients of the new state, and leave as those of the old one.
@@ -34,81 +30,79 @@ template <class P>
 class ParameterSums {
  public:
   struct Chunk {
-    P *input_gamma, *input_bias, *recurrent_gamma, *recurrent_bias, *state_gamma, *state_beta;
+    P* start;
+    const int64_t* offsets;
+    P* operator[](int param) const { return start + offsets[param]; }
   };
 
-  ParameterSums(const LnCellProblem& problem, int64_t chunks)
-      : problem_(problem),
-        chunks_(chunks),
-        wide_(Padded(GateWidth(problem))),
-        narrow_(Padded(problem.units)),
-        sums_(chunks, 4 * wide_ + 2 * narrow_) {}
+  ParameterSums(const LnCellProblem& p, int64_t chunks)
+      : problem_(p), chunks_(chunks), sums_(chunks, LayOut()) {}
 
   void Reset(int64_t chunk) const { Clear(sums_[chunk], sums_.stride()); }
 
-  Chunk operator[](int64_t chunk) const {
-    P *gates = sums_[chunk], *state = gates + 4 * wide_;
-    return {gates, gates + wide_, gates + 2 * wide_, gates + 3 * wide_, state, state + narrow_};
-  }
+  Chunk operator[](int64_t chunk) const { return {sums_[chunk], offsets_}; }
 
   void Finish(const LnCellTensors& out, const LnRuntime& context) const {
-    const int64_t gates = GateWidth(problem_);
-    const auto sum = [&](int64_t offset, int64_t n, void* to) {
-      SumPartials(context, sums_, chunks_, offset, n, to);
-    };
-    sum(0, gates, out.dinput_gamma);
-    sum(wide_, gates, out.dbias);
-    sum(2 * wide_, gates, out.drecurrent_gamma);
-    if (KindOf(problem_).bias_rows == 2) sum(3 * wide_, gates, static_cast<P*>(out.dbias) + gates);
-    sum(4 * wide_, problem_.units, out.dstate_gamma);
-    sum(4 * wide_ + narrow_, problem_.units, out.dstate_beta);
+    for (int i = 0; i < KindOf(problem_).params; ++i) {
+      SumPartials(context, sums_, chunks_, offsets_[i], Size(i), out.dparams[i]);
+    }
   }
 
  private:
+  int64_t Size(int param) const { return KindOf(problem_).Parts(param) * problem_.units; }
+
+  // A norm adds to whole vectors from any gate's start, so each parameter has a spare one.
+  int64_t LayOut() {
+    int64_t end = 0;
+    for (int i = 0; i < KindOf(problem_).params; ++i) {
+      offsets_[i] = end;
+      end += Padded(Size(i) + kLanes<P>);
+    }
+    return end;
+  }
+
   const LnCellProblem problem_;
-  const int64_t chunks_, wide_, narrow_;
+  const int64_t chunks_;
+  int64_t offsets_[kMostParams];
   const Scratch<P> sums_;
 };
 
 // Holds scratch, so each thread needs its own.
 template <class P>
-class Cell {
+class RowCell {
  public:
-  Cell(const LnCellProblem& problem, const LnCellTensors& params)
-      : units_(problem.units),
-        bias_(static_cast<const P*>(params.bias)),
-        input_norm_(GateWidth(problem), problem.epsilon, params.input_gamma),
-        recurrent_norm_(GateWidth(problem), problem.epsilon, params.recurrent_gamma) {}
-  virtual ~Cell() = default;
+  using Sums = typename ParameterSums<P>::Chunk;
+
+  virtual ~RowCell() = default;
 
   // new_h and new_c may be h and c themselves.
   virtual void Forward(const RowInputs<P>& in, P* new_h, P* new_c) = 0;
-  virtual void Backward(const RowInputs<P>& in, const RowGradients<P>& out,
-                        const typename ParameterSums<P>::Chunk& sums) = 0;
-
- protected:
-  const int64_t units_;
-  const P* const bias_;
-  const CellNorm<P> input_norm_, recurrent_norm_;
+  virtual void Backward(const RowInputs<P>& in, const RowGradients<P>& out, Sums sums) = 0;
 };
 
-// Each kind's file defines this for its own kind, with LN_DEFINE_CELL.
-template <class P, int kKind>
-std::unique_ptr<Cell<P>> MakeCellOfKind(const LnCellProblem& problem, const LnCellTensors& params);
+// Each family's file defines this for its own kinds, with LN_DEFINE_FAMILY.
+template <class P, Family kFamily>
+std::unique_ptr<RowCell<P>> MakeInFamily(const LnCellProblem& p, const LnCellTensors& t);
 
-#define LN_DEFINE_CELL_FOR(kind, Class, P)                                        \
-  template <>                                                                     \
-  std::unique_ptr<Cell<P>> MakeCellOfKind<P, kind>(const LnCellProblem& problem,  \
-                                                   const LnCellTensors& params) { \
-    return std::make_unique<Class<P>>(problem, params);                           \
+#define LN_DEFINE_FAMILY_FOR(kFamily, Class, P)                                  \
+  template <>                                                                    \
+  std::unique_ptr<RowCell<P>> MakeInFamily<P, kFamily>(const LnCellProblem& p,   \
+                                                       const LnCellTensors& t) { \
+    return WithKind(p.kind, [&](auto kind) -> std::unique_ptr<RowCell<P>> {      \
+      constexpr int kKind = decltype(kind)::value;                               \
+      if constexpr (kKinds[kKind].family == kFamily)                             \
+        return std::make_unique<Class<P, kKind>>(p, t);                          \
+      return nullptr;                                                            \
+    });                                                                          \
   }
-#define LN_DEFINE_CELL(kind, Class) \
-  LN_DEFINE_CELL_FOR(kind, Class, float) LN_DEFINE_CELL_FOR(kind, Class, double)
+#define LN_DEFINE_FAMILY(kFamily, Class) \
+  LN_DEFINE_FAMILY_FOR(kFamily, Class, float) LN_DEFINE_FAMILY_FOR(kFamily, Class, double)
 
 template <class P>
-std::unique_ptr<Cell<P>> MakeCell(const LnCellProblem& problem, const LnCellTensors& params) {
-  return WithKind(problem.kind,
-                  [&](auto kind) { return MakeCellOfKind<P, kind.value>(problem, params); });
+std::unique_ptr<RowCell<P>> MakeCell(const LnCellProblem& p, const LnCellTensors& t) {
+  return WithKind(p.kind, [&](auto kind) {
+    return MakeInFamily<P, kKinds[decltype(kind)::value].family>(p, t);
+  });
 }
 
 }  // namespace ln::LN_TARGET

@@ -57,25 +57,6 @@ class Rows {
   const Scratch<P> staging_;
 };
 
-// The zoneout weights as rows, in each of the problem's three modes.
-template <class T, class P = Wide<T>>
-class ZoneoutRows {
- public:
-  ZoneoutRows(const LnCellProblem& p, const void* data)
-      : scalar_(data && p.zoneout == LN_ZONEOUT_SCALAR),
-        each_(p.zoneout == LN_ZONEOUT_EACH ? data : nullptr, p.units),
-        filled_(scalar_, p.units) {
-    if (scalar_) std::fill_n(filled_[0], p.units, LoadOne(static_cast<const T*>(data)));
-  }
-
-  const P* Read(int64_t row) const { return scalar_ ? filled_[0] : each_.Read(row); }
-
- private:
-  const bool scalar_;
-  const Rows<T> each_;
-  const Scratch<P> filled_;
-};
-
 // Rounds padded scratch as storing it would, so that backward recomputes what forward saw.
 template <class T, class P>
 void RoundTo([[maybe_unused]] P* values, [[maybe_unused]] int64_t n) {

@@ -1,8 +1,8 @@
 // What a sequence does to each batch row between two products, forward and back through time.
 #include "cells/cpu/cell.h"
 #include "cells/cpu/guard.h"
-#include "cells/cpu/rows.h"
 #include "cells/cpu/time_loop.h"
+#include "cells/cpu/zoneout.h"
 
 namespace ln::LN_TARGET {
 namespace {
@@ -16,24 +16,17 @@ void ApplyDropout(const P* values, const P* dropout, int64_t n, P* to) {
   });
 }
 
-template <class P>
-void Accumulate(const P* values, int64_t n, P* to) {
-  ForEachVector<P>(n, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
-    lanes.Store(to + i, lanes.Load(to + i) + lanes.Load(values + i));
-  });
-}
-
 // What one thread holds in both directions.
 template <class T, class P = Wide<T>>
 struct Visitor {
   const Grid& grid;
   const LnCellTensors& t;
   const int64_t units = grid.p.units, gates = GateWidth(grid.p);
-  const std::unique_ptr<Cell<P>> cell = MakeCell<P>(grid.p, t);
+  const std::unique_ptr<RowCell<P>> cell = MakeCell<P>(grid.p, t);
   const Rows<T> xw{t.xw, gates}, dropout{t.dropout, units};
-  const Rows<T> saved_hu{t.saved_products, gates}, saved_h{t.saved_h, units};
-  const Rows<T> saved_c{t.saved_c, units};
-  const ZoneoutRows<T> zoneout{grid.p, t.zoneout};
+  const Rows<T> saved_hu{t.saved_products, gates}, saved_h{t.saved_states[0], units};
+  const Rows<T> saved_c{t.saved_states[1], units};
+  const RowZoneout<T> zoneout{grid.p, t.zoneout};
 
   Visitor(const Grid& grid, const LnCellTensors& t) : grid(grid), t(t) {}
 
@@ -42,15 +35,15 @@ struct Visitor {
     Clear(s.c, Padded(units));
   }
 
-  void LoadState(const RowState<P>& s, const void* h, const void* c) const {
+  void LoadState(const RowState<P>& s, const void* const* from) const {
     ClearState(s);
-    Convert(static_cast<const T*>(h) + s.row * units, units, s.h);
-    if (c) Convert(static_cast<const T*>(c) + s.row * units, units, s.c);
+    Convert(static_cast<const T*>(from[0]) + s.row * units, units, s.h);
+    if (from[1]) Convert(static_cast<const T*>(from[1]) + s.row * units, units, s.c);
   }
 
-  void StoreState(const RowState<P>& s, void* h, void* c) const {
-    Convert(s.h, units, static_cast<T*>(h) + s.row * units);
-    if (c) Convert(s.c, units, static_cast<T*>(c) + s.row * units);
+  void StoreState(const RowState<P>& s, void* const* to) const {
+    Convert(s.h, units, static_cast<T*>(to[0]) + s.row * units);
+    if (to[1]) Convert(s.c, units, static_cast<T*>(to[1]) + s.row * units);
   }
 
   // Asks for what the next live row will touch. After the last comes the first of `later`.
@@ -79,7 +72,7 @@ class Forward {
       const RowState<P>& s = *each;
       const int64_t row = s.row;
       if (done == kNoStep) {
-        v_.LoadState(s, v_.t.h, v_.t.c);
+        v_.LoadState(s, v_.t.states);
         if (next == kNoStep && !grid.p.return_sequences) y_.Zero(row);
       } else if (grid.Live(row, done)) {
         v_.FetchAfter(row, begin->row, end[-1].row + 1, done, next);
@@ -94,7 +87,7 @@ class Forward {
         v_.OutputIsState(s, done) ? y_.Write(at, s.h) : y_.Zero(at);
       }
       if (next == kNoStep) {
-        v_.StoreState(s, v_.t.new_h, v_.t.new_c);
+        v_.StoreState(s, v_.t.new_states);
       } else if (grid.Live(row, next)) {
         if (grid.Resets(row, next)) v_.ClearState(s);
         ApplyDropout(s.h, v_.dropout.Read(row), v_.units, s.left);
@@ -109,7 +102,8 @@ class Forward {
     v_.saved_hu.Write(at, hu);
     v_.saved_h.Write(at, h);
     v_.saved_c.Write(at, c);
-    v_.cell->Forward({v_.xw.Read(at), hu, h, c, v_.zoneout.Read(at)}, h, c);
+    v_.cell->Forward({v_.xw.Read(at), hu, h, c}, v_.zoneout.Stage(h), c);
+    v_.zoneout.Apply(at, h, v_.zoneout.Stage(h), h);
     RoundTo<T>(h, v_.units);
     RoundTo<T>(c, v_.units);
   }
@@ -139,19 +133,19 @@ class Backward {
       const int64_t row = s.row;
       if (done == kNoStep) {
         if (row % chunk_rows_ == 0) sums_.Reset(row / chunk_rows_);
-        v_.LoadState(s, v_.t.dnew_h, v_.t.dnew_c);
+        v_.LoadState(s, v_.t.dnew_states);
         guard_.Admit(row, s.h, s.c);
       } else if (grid.Live(row, done)) {
         AfterProduct(s, done);
       }
       if (next == kNoStep) {
-        v_.StoreState(s, v_.t.dh, v_.t.dc);
+        v_.StoreState(s, v_.t.dstates);
         continue;
       }
       if (grid.HasOutput(next) && v_.OutputIsState(s, next)) {
         const P* entering = dy_.Read(grid.Output(row, next));
         guard_.Admit(row, entering, nullptr);
-        Accumulate(entering, v_.units, s.h);
+        Add(s.h, entering, v_.units, s.h);
       }
       if (grid.Live(row, next)) {
         v_.FetchAfter(row, begin->row, end[-1].row + 1, next, next - 1);
@@ -165,9 +159,11 @@ class Backward {
  private:
   void BeforeProduct(const RowState<P>& s, int64_t at) const {
     const RowInputs<P> in{v_.xw.Read(at), v_.saved_hu.Read(at), v_.saved_h.Read(at),
-                          v_.saved_c.Read(at), v_.zoneout.Read(at)};
+                          v_.saved_c.Read(at)};
     const RowGradients<P> out{dxw_.Stage(at), s.left, s.h, s.c};
+    v_.zoneout.Withhold(at, s.h);
     v_.cell->Backward(in, out, sums_[s.row / chunk_rows_]);
+    v_.zoneout.Restore(s.h);
     dxw_.Write(at, out.dxw);
     dhu_.Write(at, out.dhu);
     ApplyDropout(in.h, v_.dropout.Read(s.row), v_.units, h_in_.Stage(at));
@@ -178,7 +174,7 @@ class Backward {
     if (v_.grid.Resets(s.row, step)) return v_.ClearState(s);
     P *dh = s.h, *product = s.product;
     if (v_.dropout) ApplyDropout(product, v_.dropout.Read(s.row), v_.units, product);
-    Accumulate(product, v_.units, dh);
+    Add(dh, product, v_.units, dh);
     guard_.Limit(s.row, dh, s.c);
   }
 

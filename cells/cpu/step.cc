@@ -1,6 +1,6 @@
 // One cell step over a batch, given its two matrix products.
 #include "cells/cpu/cell.h"
-#include "cells/cpu/rows.h"
+#include "cells/cpu/zoneout.h"
 
 namespace ln::LN_TARGET {
 namespace {
@@ -8,17 +8,17 @@ namespace {
 template <class T, class P = Wide<T>>
 struct StepReader {
   const Rows<T> xw, hu, h, c;
-  const ZoneoutRows<T> zoneout;
+  const RowZoneout<T> zoneout;
 
   StepReader(const LnCellProblem& p, const LnCellTensors& in)
       : xw(in.xw, GateWidth(p)),
         hu(in.hu, GateWidth(p)),
-        h(in.h, p.units),
-        c(in.c, p.units),
+        h(in.states[0], p.units),
+        c(in.states[1], p.units),
         zoneout(p, in.zoneout) {}
 
   RowInputs<P> Read(int64_t row) const {
-    return {xw.Read(row), hu.Read(row), h.Read(row), c.Read(row), zoneout.Read(row)};
+    return {xw.Read(row), hu.Read(row), h.Read(row), c.Read(row)};
   }
 };
 
@@ -27,10 +27,12 @@ void Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& co
   ParallelFor(context, p.batch, p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
     const auto cell = MakeCell<P>(p, t);
     const StepReader<T> inputs(p, t);
-    const Rows<T> new_h(t.new_h, p.units), new_c(t.new_c, p.units);
+    const Rows<T> new_h(t.new_states[0], p.units), new_c(t.new_states[1], p.units);
     for (int64_t row = begin; row < end; ++row) {
       P *h = new_h.Stage(row), *c = new_c.Stage(row);
-      cell->Forward(inputs.Read(row), h, c);
+      const RowInputs<P> in = inputs.Read(row);
+      cell->Forward(in, inputs.zoneout.Stage(h), c);
+      inputs.zoneout.Apply(row, in.h, inputs.zoneout.Stage(h), h);
       new_h.Write(row, h);
       new_c.Write(row, c);
     }
@@ -44,15 +46,17 @@ void Backward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& c
   ParallelFor(context, chunks, 2 * p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
     const auto cell = MakeCell<P>(p, t);
     const StepReader<T> inputs(p, t);
-    const Rows<T> dnew_h(t.dnew_h, p.units), dnew_c(t.dnew_c, p.units);
+    const Rows<T> dnew_h(t.dnew_states[0], p.units), dnew_c(t.dnew_states[1], p.units);
     const Rows<T> dxw(t.dxw, GateWidth(p)), dhu(t.dhu, GateWidth(p));
-    const Rows<T> dh(t.dh, p.units), dc(t.dc, p.units);
+    const Rows<T> dh(t.dstates[0], p.units), dc(t.dstates[1], p.units);
     for (int64_t row = begin * size; row < std::min(end * size, p.batch); ++row) {
       if (row % size == 0) sums.Reset(row / size);
       const RowGradients<P> out{dxw.Stage(row), dhu.Stage(row), dh.Stage(row), dc.Stage(row)};
       dnew_h.CopyTo(row, out.dh);
       dnew_c.CopyTo(row, out.dc);
+      inputs.zoneout.Withhold(row, out.dh);
       cell->Backward(inputs.Read(row), out, sums[row / size]);
+      inputs.zoneout.Restore(out.dh);
       dxw.Write(row, out.dxw);
       dhu.Write(row, out.dhu);
       dh.Write(row, out.dh);

@@ -14,8 +14,7 @@ void RunStep(LnCellProblem p, Direction direction, LnCellTensors t, const LnRunt
   p.max_gradient_growth = 0;
   if (direction == kBackward) {
     t.saved_products = const_cast<void*>(t.hu);
-    t.saved_h = const_cast<void*>(t.h);
-    t.saved_c = const_cast<void*>(t.c);
+    for (int i = 0; i < KindOf(p).states; ++i) t.saved_states[i] = const_cast<void*>(t.states[i]);
   }
   Job job(p, t);
   job.single = true;

@@ -1,13 +1,18 @@
-// What a kind of cell supplies to the row logic, which does its loads, product norms and options:
+// What a kind of cell supplies to the row logic, which does its loads and the loop's options.
 //
-//   Activate(share, p)       computes the gates from Input and Recurrent, into its own fields
+// Going forward:
+//   Prepare(share, p)        does what it can with xw, while hu is still on its way
+//   Activate(share, p)       computes the gates from xw and hu, into its own fields
 //   Advance(unit, p, next)   then gives a unit's new states, before zoneout
-//   Differentiate(share, p)  or turns the kGradient fields from the new states' into the old ones'
-//   DInput, DRecurrent       and then gives the gradients of Input and Recurrent
+// Going back:
+//   Recompute(share, p)      is Prepare and Activate in one
+//   Differentiate(share, p)  turns the kGradient fields from the new states' into the old ones',
+//                            and hu into its gradient
+//   Conclude(share, p)       turns xw into its gradient, once hu's is on its way
 #ifndef LN_CELLS_CUDA_CELL_CUH_
 #define LN_CELLS_CUDA_CELL_CUH_
 
-#include "cells/cuda/row_norm.cuh"
+#include "cells/cuda/gate_norms.cuh"
 #include "cells/equations.h"
 
 namespace ln::cuda {
@@ -23,42 +28,46 @@ struct Math {
   }
 };
 
-// Each kind's file specialises this.
-template <int kKind, class P>
+// Each family's file specialises this.
+template <int kKind, class P, Family = kKinds[kKind].family>
 class Cell;
 
-template <int kKind, class Wide, int kOwnFields>
-struct CellBase {
+// `Derived` has Gate(share, p), which follows the gates' norms.
+template <class Derived, int kRow, class Wide, int kOwnFields>
+class CellBase {
+ public:
   using P = Wide;
-  static constexpr int kGates = kKinds[kKind].gates, kStates = kKinds[kKind].states,
-                       kBiasRows = kKinds[kKind].bias_rows;
+  static constexpr int kKind = kRow, kGates = kKinds[kKind].gates, kStates = kKinds[kKind].states;
+  static constexpr int kParameters = kKinds[kKind].PartsBefore(kKinds[kKind].params);
 
-  static constexpr int kRecurrentGamma = ParameterLayout(kKinds[kKind]).recurrent_gamma,
-                       kBias = ParameterLayout(kKinds[kKind]).bias,
-                       kStateGamma = ParameterLayout(kKinds[kKind]).state_gamma,
-                       kStateBeta = ParameterLayout(kKinds[kKind]).state_beta,
-                       kParameters = ParameterLayout(kKinds[kKind]).size;
-
-  // A unit's fields. The cell sees xw and hu normalised, and the old states. Each direction adds
+  // A unit's fields. The cell sees xw with its offset, hu and the old states. Each direction adds
   // fields of its own, and backward's start with the states' gradients.
   static constexpr int kXw = 0, kHu = kGates, kState = 2 * kGates, kZoneout = kState + kStates,
                        kDropout = kZoneout + 1, kOwn = kDropout + 1,
                        kCommonFields = kOwn + kOwnFields, kGradient = kCommonFields;
 
-  // The two sides of gate g, after gamma and bias.
-  template <class Unit>
-  static LN_DEVICE P Input(Unit unit, int g) {
-    return unit[kXw + g] * unit.Parameter(g) + unit.Parameter(kBias + g);
+  template <class Share>
+  LN_DEVICE void Prepare(Share& share, const LnCellProblem& p) {
+    norms_.Prepare(share, p);
   }
-  template <class Unit>
-  static LN_DEVICE P Recurrent(Unit unit, int g) {
-    const P scaled = unit[kHu + g] * unit.Parameter(kRecurrentGamma + g);
-    if constexpr (kBiasRows == 2) {
-      return scaled + unit.Parameter(kBias + kGates + g);
-    } else {
-      return scaled;
-    }
+  template <class Share>
+  LN_DEVICE void Activate(Share& share, const LnCellProblem& p) {
+    norms_.Normalise(share, p);
+    static_cast<Derived*>(this)->Gate(share, p);
   }
+  template <class Share>
+  LN_DEVICE void Recompute(Share& share, const LnCellProblem& p) {
+    norms_.Recompute(share, p);
+    static_cast<Derived*>(this)->Gate(share, p);
+  }
+  template <class Share>
+  LN_DEVICE void Conclude(Share& share, const LnCellProblem& p) const {
+    norms_.template Conclude<Derived>(share, p);
+  }
+
+ protected:
+  using Norms = GateNorms<kKind, P>;
+  Norms norms_;
 };
 
 }  // namespace ln::cuda

@@ -5,21 +5,22 @@
 
 namespace ln::cuda {
 
-template <class P>
-class Cell<LN_GRU, P> : public CellBase<LN_GRU, P, 4> {
-  using Base = CellBase<LN_GRU, P, 4>;
+template <int kKind, class P>
+class Cell<kKind, P, Family::kGru> : public CellBase<Cell<kKind, P>, kKind, P, 4> {
+  using Base = CellBase<Cell, kKind, P, 4>;
+  using Norms = typename Base::Norms;
   using Gates = GruGates<Math, P>;
   // z, r, n and the recurrent side of n, and then the gradients of Gates::Activate's arguments.
   static constexpr int kGate = Base::kOwn, kRecurrentN = kGate + 3;
 
  public:
   template <class Share>
-  LN_DEVICE void Activate(Share& share, const LnCellProblem&) {
+  LN_DEVICE void Gate(Share& share, const LnCellProblem&) {
     share.ForEach([&](auto unit) LN_INLINED {
-      const P recurrent_n = Base::Recurrent(unit, 2);
-      const Gates gates = Gates::Activate(Base::Input(unit, 0) + Base::Recurrent(unit, 0),
-                                          Base::Input(unit, 1) + Base::Recurrent(unit, 1),
-                                          Base::Input(unit, 2), recurrent_n);
+      const P recurrent_n = Norms::Recurrent(unit, 2);
+      const Gates gates = Gates::Activate(Norms::Input(unit, 0) + Norms::Recurrent(unit, 0),
+                                          Norms::Input(unit, 1) + Norms::Recurrent(unit, 1),
+                                          Norms::Input(unit, 2), recurrent_n);
       Keep(unit, gates.z, gates.r, gates.n, recurrent_n);
     });
   }
@@ -30,13 +31,14 @@ class Cell<LN_GRU, P> : public CellBase<LN_GRU, P, 4> {
   }
 
   template <class Share>
-  LN_DEVICE void Differentiate(Share& share, const LnCellProblem&) const {
+  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) {
     share.ForEach([&](auto unit) LN_INLINED {
       const auto d =
           Kept(unit).Backward(unit[Base::kState], unit[kRecurrentN], unit[Base::kGradient]);
       Keep(unit, d.z, d.r, d.input_n, d.recurrent_n);
       unit[Base::kGradient] = d.h;
     });
+    Base::norms_.template Differentiate<Cell>(share, p);
   }
 
   template <class Unit>

@@ -9,18 +9,6 @@ namespace ln::cuda {
 
 enum Direction { kForward, kBackward };
 
-// Where each parameter starts among a unit's, and so in a row of partial sums of their gradients.
-struct ParameterLayout {
-  constexpr explicit ParameterLayout(const Kind& kind)
-      : recurrent_gamma(kind.gates),
-        bias(2 * kind.gates),
-        state_gamma(bias + kind.bias_rows * kind.gates),
-        state_beta(state_gamma + kind.state_norm),
-        size(state_beta + kind.state_norm) {}
-
-  int input_gamma = 0, recurrent_gamma, bias, state_gamma, state_beta, size;
-};
-
 // A sequence of S steps visits each row S + 1 times, with a product between each two visits. The
 // extra visit is step -1: going forward it feeds the first product, and going back it takes in the
 // last. A single step is one visit, as step 0 of 1.
@@ -36,7 +24,7 @@ struct Job {
     output = p.return_sequences ? onward : Walk{0, 1, 0};
   }
 
-  // Takes what a sequence's rows keep between visits. Forward keeps the state in new_h and new_c.
+  // Takes what a sequence's rows keep between visits. Forward keeps the state in new_states.
   void TakeRowBuffers(Direction direction, Arena& arena) {
     first_live = static_cast<int64_t*>(arena.Take(p.batch * sizeof(int64_t)));
     if (direction == kForward) return;

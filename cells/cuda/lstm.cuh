@@ -5,20 +5,24 @@
 
 namespace ln::cuda {
 
-template <class P>
-class Cell<LN_LSTM, P> : public CellBase<LN_LSTM, P, 6> {
-  using Base = CellBase<LN_LSTM, P, 6>;
+template <int kKind, class P>
+class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 6> {
+  using Base = CellBase<Cell, kKind, P, 6>;
+  using Norms = typename Base::Norms;
   using Gates = LstmGates<Math, P>;
   // The four from kGate hold the gates, and then their arguments' gradients.
   static constexpr int kGate = Base::kOwn, kRaw = kGate + 4, kSquashed = kRaw + 1;
   static constexpr int kC = Base::kState + 1, kDh = Base::kGradient, kDc = kDh + 1;
+  static constexpr int kStateGamma = StartOf(kKind, "state_gamma"),
+                       kStateBeta = StartOf(kKind, "state_beta");
+  static_assert(kStateBeta == kStateGamma + 1);
 
  public:
   template <class Share>
-  LN_DEVICE void Activate(Share& share, const LnCellProblem& p) {
+  LN_DEVICE void Gate(Share& share, const LnCellProblem& p) {
     share.ForEach([&](auto unit) LN_INLINED {
       P z[4];
-      LN_UNROLLED(g, 4) z[g] = Base::Input(unit, g) + Base::Recurrent(unit, g);
+      LN_UNROLLED(g, 4) z[g] = Norms::Input(unit, g) + Norms::Recurrent(unit, g);
       const Gates gates = Gates::Activate(z[0], z[1], z[2], z[3]);
       unit[kRaw] = gates.Raw(unit[kC]);
       Keep(unit, gates);
@@ -34,13 +38,13 @@ class Cell<LN_LSTM, P> : public CellBase<LN_LSTM, P, 6> {
   }
 
   template <class Share>
-  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) const {
+  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) {
     const auto dnorm = [&](auto unit) LN_INLINED {
       return Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) +
              (p.normalize_carry ? unit[kDc] : 0);
     };
     const auto dunit = [&](auto unit) LN_INLINED {
-      return RoundedProduct(dnorm(unit), unit.Parameter(Base::kStateGamma));
+      return RoundedProduct(dnorm(unit), unit.Parameter(kStateGamma));
     };
     P means[2];
     SumOverRow(share, means, [&](auto unit, P* terms) LN_INLINED {
@@ -48,7 +52,7 @@ class Cell<LN_LSTM, P> : public CellBase<LN_LSTM, P, 6> {
       terms[0] = dunit(unit);
       terms[1] = terms[0] * normalised;
       const P dparameters[] = {dnorm(unit) * normalised, dnorm(unit)};
-      unit.AddGradients(Base::kStateGamma, dparameters);
+      unit.AddGradients(kStateGamma, dparameters);
     });
     LN_UNROLLED(i, 2) means[i] = Divide(means[i], static_cast<P>(static_cast<int>(p.units)));
     share.ForEach([&](auto unit) LN_INLINED {
@@ -60,6 +64,7 @@ class Cell<LN_LSTM, P> : public CellBase<LN_LSTM, P, 6> {
       unit[kDh] = 0;
       unit[kDc] = draw * gates.f;
     });
+    Base::norms_.template Differentiate<Cell>(share, p);
   }
 
   template <class Unit>
@@ -74,8 +79,8 @@ class Cell<LN_LSTM, P> : public CellBase<LN_LSTM, P, 6> {
  private:
   template <class Unit>
   LN_DEVICE P Norm(Unit unit) const {
-    return state_[0].Normalise(unit[kRaw]) * unit.Parameter(Base::kStateGamma) +
-           unit.Parameter(Base::kStateBeta);
+    return state_[0].Normalise(unit[kRaw]) * unit.Parameter(kStateGamma) +
+           unit.Parameter(kStateBeta);
   }
 
   template <class Unit>

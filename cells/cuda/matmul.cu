@@ -33,13 +33,12 @@ class MaskedProduct {
     const int64_t k = sums_rows ? p_.rows : p_.a_columns;
     if (m == 0 || n == 0) return;
     if (k == 0) return Zero(t.c, m * n * ElementBytes(p_.dtype), stream);
-    LnProduct product{p_.dtype, transpose_b,         m,   n, k,      t.a, p_.a_columns,
-                      t.b,      transpose_b ? k : n, t.c, n, stream, 0};
+    Product product{p_.dtype, false, sums_rows, transpose_b, m, n, k, t.a, t.b, t.c};
     if (t.mask && sums_rows) {  // Both, since a NaN in either would survive a zero in the other.
       product.a = ZeroMaskedRows(t.a, p_.a_columns, t.mask, a_copy_, stream);
       product.b = ZeroMaskedRows(t.b, n, t.mask, b_copy_, stream);
     }
-    multiplier_.EnqueueOnCublas(product, /*transpose_a=*/sums_rows);
+    multiplier_.Enqueue(product, stream);
     if (t.mask && !sums_rows) ZeroMaskedRows(t.c, n, t.mask, t.c, stream);
   }
 

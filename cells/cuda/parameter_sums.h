@@ -14,7 +14,9 @@ class ParameterSums {
   ParameterSums(const LnCellProblem& p, Direction direction, int64_t rows, Arena& arena)
       : wanted_(direction == kBackward),
         rows_(rows),
-        bytes_(wanted_ ? rows * ParameterLayout(KindOf(p)).size * p.units * WideBytes(p.dtype) : 0),
+        bytes_(wanted_
+                   ? rows * KindOf(p).PartsBefore(KindOf(p).params) * p.units * WideBytes(p.dtype)
+                   : 0),
         data_(arena.Take(bytes_)) {}
 
   void* data() const { return data_; }  // P [rows, every parameter]
@@ -23,18 +25,11 @@ class ParameterSums {
 
   void Finish(const Job& job, void* stream) const {
     if (!wanted_) return;
-    const ParameterLayout at(KindOf(job.p));
-    const auto output = [&](void* sums, int start, int end) {
-      return ColumnSums::Output{sums, (end - start) * job.p.units};
-    };
-    const LnCellTensors& t = job.t;
-    const ColumnSums sums = {data_,
-                             rows_,
-                             {output(t.dinput_gamma, at.input_gamma, at.recurrent_gamma),
-                              output(t.drecurrent_gamma, at.recurrent_gamma, at.bias),
-                              output(t.dbias, at.bias, at.state_gamma),
-                              output(t.dstate_gamma, at.state_gamma, at.state_beta),
-                              output(t.dstate_beta, at.state_beta, at.size)}};
+    static_assert(kMostParams <= ColumnSums::kMaxOutputs);
+    ColumnSums sums = {data_, rows_, {}};
+    for (int i = 0; i < KindOf(job.p).params; ++i) {
+      sums.outputs[i] = {job.t.dparams[i], KindOf(job.p).Parts(i) * job.p.units};
+    }
     SumColumns(job.p.dtype, sums, stream);
   }
 

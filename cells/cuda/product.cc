@@ -28,7 +28,7 @@ int DataType(int32_t dtype) {
   return kByDtype[dtype];
 }
 
-int ComputeType(const LnProduct& p) {
+int ComputeType(const Product& p) {
   if (p.dtype == LN_FLOAT64) return kCompute64F;
   return p.dtype == LN_FLOAT32 && p.allow_tf32 ? kCompute32FFastTf32 : kCompute32F;
 }
@@ -40,10 +40,9 @@ void* OpenCublas() {
       if (void* library = dlopen(name, RTLD_LAZY | RTLD_LOCAL | loaded_only)) return library;
     }
   }
-  throw Error(
-      LN_DEVICE_ERROR,
-      "sequences need cuBLAS, but neither libcublas.so.12 nor libcublas.so.13 could be "
-      "loaded. Load one first, add its folder to LD_LIBRARY_PATH, or set LnRuntime.product");
+  throw Error(LN_DEVICE_ERROR,
+              "sequences need cuBLAS, but neither libcublas.so.12 nor libcublas.so.13 could be "
+              "loaded. Load one first, or add its folder to LD_LIBRARY_PATH");
 }
 
 class Cublas {
@@ -61,7 +60,7 @@ class Cublas {
     CreateHandle(device);
   }
 
-  void Enqueue(const LnProduct& p, bool transpose_a, void* workspace) {
+  void Enqueue(const Product& p, void* stream, void* workspace) {
     const double wide[] = {1, 0};
     const float narrow[] = {1, 0};
     const bool is_wide = p.dtype == LN_FLOAT64;
@@ -74,13 +73,13 @@ class Cublas {
     const std::lock_guard lock(device.mutex);
     CreateHandle(device);
     Expect(set_math_mode_(device.handle, kFullPrecisionReduction), "cublasSetMathMode");
-    Expect(set_stream_(device.handle, p.stream), "cublasSetStream");
+    Expect(set_stream_(device.handle, stream), "cublasSetStream");
     Expect(set_workspace_(device.handle, workspace, kWorkspaceBytes), "cublasSetWorkspace");
     // cuBLAS is column-major, so it is asked for the transpose of c, with the factors swapped.
     Expect(gemm_(device.handle, p.transpose_b ? kTranspose : kNoTranspose,
-                 transpose_a ? kTranspose : kNoTranspose, Int(p.n), Int(p.m), Int(p.k), one, p.b,
-                 type, Int(p.ldb), p.a, type, Int(p.lda), zero, p.c, type, Int(p.ldc),
-                 ComputeType(p), kDefaultAlgorithm),
+                 p.transpose_a ? kTranspose : kNoTranspose, Int(p.n), Int(p.m), Int(p.k), one, p.b,
+                 type, Int(p.transpose_b ? p.k : p.n), p.a, type, Int(p.transpose_a ? p.m : p.k),
+                 zero, p.c, type, Int(p.n), ComputeType(p), kDefaultAlgorithm),
            "cublasGemmEx");
   }
 
@@ -146,21 +145,11 @@ class Cublas {
 
 Multiplier::Multiplier(Arena& arena) : cublas_workspace_(arena.TakeAligned(kWorkspaceBytes)) {}
 
-void Multiplier::Prepare(const LnRuntime& context) {
-  if (!context.product) Cublas::Instance().Prepare();
-}
+void Multiplier::Prepare() { Cublas::Instance().Prepare(); }
 
-void Multiplier::Enqueue(const LnRuntime& context, const LnProduct& product) const {
-  if (!context.product) {
-    EnqueueOnCublas(product, false);
-  } else if (const int status = context.product(context.product_state, &product)) {
-    throw Error(LN_DEVICE_ERROR, "LnRuntime.product returned " + std::to_string(status));
-  }
-}
-
-void Multiplier::EnqueueOnCublas(const LnProduct& product, bool transpose_a) const {
+void Multiplier::Enqueue(const Product& product, void* stream) const {
   CurrentDevice();  // With no driver, that is the error to report, not the lack of cuBLAS.
-  Cublas::Instance().Enqueue(product, transpose_a, cublas_workspace_);
+  Cublas::Instance().Enqueue(product, stream, cublas_workspace_);
 }
 
 }  // namespace ln::cuda

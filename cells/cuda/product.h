@@ -1,4 +1,4 @@
-// A matrix product: the caller's, or cuBLAS found at run time.
+// Matrix products, by the cuBLAS that is found at run time.
 #ifndef LN_CELLS_CUDA_PRODUCT_H_
 #define LN_CELLS_CUDA_PRODUCT_H_
 
@@ -6,17 +6,24 @@
 
 namespace ln::cuda {
 
+// c [m, n] = a [m, k] b [k, n], all dense and row-major. A transposed factor is stored the other
+// way.
+struct Product {
+  int32_t dtype;
+  bool allow_tf32, transpose_a, transpose_b;
+  int64_t m, n, k;
+  const void *a, *b;
+  void* c;
+};
+
 class Multiplier {
  public:
   explicit Multiplier(Arena& arena);
 
-  // Loads cuBLAS and creates the current device's handle, unless the caller has its own product.
-  static void Prepare(const LnRuntime& context);
+  // Loads cuBLAS and creates the current device's handle.
+  static void Prepare();
 
-  void Enqueue(const LnRuntime& context, const LnProduct& product) const;
-
-  // With `transpose_a`, which a caller's product does not know, `a` is [k, m].
-  void EnqueueOnCublas(const LnProduct& product, bool transpose_a) const;
+  void Enqueue(const Product& product, void* stream) const;
 
  private:
   void* cublas_workspace_;

@@ -170,14 +170,14 @@ void PrepareRecurrence(const LnCellProblem& p, const LnRuntime& runtime) {
   const int64_t wanted = Wanted(p);
   if (IsCapturing(runtime.stream)) return;
   const RelaxedCapture relaxed;
-  Multiplier::Prepare(runtime);
+  Multiplier::Prepare();
   if (wanted == LN_RECURRENCE_AUTO && TrialApplies(p)) Trials::Instance().Settle(p, runtime);
 }
 
 void PrepareCublas(void* stream) {
   if (IsCapturing(stream)) return;
   const RelaxedCapture relaxed;
-  Multiplier::Prepare(LnRuntime{});
+  Multiplier::Prepare();
 }
 
 std::string DescribeTrials() { return Trials::Instance().Describe(); }

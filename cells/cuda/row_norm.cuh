@@ -77,6 +77,16 @@ LN_DEVICE void Measure(Share& share, const LnCellProblem& p, int field, RowNorm<
   LN_UNROLLED(k, K) norms[k].Finish(means[2 * k], means[2 * k + 1], epsilon);
 }
 
+// Replaces the fields that Measure measured by their normalised values.
+template <int kParts, class Share, class P, int K>
+LN_DEVICE void Standardise(Share& share, int field, const RowNorm<P> (&norms)[K]) {
+  share.ForEach([&](auto unit) LN_INLINED {
+    LN_UNROLLED(k, K) LN_UNROLLED(i, kParts) {
+      unit[field + k * kParts + i] = norms[k].Normalise(unit[field + k * kParts + i]);
+    }
+  });
+}
+
 }  // namespace ln::cuda
 
 #endif  // LN_CELLS_CUDA_ROW_NORM_CUH_

@@ -4,7 +4,7 @@
 //   share.ForEach(body)       calls body(unit) for each of the thread's units
 //   share.Sum(values)         replaces each value by its sum over the block
 //   unit[field]               a number that lasts from one ForEach to the next
-//   unit.Parameter(i)         see ParameterLayout
+//   unit.Parameter(i)         the kind's parameters in order, each with its Kind::Parts
 //   unit.AddGradients(i, d)   adds to the gradients of parameters i, i + 1, ...
 //   unit.index, unit.present  every thread visits as many units, so some lie past the row's end
 #ifndef LN_CELLS_CUDA_SHARE_CUH_
@@ -16,18 +16,18 @@
 
 namespace ln::cuda {
 
-// Parameter i of unit j. With no input norm, its gamma is 1.
-template <class Cell, class P = typename Cell::P>
+// Parameter i of unit j. An absent one is the input norm's gamma, and so 1.
+template <class Cell, int kParam = 0, class P = typename Cell::P>
 LN_DEVICE P ReadParameter(const Job& job, int i, int j) {
+  constexpr int kStart = kKinds[Cell::kKind].PartsBefore(kParam);
+  constexpr int kEnd = kKinds[Cell::kKind].PartsBefore(kParam + 1);
+  if constexpr (kEnd < Cell::kParameters) {
+    if (i >= kEnd) return ReadParameter<Cell, kParam + 1>(job, i, j);
+  }
   const int units = job.p.units;
-  const auto read = [&](const void* values, int start) LN_INLINED {
-    return j < units ? __ldg(static_cast<const P*>(values) + (i - start) * units + j) : P{0};
-  };
-  const LnCellTensors& t = job.t;
-  if (i < Cell::kRecurrentGamma) return t.input_gamma ? read(t.input_gamma, 0) : P{1};
-  if (i < Cell::kBias) return read(t.recurrent_gamma, Cell::kRecurrentGamma);
-  if (i < Cell::kStateGamma) return read(t.bias, Cell::kBias);
-  return read(i < Cell::kStateBeta ? t.state_gamma : t.state_beta, i);
+  const P* const values = static_cast<const P*>(job.t.params[kParam]);
+  if (kParam == 0 && !values) return 1;
+  return j < units ? __ldg(values + (i - kStart) * units + j) : P{0};
 }
 
 // Sets `totals` to the row's sums of the terms that body(unit, terms) adds up.

@@ -24,13 +24,12 @@ class StepwiseLoop {
   void Run(const LnCellTensors& t, const LnRuntime& runtime) {
     job_.t = t;
     const LnCellProblem& p = job_.p;
-    const LnProduct product = {
-        p.dtype,     direction_ == kBackward, p.batch,      columns_, depth_,   factor_,
-        depth_,      t.recurrent_kernel,      GateWidth(p), result_,  columns_, runtime.stream,
-        p.allow_tf32};
+    const Product product = {
+        p.dtype, p.allow_tf32 != 0,  false,  direction_ == kBackward, p.batch, columns_, depth_,
+        factor_, t.recurrent_kernel, result_};
     stepper_.Begin(runtime.stream);
     for (int64_t turn = 0; turn <= p.steps && p.batch > 0; ++turn) {
-      if (turn > 0) multiplier_.Enqueue(runtime, product);
+      if (turn > 0) multiplier_.Enqueue(product, runtime.stream);
       stepper_.Launch(job_, turn, result_, factor_, runtime.stream);
     }
     stepper_.End(job_, runtime.stream);

@@ -1,3 +1,4 @@
+#include <bitset>
 #include <cmath>
 
 #include "cells/cuda/storage.cuh"
@@ -63,59 +64,43 @@ __global__ void __launch_bounds__(kUsualThreads) CompareKernel(const CompareArgs
     a.squares[2 * blockIdx.x + threadIdx.x] = threadIdx.x ? squares[1] : squares[0];
 }
 
+// The centre and the spread of an input's values.
+std::pair<float, float> RangeOf(const LnCellProblem& p, const std::string& name) {
+  if (name == "recurrent_kernel") return {0, 2 / std::sqrt(p.units)};
+  if (name == "mask") return {0.9, 1};
+  if (name == "reset") return {-0.9, 1};
+  if (name == "dropout" || name == "input_gamma") return {1, 0.2};
+  if (name == "state_gamma") return {0.7, 0.2};
+  // Small enough that the recurrence damps the two loops' rounding errors.
+  if (name.find("gamma") != name.npos) return {0.3, 0.1};
+  return {0, name == "bias" || name == "state_beta" ? 0.3 : 1};
+}
+
 }  // namespace
 
 TrialData::TrialData(const LnCellProblem& p, Arena& arena)
     : squares_(static_cast<float*>(arena.Take(2 * kMostBlocks * sizeof(float)))) {
-  const auto take = [&](int64_t size, int32_t dtype) {
-    return arena.TakeAligned(size * (dtype == kFlags ? 1 : ElementBytes(dtype)));
-  };
-  const auto input = [&](int64_t size, int32_t dtype, float centre, float spread) {
-    inputs_.push_back({take(size, dtype), size, dtype, centre, spread});
-    return inputs_.back().data;
-  };
-  const auto result = [&](Direction direction, Field field, int64_t size, int32_t dtype) {
-    expected_.*field = take(size, dtype);
-    results_.push_back({direction, field, take(size, dtype), size, dtype});
-  };
-  using Tensors = LnCellTensors;
-  const Kind& kind = KindOf(p);
-  const int64_t gates = GateWidth(p), rows = p.batch * p.steps, state = p.batch * p.units;
-  Tensors& t = expected_;
-  t.xw = input(rows * gates, p.dtype, 0, 1);
-  t.recurrent_kernel = input(p.units * gates, p.dtype, 0, 2 / std::sqrt(p.units));
-  t.h = input(state, p.dtype, 0, 1);
-  t.mask = static_cast<uint8_t*>(input(rows, kFlags, 0.9, 1));
-  t.reset = static_cast<uint8_t*>(input(rows, kFlags, -0.9, 1));
-  t.input_gamma = input(gates, LN_FLOAT32, 1, 0.2);
-  // Small enough that the recurrence damps the two loops' rounding errors.
-  t.recurrent_gamma = input(gates, LN_FLOAT32, 0.3, 0.1);
-  t.bias = input(kind.bias_rows * gates, LN_FLOAT32, 0, 0.3);
-  t.dy = input(rows * p.units, p.dtype, 0, 1);
-  t.dnew_h = input(state, p.dtype, 0, 1);
-  result(kForward, &Tensors::y, rows * p.units, p.dtype);
-  result(kForward, &Tensors::new_h, state, p.dtype);
-  result(kForward, &Tensors::saved_products, rows * gates, p.dtype);
-  result(kForward, &Tensors::saved_h, rows * p.units, p.dtype);
-  result(kBackward, &Tensors::dxw, rows * gates, p.dtype);
-  result(kBackward, &Tensors::dhu, rows * gates, p.dtype);
-  result(kBackward, &Tensors::h_in, rows * p.units, p.dtype);
-  result(kBackward, &Tensors::dh, state, p.dtype);
-  result(kBackward, &Tensors::dinput_gamma, gates, LN_FLOAT32);
-  result(kBackward, &Tensors::drecurrent_gamma, gates, LN_FLOAT32);
-  result(kBackward, &Tensors::dbias, kind.bias_rows * gates, LN_FLOAT32);
-  if (kind.states > 1) {
-    t.c = input(state, p.dtype, 0, 1);
-    t.dnew_c = input(state, p.dtype, 0, 1);
-    result(kForward, &Tensors::new_c, state, p.dtype);
-    result(kForward, &Tensors::saved_c, rows * p.units, p.dtype);
-    result(kBackward, &Tensors::dc, state, p.dtype);
-  }
-  if (kind.state_norm) {
-    t.state_gamma = input(p.units, LN_FLOAT32, 0.7, 0.2);
-    t.state_beta = input(p.units, LN_FLOAT32, 0, 0.3);
-    result(kBackward, &Tensors::dstate_gamma, p.units, LN_FLOAT32);
-    result(kBackward, &Tensors::dstate_beta, p.units, LN_FLOAT32);
+  std::bitset<kSlotCount> placed;
+  for (const Direction direction : {kForward, kBackward}) {
+    const Call& call = direction == kForward ? kSequenceForwardCall : kSequenceBackwardCall;
+    for (const Call::Use* uses : {call.inputs, call.outputs}) {
+      ForEachUse(p, uses, [&](Call::Use use) {
+        if (placed[use.slot]) return;
+        placed[use.slot] = true;
+        const char type = kSlots[use.slot].type;
+        const int32_t dtype = type == 'T' ? p.dtype : type == 'P' ? LN_FLOAT32 : kFlags;
+        const int64_t size = ElementsOf(p, call, use.slot);
+        const int64_t bytes = size * (dtype == kFlags ? 1 : ElementBytes(dtype));
+        void* const data = arena.TakeAligned(bytes);
+        SetSlot(expected_, use.slot, data);
+        if (uses == call.outputs) {
+          results_.push_back({direction, use.slot, arena.TakeAligned(bytes), size, dtype});
+        } else {
+          const auto [centre, spread] = RangeOf(p, NameOf(p, use.slot));
+          inputs_.push_back({data, size, dtype, centre, spread});
+        }
+      });
+    }
   }
 }
 
@@ -135,7 +120,7 @@ void TrialData::Fill(void* stream) const {
 LnCellTensors TrialData::Candidate(Direction direction) const {
   LnCellTensors t = expected_;
   for (const Result& out : results_) {
-    if (out.direction == direction) t.*out.field = out.candidate;
+    if (out.direction == direction) SetSlot(t, out.slot, out.candidate);
   }
   return t;
 }
@@ -148,9 +133,9 @@ double TrialData::Difference(Direction direction, void* stream) const {
   for (const Result& out : results_) {
     if (out.direction != direction) continue;
     const int64_t blocks = BlocksFor(out.size);
-    kernel.Launch(blocks,
-                  {expected_.*out.field, out.candidate, out.size, out.dtype, teams, squares_},
-                  stream);
+    kernel.Launch(
+        blocks, {GetSlot(expected_, out.slot), out.candidate, out.size, out.dtype, teams, squares_},
+        stream);
     float squares[kMostBlocks][2];
     Download(squares, squares_, blocks * sizeof squares[0], stream);
     // The floor is for results that cancel to nothing, as some do with one unit.

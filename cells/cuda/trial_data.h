@@ -25,7 +25,6 @@ class TrialData {
   double Difference(Direction direction, void* stream) const;
 
  private:
-  using Field = void* LnCellTensors::*;
   struct Input {
     void* data;
     int64_t size;
@@ -34,7 +33,7 @@ class TrialData {
   };
   struct Result {
     Direction direction;
-    Field field;
+    int slot;
     void* candidate;
     int64_t size;
     int32_t dtype;

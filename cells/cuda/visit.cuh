@@ -92,6 +92,16 @@ class Visit {
     return Fetch(as, job.t.zoneout, input_, unit);
   }
 
+  // Adds the input's offset to the kGates fields from `field`.
+  template <int kGates, class Share>
+  LN_DEVICE void AddOffset(Share& share, int field) const {
+    const P* const offset = static_cast<const P*>(job.t.input_offset);
+    if (!offset) return;
+    share.ForEach([&, this](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[field + g] += __ldg(offset + g * units + Clamped(unit));
+    });
+  }
+
   const int64_t input_, output_;  // rows of the tensors that are like xw, and like y
   Flags flags_;
 

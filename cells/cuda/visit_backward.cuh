@@ -41,29 +41,24 @@ class BackwardVisit : public Visit<P> {
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share, has_dy); });
     // Whatever does not need the later step's product comes before it.
     Cell cell;
-    RowNorm<P> norms[2];
-    if (live) Recompute(share, cell, norms);
+    if (live) {
+      Base::template AddOffset<kGates>(share, kXw);
+      cell.Recompute(share, job.p);
+    }
     const P entering = Guarded() && has_dy ? Length<P, 1>(share, kDy) : 0;
     if (!first) link.template Receive<1>(*this, share, kProduct);
     FinishLaterStep(share, entering);
     share.ForEach([&, this](auto unit) LN_INLINED { unit[kGradient] += unit[kDy]; });
 
-    P means[4] = {};
     if (live) {
       ThroughCell(share, cell);
-      SumForNorms(share, means);
-      share.ForEach([&, this](auto unit) LN_INLINED {
-        LN_UNROLLED(g, kGates) {
-          unit[kHu + g] = norms[1].Gradient(DHu(unit, g), unit[kHu + g], means[2], means[3]);
-        }
-      });
     } else {
       __syncthreads();  // In place of the sums' barriers.
     }
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
       if (step >= 0) link.template Send<kGates>(as, *this, share, kHu);
     });
-    if (live) Conclude(share, norms[0], means);
+    if (live) Conclude(share, cell);
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share); });
   }
 
@@ -73,8 +68,6 @@ class BackwardVisit : public Visit<P> {
   template <class As, class Share, class Link>
   LN_DEVICE void FetchUnits(As as, Share& share, const Link& link) const {
     const LnCellTensors& t = job.t;
-    const void* const states[] = {t.saved_h, t.saved_c};
-    const void* const incoming[] = {t.dnew_h, t.dnew_c};
     share.ForEach([&, this](auto unit) LN_INLINED {
       // Loads come first: the compiler would not move one past a store to a field in memory.
       P got[kFields] = {};
@@ -83,13 +76,13 @@ class BackwardVisit : public Visit<P> {
           got[kXw + g] = Base::Fetch(as, t.xw, input_, unit, kGates, g);
           got[kHu + g] = Base::Fetch(as, t.saved_products, input_, unit, kGates, g);
         }
-        LN_UNROLLED(i, kStates) got[kState + i] = Base::Fetch(as, states[i], input_, unit);
+        LN_UNROLLED(i, kStates) got[kState + i] = Base::Fetch(as, t.saved_states[i], input_, unit);
         if (t.dy && Base::HasOutput()) got[kDy] = Base::Fetch(as, t.dy, output_, unit);
       }
       got[kZoneout] = Base::FetchZoneout(as, unit);
       if (t.dropout) got[kDropout] = Base::Fetch(as, t.dropout, row, unit);
       if (first) {
-        LN_UNROLLED(i, kStates) got[kGradient + i] = Base::Fetch(as, incoming[i], row, unit);
+        LN_UNROLLED(i, kStates) got[kGradient + i] = Base::Fetch(as, t.dnew_states[i], row, unit);
       } else {
         LN_UNROLLED(i, kStates) {
           got[kGradient + i] = Base::Fetch(Storage<P>{}, job.gradients[i], row, unit);
@@ -117,19 +110,6 @@ class BackwardVisit : public Visit<P> {
     });
   }
 
-  template <class Share>
-  LN_DEVICE void Recompute(Share& share, Cell& cell, RowNorm<P> (&norms)[2]) const {
-    Measure<kGates>(share, job.p, kXw, norms);
-    if (!job.p.normalize_input) norms[0] = {};
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) {
-        unit[kXw + g] = norms[0].Normalise(unit[kXw + g]);
-        unit[kHu + g] = norms[1].Normalise(unit[kHu + g]);
-      }
-    });
-    cell.Activate(share, job.p);
-  }
-
   // `entering` is the norm of this step's dy, which the later step's bound does not yet include.
   template <class Share>
   LN_DEVICE void FinishLaterStep(Share& share, P entering) const {
@@ -149,7 +129,7 @@ class BackwardVisit : public Visit<P> {
   }
 
   template <class Share>
-  LN_DEVICE void ThroughCell(Share& share, const Cell& cell) const {
+  LN_DEVICE void ThroughCell(Share& share, Cell& cell) const {
     share.ForEach([&, this](auto unit) LN_INLINED {
       const P dh = unit[kGradient], weight = unit[kZoneout];
       unit[kGradient] = dh * (1 - weight);
@@ -158,46 +138,11 @@ class BackwardVisit : public Visit<P> {
     cell.Differentiate(share, job.p);
   }
 
-  // The gradients of the normalised xw and hu.
-  template <class Unit>
-  static LN_DEVICE P DXw(Unit unit, int g) {
-    return Cell::DInput(unit, g) * unit.Parameter(g);
-  }
-  template <class Unit>
-  static LN_DEVICE P DHu(Unit unit, int g) {
-    return Cell::DRecurrent(unit, g) * unit.Parameter(Cell::kRecurrentGamma + g);
-  }
-
-  // The means that the two norms' gradients need, and the gradients of their gammas and the bias.
-  template <class Share>
-  LN_DEVICE void SumForNorms(Share& share, P (&means)[4]) const {
-    SumOverRow(share, means, [&, this](auto unit, P* terms) LN_INLINED {
-      P dparameters[Cell::kStateGamma];
-      LN_UNROLLED(g, kGates) {
-        const P dinput = Cell::DInput(unit, g), drecurrent = Cell::DRecurrent(unit, g);
-        dparameters[g] = dinput * unit[kXw + g];
-        dparameters[Cell::kRecurrentGamma + g] = drecurrent * unit[kHu + g];
-        dparameters[Cell::kBias + g] = dinput;
-        if constexpr (Cell::kBiasRows == 2) dparameters[Cell::kBias + kGates + g] = drecurrent;
-        terms[0] += DXw(unit, g);
-        terms[1] += DXw(unit, g) * unit[kXw + g];
-        terms[2] += DHu(unit, g);
-        terms[3] += DHu(unit, g) * unit[kHu + g];
-      }
-      unit.AddGradients(0, dparameters);
-    });
-    LN_UNROLLED(i, 4) means[i] = Divide(means[i], static_cast<P>(kGates * Base::units));
-  }
-
   // What a live step has left once dhu is on its way.
   template <class Share>
-  LN_DEVICE void Conclude(Share& share, const RowNorm<P>& input, const P (&means)[4]) const {
+  LN_DEVICE void Conclude(Share& share, const Cell& cell) const {
+    cell.Conclude(share, job.p);
     share.ForEach([&, this](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) {
-        const P d = DXw(unit, g);
-        unit[kXw + g] =
-            job.p.normalize_input ? input.Gradient(d, unit[kXw + g], means[0], means[1]) : d;
-      }
       unit[kState] *= unit[kDropout];
       unit[kGradient] += unit[kZoneout];
       LN_UNROLLED(i, kStates) unit[kGradient + i] = flags_.reset ? 0 : unit[kGradient + i];
@@ -207,10 +152,9 @@ class BackwardVisit : public Visit<P> {
   template <class As, class Share>
   LN_DEVICE void Emit(As as, Share& share) const {
     const LnCellTensors& t = job.t;
-    void* const outgoing[] = {t.dh, t.dc};
     LN_UNROLLED(i, kStates) {
       if (job.single || step < 0) {
-        Base::template Put<1>(as, share, kGradient + i, outgoing[i], row);
+        Base::template Put<1>(as, share, kGradient + i, t.dstates[i], row);
       } else {
         Base::template Put<1>(Storage<P>{}, share, kGradient + i, job.gradients[i], row);
       }

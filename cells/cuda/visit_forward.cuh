@@ -33,22 +33,25 @@ class ForwardVisit : public Visit<P> {
   LN_DEVICE void Run(Share& share, const Link& link) {
     // Whatever does not need hu comes before it, and the stores after the next factor.
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share); });
-    RowNorm<P> input[1];
-    if (flags_.live && job.p.normalize_input) Measure<kGates>(share, job.p, kXw, input);
-    share.ForEach([&](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) unit[kXw + g] = input[0].Normalise(unit[kXw + g]);
-    });
+    Cell cell;
+    if (flags_.live) {
+      Base::template AddOffset<kGates>(share, kXw);
+      cell.Prepare(share, job.p);
+    }
     if (step >= 0) link.template Receive<kGates>(*this, share, kHu);
     // A reset drops the product that the old state gave.
     const bool counts = flags_.live && !flags_.reset;
     WithStorage<P>(job.p.dtype, [&](auto as) LN_INLINED {
       share.ForEach([&](auto unit) LN_INLINED {
         // Rounded, as backward will see it.
-        LN_UNROLLED(g, kGates) unit[kSaved + g] = counts ? as.Round(unit[kHu + g]) : 0;
+        LN_UNROLLED(g, kGates) {
+          unit[kHu + g] = counts ? as.Round(unit[kHu + g]) : 0;
+          unit[kSaved + g] = unit[kHu + g];
+        }
       });
     });
     if (flags_.live) {
-      Advance(share);
+      Advance(share, cell);
     } else {
       __syncthreads();  // In place of the sums' barriers.
     }
@@ -59,7 +62,6 @@ class ForwardVisit : public Visit<P> {
   template <class As, class Share, class Link>
   LN_DEVICE void FetchUnits(As as, Share& share, const Link& link) const {
     const LnCellTensors& t = job.t;
-    const void* const states[] = {first ? t.h : t.new_h, first ? t.c : t.new_c};
     share.ForEach([&, this](auto unit) LN_INLINED {
       // Loads come first: the compiler would not move one past a store to a field in memory.
       P got[Cell::kOwn] = {};
@@ -69,7 +71,9 @@ class ForwardVisit : public Visit<P> {
           got[kHu + g] = link.Fetch(as, *this, unit, kGates, g);
         }
       }
-      LN_UNROLLED(i, kStates) got[kState + i] = Base::Fetch(as, states[i], row, unit);
+      LN_UNROLLED(i, kStates) {
+        got[kState + i] = Base::Fetch(as, first ? t.states[i] : t.new_states[i], row, unit);
+      }
       got[Cell::kZoneout] = Base::FetchZoneout(as, unit);
       if (t.dropout) got[kDropout] = Base::Fetch(as, t.dropout, row, unit);
       LN_UNROLLED(i, Cell::kOwn) unit[i] = got[i];
@@ -87,18 +91,13 @@ class ForwardVisit : public Visit<P> {
       unit[kDropout] = As::Value(unit[kDropout]);
     });
     if (step < 0) return;
-    void* const saved[] = {job.t.saved_h, job.t.saved_c};
-    LN_UNROLLED(i, kStates) Base::template Put<1>(as, share, kState + i, saved[i], input_);
+    LN_UNROLLED(i, kStates) {
+      Base::template Put<1>(as, share, kState + i, job.t.saved_states[i], input_);
+    }
   }
 
   template <class Share>
-  LN_DEVICE void Advance(Share& share) const {
-    RowNorm<P> recurrent[1];
-    Measure<kGates>(share, job.p, kSaved, recurrent);
-    share.ForEach([&](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) unit[kHu + g] = recurrent[0].Normalise(unit[kSaved + g]);
-    });
-    Cell cell;
+  LN_DEVICE void Advance(Share& share, Cell& cell) const {
     cell.Activate(share, job.p);
     share.ForEach([&, this](auto unit) LN_INLINED {
       P next[kStates];
@@ -117,8 +116,7 @@ class ForwardVisit : public Visit<P> {
     });
     link.template Send<1>(as, *this, share, kDropout);
     if (step >= 0) Base::template Put<kGates>(as, share, kSaved, t.saved_products, input_);
-    void* const states[] = {t.new_h, t.new_c};
-    LN_UNROLLED(i, kStates) Base::template Put<1>(as, share, kState + i, states[i], row);
+    LN_UNROLLED(i, kStates) Base::template Put<1>(as, share, kState + i, t.new_states[i], row);
     if (!Base::HasOutput()) return;
     const bool is_state = Base::OutputIsState();
     share.ForEach([&](auto unit) LN_INLINED { unit[kState] = is_state ? unit[kState] : 0; });

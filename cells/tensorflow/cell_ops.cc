@@ -1,6 +1,8 @@
 // The cell ops' definitions. SavedModels store these signatures: only add attributes with defaults,
 // and last inputs that are lists and empty by default.
-// cells/ln_cells.h gives the meaning and shape of each tensor.
+// ln_layers/_tables.py lists each op's tensors, in this order, with their shapes.
+#include <map>
+
 #include "cells/tensorflow/cell_plans.h"
 #include "cells/tensorflow/matmul_plan.h"
 #include "ops/tensorflow/kernel.h"
@@ -8,42 +10,30 @@
 namespace ln {
 namespace {
 
-absl::Status StepShapes(InferenceContext* c) { return SameShape(c, "new_states", "states"); }
-
-absl::Status GradShapes(InferenceContext* c) {
-  TF_RETURN_IF_ERROR(SameShape(c, "dstates", "states"));
-  TF_RETURN_IF_ERROR(SameShape(c, "dparams", "params"));
-  TF_RETURN_IF_ERROR(SameShape(c, "dxw", "xw"));
-  return SameShape(c, "dhu", "xw");
-}
-
-// xw's shape with the number of units last.
-absl::Status NarrowShape(InferenceContext* c, ShapeHandle* shape) {
-  std::vector<ShapeHandle> xw;
-  ShapeHandle state;
-  TF_RETURN_IF_ERROR(c->input("xw", &xw));
-  TF_RETURN_IF_ERROR(c->WithRank(xw[0], 3, shape));
-  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &state));
-  return c->ReplaceDim(*shape, 2, c->Dim(state, 1), shape);
-}
-
-absl::Status SequenceShapes(InferenceContext* c) {
-  bool return_sequences;
-  ShapeHandle narrow;
-  TF_RETURN_IF_ERROR(c->GetAttr("return_sequences", &return_sequences));
-  TF_RETURN_IF_ERROR(NarrowShape(c, &narrow));
-  c->set_output(0, return_sequences ? narrow : c->input(0));
-  for (const char* name : {"saved_products", "saved_h", "saved_c"}) {
-    TF_RETURN_IF_ERROR(c->set_output(name, {c->Vector(c->UnknownDim())}));
-  }
-  return SameShape(c, "last_states", "states");
-}
-
-absl::Status SequenceGradShapes(InferenceContext* c) {
-  ShapeHandle narrow;
-  TF_RETURN_IF_ERROR(NarrowShape(c, &narrow));
-  TF_RETURN_IF_ERROR(c->set_output("h_in", {narrow}));
-  return GradShapes(c);
+// An output's axis is as long as any input's axis of the same letter.
+template <class Op>
+absl::Status CellShapes(InferenceContext* c) {
+  return Checked([&] {
+    const Op op{Attributes(c)};
+    std::map<char, tf::shape_inference::DimensionHandle> sizes;
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      if (Op::IsSaved(op.inputs[i])) continue;
+      const std::string axes = AxesOf(op.options, op.call, op.inputs[i]);
+      if (c->Rank(c->input(i)) != static_cast<int>(axes.size())) continue;
+      for (size_t a = 0; a < axes.size(); ++a) {
+        const auto size = c->Dim(c->input(i), a);
+        if (!sizes.count(axes[a]) || !c->ValueKnown(sizes[axes[a]])) sizes[axes[a]] = size;
+      }
+    }
+    for (size_t i = 0; i < op.outputs.size(); ++i) {
+      std::vector<tf::shape_inference::DimensionHandle> shape;
+      const bool flat = Op::IsSaved(op.outputs[i]);
+      for (const char axis : flat ? "?" : AxesOf(op.options, op.call, op.outputs[i])) {
+        shape.push_back(sizes.count(axis) ? sizes[axis] : c->UnknownDim());
+      }
+      c->set_output(i, c->MakeShape(shape));
+    }
+  });
 }
 
 absl::Status MatmulShapes(InferenceContext* c) {
@@ -61,20 +51,19 @@ absl::Status MatmulShapes(InferenceContext* c) {
 
 }  // namespace
 
-// `states` is [h, c] for the LSTM and [h] for the GRU. `params` is input_gamma (only with
-// normalize_input), recurrent_gamma, bias, and for the LSTM state_gamma and state_beta. `zoneout`,
-// `dropout`, `mask` and `reset` each hold one tensor or none, and get no gradient.
-#define LN_REGISTER_CELL_OP(name)           \
-  LN_REGISTER_OP(name)                      \
-      .Input("states: num_states * T")      \
-      .Input("params: num_params * P")      \
-      .Input("zoneout: num_zoneout * T")    \
-      .Input("xw: T")                       \
-      .Attr("num_states: int >= 1")         \
-      .Attr("num_params: int >= 1")         \
-      .Attr("num_zoneout: int >= 0")        \
-      .Attr("cell: string")                 \
-      .Attr("normalize_input: bool = true") \
+// An optional input is a list of one tensor or none.
+#define LN_REGISTER_CELL_OP(name)             \
+  LN_REGISTER_OP(name)                        \
+      .Input("states: num_states * T")        \
+      .Input("params: num_params * P")        \
+      .Input("zoneout: num_zoneout * T")      \
+      .Input("xw: T")                         \
+      .Attr("num_states: int >= 1")           \
+      .Attr("num_params: int >= 1")           \
+      .Attr("num_zoneout: int >= 0")          \
+      .Attr("num_input_offset: int >= 0 = 0") \
+      .Attr("cell: string")                   \
+      .Attr("normalize_input: bool = true")   \
       .Attr("normalize_carry: bool = true")
 
 #define LN_REGISTER_SEQUENCE_OP(name)           \
@@ -94,28 +83,31 @@ absl::Status MatmulShapes(InferenceContext* c) {
 
 LN_REGISTER_CELL_OP("LnLayersCellStep")
     .Input("hu: T")
+    .Input("input_offset: num_input_offset * P")
     .Output("new_states: num_states * T")
-    .SetShapeFn(StepShapes);
+    .SetShapeFn(CellShapes<StepOp>);
 
 LN_REGISTER_CELL_OP("LnLayersCellStepGrad")
     .Input("hu: T")
     .Input("dnew_states: num_states * T")
+    .Input("input_offset: num_input_offset * P")
     .Output("dstates: num_states * T")
     .Output("dparams: num_params * P")
     .Output("dxw: T")
     .Output("dhu: T")
-    .SetShapeFn(GradShapes);
+    .SetShapeFn(CellShapes<StepGradOp>);
 
 // The saved buffers are opaque, and empty without `save`.
 LN_REGISTER_SEQUENCE_OP("LnLayersSequence")
     .Input("reset: num_reset * bool")
+    .Input("input_offset: num_input_offset * P")
     .Output("y: T")
     .Output("last_states: num_states * T")
     .Output("saved_products: T")
     .Output("saved_h: T")
     .Output("saved_c: T")
     .Attr("save: bool = false")
-    .SetShapeFn(SequenceShapes);
+    .SetShapeFn(CellShapes<SequenceOp>);
 
 LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Input("dy: T")
@@ -124,12 +116,13 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Input("saved_h: T")
     .Input("saved_c: T")
     .Input("reset: num_reset * bool")
+    .Input("input_offset: num_input_offset * P")
     .Output("dstates: num_states * T")
     .Output("dparams: num_params * P")
     .Output("dxw: T")
     .Output("dhu: T")
     .Output("h_in: T")
-    .SetShapeFn(SequenceGradShapes);
+    .SetShapeFn(CellShapes<SequenceGradOp>);
 
 // The rows are the first two axes of `a`, and `mask` has their shape.
 REGISTER_OP("LnLayersMatmul")

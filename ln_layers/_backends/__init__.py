@@ -1,23 +1,15 @@
-"""One package for each framework. The rest of the library takes one as its argument `xp`.
-
-A backend's `__init__` holds the stock ops that `_standard` and `_functions` use. Its `native` has:
-
-    norm, step, sequence    the kernels, with their gradients
-    matmul                  a sequence's x W over its unmasked steps, with its gradients
-    problem()               loads what they need, and says why they cannot run, or None
-    device(x)               where work on `x` will run, as a `checks.Device`
-    without_tf32()          a context for exact float32 products
-    evaluate(...)           outputs and gradients on a device, for the first-use check
-    can_run, can_compile    `choice`'s two questions, with what is particular to the framework
-    details()               its part of `info()`
-"""
+"""One package for each framework, each a `Backend` of `ln_layers._backend`."""
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
-import keras
+from ln_layers._backend import Backend
 
-Backend: TypeAlias = Any
+_TENSOR_CLASSES = {
+    "tensorflow": ("Tensor", "Variable", "RaggedTensor"),
+    "jax": ("Array",),
+    "torch": ("Tensor",),
+}
 
 
 def named(name: str) -> Backend:
@@ -40,30 +32,23 @@ def named(name: str) -> Backend:
     )
 
 
-_KERAS = keras.backend.backend()
-_TENSOR_CLASSES = {
-    "tensorflow": ("Tensor", "Variable", "RaggedTensor"),
-    "jax": ("Array",),
-    "torch": ("Tensor",),
-}
-# Keras' own first, which spares the others in most calls.
-_SEARCH_ORDER = tuple(sorted(_TENSOR_CLASSES, key=lambda name: name != _KERAS))
-
-
 def of_keras() -> Backend:
-    return named(_KERAS)
+    import keras
+
+    return named(keras.backend.backend())
 
 
 def of(*values: Any) -> Backend:
     """That of the first tensor among these, or Keras' if there is none."""
     for value in values:
-        for name in _SEARCH_ORDER:
+        for name, attributes in _TENSOR_CLASSES.items():
             module = sys.modules.get(name)
-            for attribute in _TENSOR_CLASSES[name]:
+            for attribute in attributes:
                 if module is not None and isinstance(value, getattr(module, attribute, ())):
                     return named(name)
     return of_keras()
 
 
 def unwrapped(value: Any) -> Any:
-    return value.value if isinstance(value, keras.Variable) else value
+    keras = sys.modules.get("keras")
+    return value.value if keras is not None and isinstance(value, keras.Variable) else value

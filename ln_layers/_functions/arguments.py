@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ln_layers import _backends
-from ln_layers._backends import Backend
+from ln_layers._backend import Backend
 from ln_layers._native.abi import DTYPES
-from ln_layers._problem import Tensor
+from ln_layers._types import Tensor
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -51,6 +51,12 @@ def check_growth(value: Any) -> float | str | None:
             f"max_gradient_growth must be 'auto', None, or finite and >= 1, got {value!r}"
         )
     return float(value)
+
+
+def given(scope: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's arguments, from its `locals()`, to hand on without spelling them again."""
+    named = {k: v for k, v in scope.items() if k not in ("self", "__class__", "kwargs")}
+    return named | scope.get("kwargs", {})
 
 
 def tensor(xp: Backend, value: Any, like: Tensor = None) -> Tensor:

@@ -4,10 +4,10 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from ln_layers._backends import Backend
+from ln_layers._backend import Backend, Device
 from ln_layers._native import checks
 from ln_layers._native.libraries import libraries
-from ln_layers._problem import Tensor
+from ln_layers._types import Tensor
 
 _lock = threading.Lock()
 _standard_scopes = 0
@@ -34,7 +34,7 @@ def standard_ops() -> Iterator[None]:
             _standard_scopes -= 1
 
 
-def cuda_problem(xp: Backend, part: str, dtype: str, on: checks.Device) -> str | None:
+def cuda_problem(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
     """Why this kernel must not run on this GPU, and the cure."""
     if libraries.cuda_problem:
         return libraries.cuda_problem
@@ -50,7 +50,7 @@ def cuda_problem(xp: Backend, part: str, dtype: str, on: checks.Device) -> str |
     )
 
 
-def has_kernel(xp: Backend, part: str, dtype: str, on: checks.Device) -> bool:
+def has_kernel(xp: Backend, part: str, dtype: str, on: Device) -> bool:
     """Warns, or under `require` raises, where one was to be expected."""
     if on.kind not in ("cpu", "cuda"):
         return False

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ln_layers import _backends
-from ln_layers._backends import Backend
+from ln_layers._backend import Backend
 from ln_layers._functions import arguments, choice
 from ln_layers._private import skip_autograph
-from ln_layers._problem import NormOptions, Tensor, wide
 from ln_layers._standard import norm as standard
+from ln_layers._types import NormOptions, Tensor, wide
 
 Axis = int | Sequence[int]
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ln_layers._backends import Backend
+from ln_layers._backend import Backend, Ops
 from ln_layers._functions import arguments, choice
 from ln_layers._functions.noise import Noise, is_static
 from ln_layers._functions.norm import layer_norm
-from ln_layers._kinds import KINDS
 from ln_layers._native import calls
-from ln_layers._problem import (
+from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import sequence as standard_sequence
+from ln_layers._tables import KINDS
+from ln_layers._types import (
     CellOptions,
     NormOptions,
     SequenceInputs,
@@ -18,18 +20,15 @@ from ln_layers._problem import (
     Tensor,
     wide,
 )
-from ln_layers._standard import cells as standard_cells
-from ln_layers._standard import sequence as standard_sequence
 
 
-class Cell(NamedTuple):
+class CellWeights(NamedTuple):
     """A cell's options and weights, which may be tensors or variables of any float dtype."""
 
     options: CellOptions
     kernel: Any
     recurrent_kernel: Any
-    norms: dict[str, Any]  # the kind's parameters, except the bias
-    biases: list[Any]  # the bias is their sum; any may be None
+    params: dict[str, list[Any]]  # each of the kind's is the sum of these, which may be None
     input_offset: Any = None
     activations: tuple[Callable, Callable] | None = None  # in place of tanh and sigmoid
 
@@ -38,12 +37,12 @@ def _weight(xp: Backend, value: Any, x: Tensor) -> Tensor:
     return arguments.cast(xp, "a weight", value, xp.dtype(x), x)
 
 
-def _params(xp: Backend, cell: Cell, x: Tensor) -> dict[str, Tensor]:
+def _params(xp: Backend, cell: CellWeights, x: Tensor) -> dict[str, Tensor]:
     dtype, units = wide(xp.dtype(x)), cell.recurrent_kernel.shape[0]
     shapes = KINDS[cell.options.cell].parameter_shapes(units, cell.options.normalize_input)
     params = {}
     for name, shape in shapes.items():
-        given = cell.biases if name == "bias" else [cell.norms[name]]
+        given = cell.params[name]
         terms = [arguments.cast(xp, "a weight", v, dtype, x) for v in given if v is not None]
         terms = terms or [xp.zeros(shape, dtype, like=x)]
         params[name] = xp.add_n(terms) if len(terms) > 1 else terms[0]
@@ -58,7 +57,9 @@ def _for_each_row(xp: Backend, value: Tensor, x: Tensor, batch_axis: int = 0) ->
     return xp.broadcast_to(value, [xp.size(x, batch_axis), xp.size(value, 1)])
 
 
-def _states(xp: Backend, cell: Cell, states: Sequence[Any], x: Tensor, batch_axis: int) -> list:
+def _states(
+    xp: Backend, cell: CellWeights, states: Sequence[Any], x: Tensor, batch_axis: int
+) -> list:
     if len(states) != (count := len(KINDS[cell.options.cell].states)):
         raise ValueError(f"the state must hold {count} tensors, got {len(states)}")
     tensors = [arguments.cast(xp, "the state", state, xp.dtype(x), x) for state in states]
@@ -69,33 +70,37 @@ def _states(xp: Backend, cell: Cell, states: Sequence[Any], x: Tensor, batch_axi
     return tensors
 
 
-def _recurrent_kernel(xp: Backend, cell: Cell, noise: Noise, x: Tensor) -> Tensor:
+def _recurrent_kernel(xp: Backend, cell: CellWeights, noise: Noise, x: Tensor) -> Tensor:
     kernel = _weight(xp, cell.recurrent_kernel, x)
     return kernel if noise.dropconnect is None else kernel * noise.dropconnect
 
 
-def _with_offset(xp: Backend, cell: Cell, xw: Tensor) -> Tensor:
-    return xw if cell.input_offset is None else xw + _weight(xp, cell.input_offset, xw)
+def _offset(xp: Backend, cell: CellWeights, x: Tensor) -> Tensor:
+    if cell.input_offset is None:
+        return None
+    return arguments.cast(xp, "a weight", cell.input_offset, wide(xp.dtype(x)), x)
 
 
-def _fused_norm(_: Backend, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
+def _fused_norm(_: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
     return layer_norm(x, gamma, beta, options.axes, options.epsilon)
 
 
-def _math(cell: Cell) -> standard_cells.Math | None:
+def _math(cell: CellWeights) -> standard_cells.Math | None:
     return standard_cells.Math(*cell.activations, _fused_norm) if cell.activations else None
 
 
-def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:
+def step(
+    xp: Backend, cell: CellWeights, x: Any, states: Sequence[Any], noise: Noise
+) -> list[Tensor]:
     """The new states, h first."""
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.kernel.shape[0]])
     states = _states(xp, cell, states, x, 0)
     dropped = x if noise.dropout is None else x * noise.dropout
-    xw = _with_offset(xp, cell, xp.matmul(dropped, _weight(xp, cell.kernel, x)))
+    xw = xp.matmul(dropped, _weight(xp, cell.kernel, x))
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
     hu = xp.matmul(h, _recurrent_kernel(xp, cell, noise, x))
-    inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout)
+    inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout, _offset(xp, cell, x))
     if not cell.activations and choice.use_native(xp, "step", x):
         return list(xp.native.step(inputs, cell.options))
     return standard_cells.step(xp, inputs, cell.options, _math(cell))
@@ -124,7 +129,7 @@ def without_masked_steps(xp: Backend, x: Tensor, mask: Tensor) -> Tensor:
 
 def _project(xp: Backend, kernel: Tensor, x: Tensor, mask: Tensor, native: bool) -> Tensor:
     """x W at every step, and zero at the masked ones."""
-    if native and calls.multiplies(xp, x):
+    if native and calls.multiplies(xp.dtype(x), xp.native.device(x)):
         return xp.native.matmul(x, kernel, mask)
     rows = xp.reshape(without_masked_steps(xp, x, mask), [-1, kernel.shape[0]])
     return xp.reshape(xp.matmul(rows, kernel), [xp.size(x, 0), xp.size(x, 1), kernel.shape[1]])
@@ -132,7 +137,7 @@ def _project(xp: Backend, kernel: Tensor, x: Tensor, mask: Tensor, native: bool)
 
 def sequence(
     xp: Backend,
-    cell: Cell,
+    cell: CellWeights,
     x: Any,
     states: Sequence[Any],
     options: SequenceOptions,
@@ -154,12 +159,13 @@ def sequence(
     inputs = SequenceInputs(
         states,
         _params(xp, cell, x),
-        _with_offset(xp, cell, xw),
+        xw,
         _recurrent_kernel(xp, cell, noise, x),
         noise.zoneout,
         noise.recurrent_dropout,
         mask,
         reset,
+        _offset(xp, cell, x),
     )
     if native:
         expects_gradient = is_static(training) and bool(training)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ln_layers._kinds import KINDS
+from ln_layers._tables import KINDS
 
 # With a gamma of 1 the recurrence is chaotic, and with zero offsets a zero-padded step gives every
 # norm zero variance, so each multiplies the gradient by 1 / sqrt(ε).

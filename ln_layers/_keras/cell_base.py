@@ -1,5 +1,6 @@
 """What the cells add to Keras' own, from which they inherit their arguments."""
 
+import inspect
 from typing import Any
 
 import keras
@@ -10,19 +11,18 @@ from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, InputOffset
 from ln_layers._keras.norms import FusedLayerNorm
-from ln_layers._kinds import KINDS
-from ln_layers._problem import CellOptions, Tensor
+from ln_layers._tables import KINDS
+from ln_layers._types import CellOptions, Tensor
 
 
 def stable_offsets() -> keras.Initializer:
     return keras.initializers.RandomNormal(stddev=settings.OFFSET_STDDEV)
 
 
-class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers.Layer):
+class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers.Layer):
     _part = "step"
     _OFFSET = "kernel_offset"
     _kind: str
-    normalize_carry = True
 
     def __init__(
         self,
@@ -36,6 +36,7 @@ class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers
         zoneout: float,
         dropconnect: float,
         input_offset: bool | str,
+        normalize_carry: bool = True,
         **kwargs: Any,
     ) -> None:
         if (growth := kwargs.pop("max_gradient_growth", None)) not in (None, "auto"):
@@ -53,6 +54,7 @@ class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers
         self.norm_beta_initializer = keras.initializers.get(norm_beta_initializer)
         self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
         self.normalize_input = bool(normalize_input)
+        self.normalize_carry = bool(normalize_carry)
         self.zoneout = arguments.check_rate("zoneout", zoneout)
         self.dropconnect = arguments.check_rate("dropconnect", dropconnect)
         self.input_offset = arguments.check_offset(input_offset)
@@ -86,7 +88,7 @@ class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers
         """These sublayers only hold weights, in the places where Addons' files have them."""
         return FusedLayerNorm(
             epsilon=self.norm_epsilon,
-            center=KINDS[self._kind].bias_rows == 1,  # Otherwise the bias rows are the betas.
+            center=KINDS[self._kind].family == "lstm",  # Otherwise the bias rows are the betas.
             gamma_initializer=self.norm_gamma_initializer or keras.initializers.Constant(gamma),
             beta_initializer=self.norm_beta_initializer or stable_offsets(),
             **self._sublayer_arguments(name),
@@ -123,20 +125,19 @@ class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers
         if kind.state_norm:
             self.state_norm.build((None, self.units))
 
-    def _function_cell(self) -> recurrent.Cell:
-        norms = {"recurrent_gamma": self.recurrent_norm.gamma}
-        biases = [self.bias, self.recurrent_norm.beta]
+    def _cell_weights(self) -> recurrent.CellWeights:
+        params = {"bias": [self.bias], "recurrent_gamma": [self.recurrent_norm.gamma]}
         if self.normalize_input:
-            norms["input_gamma"] = self.kernel_norm.gamma
-            biases.insert(1, self.kernel_norm.beta)
+            params["input_gamma"] = [self.kernel_norm.gamma]
+            params["bias"].append(self.kernel_norm.beta)
+        params["bias"].append(self.recurrent_norm.beta)
         if KINDS[self._kind].state_norm:
-            norms.update(state_gamma=self.state_norm.gamma, state_beta=self.state_norm.beta)
-        return recurrent.Cell(
+            params.update(state_gamma=[self.state_norm.gamma], state_beta=[self.state_norm.beta])
+        return recurrent.CellWeights(
             CellOptions(self._kind, self.norm_epsilon, self.normalize_input, self.normalize_carry),
             self.kernel,
             self.recurrent_kernel,
-            norms,
-            biases,
+            params,
             self._offset_variable(),
             self._other_activations(),
         )
@@ -152,7 +153,7 @@ class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers
     def call(self, inputs: Tensor, states: Any, training: Any = False) -> tuple[Any, Any]:
         old, x = keras.tree.flatten(states), as_float(self, inputs)
         noise = self._noise(x, training)
-        new = recurrent.step(_backends.of_keras(), self._function_cell(), x, old, noise)
+        new = recurrent.step(_backends.of_keras(), self._cell_weights(), x, old, noise)
         return new[0], new if keras.tree.is_nested(states) else new[0]
 
     def load_own_variables(self, store: Any) -> None:
@@ -162,16 +163,20 @@ class Cell(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers
             offset.assign(keras.ops.zeros(offset.shape, offset.dtype))
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "norm_gamma_initializer": keras.initializers.serialize(self.norm_gamma_initializer),
-            "norm_beta_initializer": keras.initializers.serialize(self.norm_beta_initializer),
-            "norm_epsilon": self.norm_epsilon,
-            "normalize_input": self.normalize_input,
-            "zoneout": self.zoneout,
-            "dropconnect": self.dropconnect,
-            "input_offset": self.input_offset,
-        }
+        config = super().get_config()
+        for name in self._arguments():
+            config.setdefault(name, keras.saving.serialize_keras_object(getattr(self, name)))
+        return config
+
+    @classmethod
+    def _arguments(cls) -> list[str]:
+        """Those that our own constructor names, which a subclass's may not."""
+        ours = next(base for base in cls.__mro__ if base.__module__ == "ln_layers")
+        return [
+            n
+            for n in inspect.signature(vars(ours)["__init__"]).parameters
+            if n not in ("self", "kwargs")
+        ]
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:

@@ -9,7 +9,7 @@ import keras
 from ln_layers._functions import noise
 from ln_layers._keras import structure
 from ln_layers._keras.cell_noise import CellNoise
-from ln_layers._problem import Tensor
+from ln_layers._types import Tensor
 
 
 def _noisy_cells(rnn: keras.layers.RNN) -> list[CellNoise]:
@@ -50,7 +50,7 @@ def run(
 
     # JAX traces the body once and keeps no variable's update, so the step's number must vary the
     # seeds. Keras would hand that number to the cell, so it runs a stand-in that takes it off.
-    from ln_layers._backends.jax import step_seeds
+    from ln_layers._backends.jax.ops import step_seeds
 
     takes_training = getattr(rnn.cell, "_call_has_training_arg", False)
 

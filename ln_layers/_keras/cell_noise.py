@@ -7,7 +7,7 @@ import keras
 
 from ln_layers import _backends
 from ln_layers._functions import noise
-from ln_layers._problem import Tensor
+from ln_layers._types import Tensor
 
 # A mask's place here tells it from the others that share its seed.
 _MASKS = "dropout", "recurrent_dropout", "dropconnect", "zoneout"

@@ -4,13 +4,14 @@ from typing import Any
 
 import keras
 
+from ln_layers._functions import arguments
 from ln_layers._keras.base import public
-from ln_layers._keras.cell_base import Cell, stable_offsets
-from ln_layers._problem import Tensor
+from ln_layers._keras.cell_base import CellBase, stable_offsets
+from ln_layers._types import Tensor
 
 
 @public
-class LayerNormLSTMCell(Cell, keras.layers.LSTMCell):
+class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
     """An LSTM cell with layer norm (Ba et al. 2016), with TensorFlow Addons' arguments and weights.
 
         i, f, g, o = split(LN(x W + o) + LN(h U) + b)
@@ -69,34 +70,7 @@ class LayerNormLSTMCell(Cell, keras.layers.LSTMCell):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            units=units,
-            activation=activation,
-            recurrent_activation=recurrent_activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            recurrent_initializer=recurrent_initializer,
-            bias_initializer=bias_initializer,
-            unit_forget_bias=unit_forget_bias,
-            kernel_regularizer=kernel_regularizer,
-            recurrent_regularizer=recurrent_regularizer,
-            bias_regularizer=bias_regularizer,
-            kernel_constraint=kernel_constraint,
-            recurrent_constraint=recurrent_constraint,
-            bias_constraint=bias_constraint,
-            dropout=dropout,
-            recurrent_dropout=recurrent_dropout,
-            norm_gamma_initializer=norm_gamma_initializer,
-            norm_beta_initializer=norm_beta_initializer,
-            norm_epsilon=norm_epsilon,
-            normalize_input=normalize_input,
-            zoneout=zoneout,
-            dropconnect=dropconnect,
-            input_offset=input_offset,
-            seed=seed,
-            **kwargs,
-        )
-        self.normalize_carry = bool(normalize_carry)
+        super().__init__(**arguments.given(locals()))
 
     def build(self, input_shape: Any) -> None:
         def with_open_forget_gate(shape: tuple, dtype: Any = None) -> Tensor:
@@ -106,12 +80,9 @@ class LayerNormLSTMCell(Cell, keras.layers.LSTMCell):
         initializer = with_open_forget_gate if self.unit_forget_bias else self.bias_initializer
         self._build_with_bias(input_shape, initializer)
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "normalize_carry": self.normalize_carry}
-
 
 @public
-class LayerNormGRUCell(Cell, keras.layers.GRUCell):
+class LayerNormGRUCell(CellBase, keras.layers.GRUCell):
     """A GRU cell with layer norm, as in Haste. The two rows of the bias are the norms' betas.
 
         a = LN(x W + o) + b[0];  u = LN(h U) + b[1]
@@ -161,33 +132,7 @@ class LayerNormGRUCell(Cell, keras.layers.GRUCell):
             raise ValueError(
                 f"reset_after must be True, since h U is normalised as a whole; got {reset_after!r}"
             )
-        super().__init__(
-            units=units,
-            activation=activation,
-            recurrent_activation=recurrent_activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            recurrent_initializer=recurrent_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            recurrent_regularizer=recurrent_regularizer,
-            bias_regularizer=bias_regularizer,
-            kernel_constraint=kernel_constraint,
-            recurrent_constraint=recurrent_constraint,
-            bias_constraint=bias_constraint,
-            dropout=dropout,
-            recurrent_dropout=recurrent_dropout,
-            reset_after=reset_after,
-            seed=seed,
-            norm_gamma_initializer=norm_gamma_initializer,
-            norm_beta_initializer=norm_beta_initializer,
-            norm_epsilon=norm_epsilon,
-            normalize_input=normalize_input,
-            zoneout=zoneout,
-            dropconnect=dropconnect,
-            input_offset=input_offset,
-            **kwargs,
-        )
+        super().__init__(**arguments.given(locals()))
 
     def build(self, input_shape: Any) -> None:
         given = [i for i in (self.bias_initializer, self.norm_beta_initializer) if i is not None]

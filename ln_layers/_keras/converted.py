@@ -12,7 +12,7 @@ from ln_layers._keras.base import NativeLayer
 from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
 from ln_layers._keras.norms import FusedLayerNorm, FusedRMSNorm
 from ln_layers._keras.sequences import LayerNormGRU, LayerNormLSTM
-from ln_layers._problem import SequenceOptions, Tensor
+from ln_layers._types import SequenceOptions, Tensor
 
 NORMS: dict[type, type] = {
     keras.layers.LayerNormalization: FusedLayerNorm,
@@ -68,7 +68,7 @@ class StackedRNN(NativeLayer, RNN):
                 return_sequences=bool(self.return_sequences) or depth < count,
                 **settings.guard("auto"),
             )
-            fused, noise = cell._function_cell(), cell._noise(x, training)
+            fused, noise = cell._cell_weights(), cell._noise(x, training)
             x, new = recurrent.sequence(xp, fused, x, old, options, noise, mask, None, training)
             last.append(keras.tree.pack_sequence_as(given, list(new)))
             if options.reverse and mask is not None:  # The outputs are in the order of computation.

@@ -11,7 +11,7 @@ from ln_layers import _backends
 from ln_layers._functions import arguments
 from ln_layers._functions.norm import Axis, add_layer_norm, is_ragged, layer_norm, rms_norm
 from ln_layers._keras.base import NativeLayer, as_float, public
-from ln_layers._problem import Tensor
+from ln_layers._types import Tensor
 
 
 class _Norm(NativeLayer):
@@ -41,7 +41,8 @@ class _Norm(NativeLayer):
         axes = arguments.check_axes(self.axis, rank)
         if axes[0] + len(axes) == rank:
             return x, [a - rank for a in axes]
-        return xp.assume_rank(x, rank), axes
+        x.set_shape([None] * rank)  # Only TensorFlow has tensors of unknown rank.
+        return x, axes
 
     def _warn_of_width(self, shape: Any) -> None:
         sizes = [shape[a] for a in arguments.check_axes(self.axis, len(shape))]

@@ -9,25 +9,16 @@ import keras
 from ln_layers import _backends, _migrations
 from ln_layers._functions import arguments, recurrent, settings
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
-from ln_layers._keras.cell_base import Cell
-from ln_layers._problem import SequenceOptions, Tensor
-
-_CELL_ARGUMENTS = (
-    *("units", "activation", "recurrent_activation", "use_bias", "seed"),
-    *("kernel_initializer", "recurrent_initializer", "bias_initializer"),
-    *("kernel_regularizer", "recurrent_regularizer", "bias_regularizer"),
-    *("kernel_constraint", "recurrent_constraint", "bias_constraint"),
-    *("norm_gamma_initializer", "norm_beta_initializer", "norm_epsilon", "normalize_input"),
-    *("dropout", "recurrent_dropout", "zoneout", "dropconnect", "input_offset"),
-)
+from ln_layers._keras.cell_base import CellBase
+from ln_layers._types import SequenceOptions, Tensor
 
 
-def with_cell_attributes(*own: str) -> Callable[[Class], Class]:
-    """Shows the cell's arguments, with its kind's `own`, as attributes, as Keras' layers do."""
+def over_cell(cell: type[CellBase]) -> Callable[[Class], Class]:
+    """Gives a layer its class of cell, and that cell's arguments as attributes, as Keras does."""
 
     def decorate(cls: Class) -> Class:
-        cls._cell_arguments = (*_CELL_ARGUMENTS, *own)  # type: ignore[attr-defined]
-        for name in (*_CELL_ARGUMENTS, *own):
+        cls._cell_class = cell  # type: ignore[attr-defined]
+        for name in cell._arguments():
             setattr(cls, name, property(operator.attrgetter(f"cell.{name}")))
         return cls
 
@@ -44,19 +35,19 @@ class _MaskAndReset(NamedTuple):
 # Not a subclass of keras.layers.LSTM or GRU: Bidirectional would run those with no norm.
 class SequenceLayer(NativeLayer, keras.layers.RNN):
     _part = "sequence"
-    _cell_arguments: tuple[str, ...]
+    _cell_class: type[CellBase]
     max_gradient_growth: float | str | None = "auto"  # `convert` does not call __init__.
 
-    @staticmethod
-    def _take_cell_keywords(kwargs: dict[str, Any]) -> dict[str, Any]:
-        shared = {"dtype": kwargs.get("dtype"), "trainable": kwargs.get("trainable", True)}
-        return {**shared, "name": "cell", "implementation": kwargs.pop("implementation", 2)}
-
-    def __init__(
-        self, cell: Cell, use_cudnn: Any, max_gradient_growth: float | str | None, **kwargs: Any
-    ) -> None:
+    def __init__(self, use_cudnn: Any, max_gradient_growth: Any, **kwargs: Any) -> None:
         if use_cudnn not in ("auto", True, False):
             raise ValueError(f"use_cudnn must be 'auto', True or False, got {use_cudnn!r}")
+        cell = self._cell_class(
+            **{name: kwargs.pop(name) for name in self._cell_class._arguments()},
+            implementation=kwargs.pop("implementation", 2),
+            dtype=kwargs.get("dtype"),
+            trainable=kwargs.get("trainable", True),
+            name="cell",
+        )
         super().__init__(cell, **kwargs)
         self.input_spec = keras.InputSpec(ndim=3)
         self.max_gradient_growth = arguments.check_growth(max_gradient_growth)
@@ -108,7 +99,7 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
             return_sequences=bool(self.return_sequences),
             **settings.guard(self.max_gradient_growth),
         )
-        cell, noise = self.cell._function_cell(), self.cell._noise(x, training)
+        cell, noise = self.cell._cell_weights(), self.cell._noise(x, training)
         y, states = recurrent.sequence(
             xp, cell, x, initial_state, options, noise, mask, reset, training
         )
@@ -119,7 +110,7 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
         del config["cell"]
         config["activity_regularizer"] = keras.regularizers.serialize(self.activity_regularizer)
         config["max_gradient_growth"] = self.max_gradient_growth
-        return {**config, **{name: cell[name] for name in self._cell_arguments}}
+        return {**config, **{name: cell[name] for name in self._cell_class._arguments()}}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from ln_layers._functions import arguments
 from ln_layers._keras.base import public
 from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
-from ln_layers._keras.sequence_base import SequenceLayer, with_cell_attributes
+from ln_layers._keras.sequence_base import SequenceLayer, over_cell
 
 
 @public
-@with_cell_attributes("unit_forget_bias", "normalize_carry")
+@over_cell(LayerNormLSTMCell)
 class LayerNormLSTM(SequenceLayer):
     """`keras.layers.RNN(LayerNormLSTMCell(...))` with the time loop in one native op.
 
@@ -67,50 +68,11 @@ class LayerNormLSTM(SequenceLayer):
         max_gradient_growth: float | str | None = "auto",
         **kwargs: Any,
     ) -> None:
-        cell = LayerNormLSTMCell(
-            units=units,
-            activation=activation,
-            recurrent_activation=recurrent_activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            recurrent_initializer=recurrent_initializer,
-            bias_initializer=bias_initializer,
-            unit_forget_bias=unit_forget_bias,
-            kernel_regularizer=kernel_regularizer,
-            recurrent_regularizer=recurrent_regularizer,
-            bias_regularizer=bias_regularizer,
-            kernel_constraint=kernel_constraint,
-            recurrent_constraint=recurrent_constraint,
-            bias_constraint=bias_constraint,
-            dropout=dropout,
-            recurrent_dropout=recurrent_dropout,
-            seed=seed,
-            norm_gamma_initializer=norm_gamma_initializer,
-            norm_beta_initializer=norm_beta_initializer,
-            norm_epsilon=norm_epsilon,
-            normalize_input=normalize_input,
-            normalize_carry=normalize_carry,
-            zoneout=zoneout,
-            dropconnect=dropconnect,
-            input_offset=input_offset,
-            **self._take_cell_keywords(kwargs),
-        )
-        super().__init__(
-            cell,
-            activity_regularizer=activity_regularizer,
-            return_sequences=return_sequences,
-            return_state=return_state,
-            go_backwards=go_backwards,
-            stateful=stateful,
-            unroll=unroll,
-            use_cudnn=use_cudnn,
-            max_gradient_growth=max_gradient_growth,
-            **kwargs,
-        )
+        super().__init__(**arguments.given(locals()))
 
 
 @public
-@with_cell_attributes("reset_after")
+@over_cell(LayerNormGRUCell)
 class LayerNormGRU(SequenceLayer):
     """`keras.layers.RNN(LayerNormGRUCell(...))` with the time loop in one native op.
 
@@ -158,42 +120,4 @@ class LayerNormGRU(SequenceLayer):
         max_gradient_growth: float | str | None = "auto",
         **kwargs: Any,
     ) -> None:
-        cell = LayerNormGRUCell(
-            units=units,
-            activation=activation,
-            recurrent_activation=recurrent_activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            recurrent_initializer=recurrent_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            recurrent_regularizer=recurrent_regularizer,
-            bias_regularizer=bias_regularizer,
-            kernel_constraint=kernel_constraint,
-            recurrent_constraint=recurrent_constraint,
-            bias_constraint=bias_constraint,
-            dropout=dropout,
-            recurrent_dropout=recurrent_dropout,
-            seed=seed,
-            reset_after=reset_after,
-            norm_gamma_initializer=norm_gamma_initializer,
-            norm_beta_initializer=norm_beta_initializer,
-            norm_epsilon=norm_epsilon,
-            normalize_input=normalize_input,
-            zoneout=zoneout,
-            dropconnect=dropconnect,
-            input_offset=input_offset,
-            **self._take_cell_keywords(kwargs),
-        )
-        super().__init__(
-            cell,
-            activity_regularizer=activity_regularizer,
-            return_sequences=return_sequences,
-            return_state=return_state,
-            go_backwards=go_backwards,
-            stateful=stateful,
-            unroll=unroll,
-            use_cudnn=use_cudnn,
-            max_gradient_growth=max_gradient_growth,
-            **kwargs,
-        )
+        super().__init__(**arguments.given(locals()))

@@ -1,11 +1,10 @@
-"""The structs of ops/ln_ops.h and cells/ln_cells.h, for ctypes.
-
-It imports nothing from the package, so that the kernels can be checked where Keras is absent.
-"""
+"""The structs of ops/ln_ops.h and cells/ln_cells.h, for ctypes."""
 
 import ctypes
 from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
+
+from ln_layers import _tables
 
 # Each in the order of its C values.
 DTYPES = ("float32", "float64", "float16", "bfloat16")
@@ -32,30 +31,18 @@ Runtime = _struct(
     (c_int32, "threads"),
     (c_void_p, "stream workspace"),
     (c_size_t, "workspace_bytes"),
-    (c_void_p, "product product_state"),
 )
 NormProblem = _struct(
     "LnNormProblem", (c_int32, "dtype rms"), (c_int64, "outer width inner"), (c_double, "epsilon")
 )
 NormForward = _struct("LnNormForwardTensors", (c_void_p, "x residual gamma beta y sum stats"))
 NormBackward = _struct("LnNormBackwardTensors", (c_void_p, "dy x gamma stats dx dgamma dbeta"))
+_C_TYPES = {"int32_t": c_int32, "int64_t": c_int64, "double": c_double}
 CellProblem = _struct(
-    "LnCellProblem",
-    (c_int32, "kind dtype normalize_input normalize_carry zoneout allow_tf32"),
-    (c_int64, "batch units"),
-    (c_double, "epsilon"),
-    (c_int64, "steps"),
-    (c_int32, "time_major reverse zero_masked_output return_sequences"),
-    (c_double, "max_gradient_growth"),
-    (c_int64, "recurrence"),
+    "LnCellProblem", *((_C_TYPES[ctype], name) for name, (ctype, _) in _tables.OPTIONS.items())
 )
 CellTensors = _struct(
-    "LnCellTensors",
-    (c_void_p, "xw hu recurrent_kernel h c zoneout dropout mask reset"),
-    (c_void_p, "input_gamma recurrent_gamma bias state_gamma state_beta"),
-    (c_void_p, "y new_h new_c saved_products saved_h saved_c dy dnew_h dnew_c"),
-    (c_void_p, "dxw dhu h_in dh dc"),
-    (c_void_p, "dinput_gamma drecurrent_gamma dbias dstate_gamma dstate_beta"),
+    "LnCellTensors", *((c_void_p, " ".join(_tables.slots(name))) for name in _tables.TENSORS)
 )
 MatmulProblem = _struct(
     "LnMatmulProblem", (c_int32, "dtype form"), (c_int64, "masked rows a_columns c_columns")

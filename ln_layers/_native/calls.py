@@ -7,10 +7,10 @@ JAX and PyTorch share these. Each supplies `run(kernel, tensors)`, which makes o
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from ln_layers._backends import Backend
-from ln_layers._kinds import KINDS
+from ln_layers._backend import Device, Ops
 from ln_layers._native.layouts import Kernel
-from ln_layers._problem import (
+from ln_layers._tables import KINDS
+from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
     NormOptions,
@@ -18,6 +18,7 @@ from ln_layers._problem import (
     SequenceOptions,
     StepInputs,
     Tensor,
+    wide,
 )
 
 Tensors = dict[str, Tensor]
@@ -29,12 +30,20 @@ FIRST_ORDER_ONLY = (
 )
 
 
-def multiplies(xp: Backend, x: Tensor) -> bool:
-    """Whether the products around a native sequence on `x` are ours too.
+def multiplies(dtype: str, on: Device) -> bool:
+    """Whether the products around a native sequence are ours too.
 
     On a GPU and in 16 bits, the framework's can use matrix hardware.
     """
-    return xp.dtype(x) in ("float32", "float64") and xp.native.device(x).kind == "cpu"
+    return dtype in ("float32", "float64") and on.kind == "cpu"
+
+
+def stock_kernel_gradient(xp: Ops, left: Tensor, dproduct: Tensor) -> Tensor:
+    return xp.transposed_matmul(*(xp.reshape(t, [-1, xp.size(t, -1)]) for t in (left, dproduct)))
+
+
+def offset_gradient(xp: Ops, dxw: Tensor) -> Tensor:
+    return xp.sum(xp.reshape(xp.cast(dxw, wide(xp.dtype(dxw))), [-1, xp.size(dxw, -1)]), 0)
 
 
 def _product(run: Callable, form: str, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
@@ -65,7 +74,13 @@ class Call(NamedTuple):
         return {"x": outputs.get("sum", inputs["x"]), "stats": outputs["stats"], **gamma}
 
     def backward(
-        self, xp: Backend, run: Callable, kept: Tensors, upstream: Tensors, wanted: Collection[str]
+        self,
+        xp: Ops,
+        device: Callable[[Tensor], Device],
+        run: Callable,
+        kept: Tensors,
+        upstream: Tensors,
+        wanted: Collection[str],
     ) -> Tensors:
         """The gradients of the `wanted` inputs, from those of the outputs."""
         if self.part == "norm":
@@ -81,15 +96,18 @@ class Call(NamedTuple):
             }
             return {name: _product(run, *factors[name], kept.get("mask")) for name in wanted}
         tensors = {**kept, **{f"d{name}": value for name, value in upstream.items()}}
-        unlisted = (*NO_GRADIENT, *self.saved, "recurrent_kernel", "hu")
-        found = self._gradients(run, tensors, ("hu", *(n for n in kept if n not in unlisted)))
+        listed = (name for name in kept if name.startswith(("states", "params")))
+        found = self._gradients(run, tensors, ("xw", "hu", *listed))
+
+        def kernel_gradient(left: Tensor, dproduct: Tensor) -> Tensor:
+            if multiplies(xp.dtype(left), device(kept["xw"])):
+                return _product(run, "at_b", left, dproduct, kept.get("mask"))
+            return stock_kernel_gradient(xp, left, dproduct)
+
         if "recurrent_kernel" in wanted:
-            pair = found["h_in"], found["hu"]
-            found["recurrent_kernel"] = (
-                _product(run, "at_b", *pair, kept.get("mask"))
-                if multiplies(xp, kept["xw"])
-                else xp.transposed_matmul(*(xp.reshape(t, [-1, t.shape[-1]]) for t in pair))
-            )
+            found["recurrent_kernel"] = kernel_gradient(found["h_in"], found["hu"])
+        if "input_offset" in wanted:
+            found["input_offset"] = offset_gradient(xp, found["xw"])
         return {name: found[name] for name in wanted}
 
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:
@@ -106,8 +124,14 @@ def _given(**tensors: Tensor) -> Tensors:
 
 def _cell_tensors(inputs: StepInputs | SequenceInputs, cell: CellOptions) -> Tensors:
     named: Tensors = dict(zip(inputs._fields, inputs, strict=True))
-    states = dict(zip(KINDS[cell.cell].states, named.pop("states"), strict=True))
-    return _given(**states, **named.pop("params"), **named)
+    states = {f"states{i}": state for i, state in enumerate(named.pop("states"))}
+    given = named.pop("params")
+    params = {f"params{i}": given.get(name) for i, name in enumerate(KINDS[cell.cell].params)}
+    return _given(**states, **params, **named)
+
+
+def _each_state(prefix: str, cell: CellOptions) -> tuple[str, ...]:
+    return tuple(f"{prefix}_states{i}" for i in range(len(KINDS[cell.cell].states)))
 
 
 def _pairs(options: Any) -> tuple[tuple[str, Any], ...]:
@@ -136,7 +160,7 @@ def matmul(apply: Callable, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
 
 
 def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]:
-    new = tuple(f"new_{name}" for name in KINDS[cell.cell].states)
+    new = _each_state("new", cell)
     outputs = apply(Call("step", _pairs(cell), new), _cell_tensors(inputs, cell))
     return [outputs[name] for name in new]
 
@@ -148,9 +172,7 @@ def sequence(
     options: SequenceOptions,
     training: bool,  # Both backends know whether a gradient is coming.
 ) -> tuple[Tensor, list[Tensor]]:
-    states = KINDS[cell.cell].states
-    new = tuple(f"new_{name}" for name in states)
-    saved = tuple(f"saved_{name}" for name in ("products", *states))
+    new, saved = _each_state("new", cell), ("saved_products", *_each_state("saved", cell))
     call = Call("sequence", _pairs(cell) + _pairs(options), ("y", *new), saved)
     outputs = apply(call, _cell_tensors(inputs, cell))
     return outputs["y"], [outputs[name] for name in new]

@@ -10,13 +10,14 @@ import functools
 import re
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ln_layers._backends import Backend
-from ln_layers._kinds import KINDS
-from ln_layers._problem import (
+from ln_layers._backend import Backend, Device
+from ln_layers._standard import cells, norm, sequence
+from ln_layers._tables import KINDS
+from ln_layers._types import (
     CellOptions,
     NormOptions,
     SequenceInputs,
@@ -25,18 +26,11 @@ from ln_layers._problem import (
     Tensor,
     wide,
 )
-from ln_layers._standard import cells, norm, sequence
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
 # Wide enough for TF32 and 16-bit rounding. A kernel that fails is wrong by far more.
 _TOLERANCE = {"float64": 1e-6, "float32": 0.02, "float16": 0.05, "bfloat16": 0.25}
 _UNITS, _EPSILON = 8, 0.1
-
-
-class Device(NamedTuple):
-    kind: str  # "cpu", "cuda", or the framework's word for one that has no kernels
-    name: Any  # whatever the framework knows it by
-    compiled: bool = False  # whether to check inside a compiled program
 
 
 class _Case(NamedTuple):

@@ -28,7 +28,7 @@ from ln_layers._native.libraries import (
     library_folder,
 )
 
-_SOURCES = ("ln_*.h", "fields.h", "kinds.h", "huge_pages.h", "adapter/*", "xla/*", "tensorflow/*")
+_SOURCES = ("ln_*.h", "fields.h", "kinds*.h", "huge_pages.h", "adapter/*", "xla/*", "tensorflow/*")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 import ctypes
 import math
+import string
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ln_layers._kinds import KINDS
+from ln_layers import _tables
 from ln_layers._native import abi
-from ln_layers._problem import wide
+from ln_layers._tables import KINDS
+from ln_layers._types import wide
 
 
 class Kernel(NamedTuple):
@@ -44,33 +46,32 @@ def _norm(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
 
 
 def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
-    kind, ((batch, units), dtype, _) = KINDS[options.pop("cell")], given["h"]
-    grid, axis = given["xw"].shape[:-1], int(options.get("time_major", False))
-    steps = grid[1 - axis] if len(grid) == 2 else 0
-    state, narrow = Layout((batch, units), dtype, 0), Layout((*grid, units), dtype, axis)
+    kind, (grid, dtype, _) = KINDS[options["cell"]], given["xw"]
+    batch, units = given[f"states{len(kind.states) - 1}"].shape
+    time_major, sequence = options.get("time_major"), len(grid) == 3
+    steps = grid[0 if time_major else 1] if sequence else 0
     zoneout = ("each" if given["zoneout"].shape else "scalar") if "zoneout" in given else None
-    layouts = {
-        "h c new_h new_c dnew_h dnew_c dh dc dropout": state,
-        "xw hu dxw dhu saved_products": Layout((*grid, kind.gates * units), dtype, axis),
-        "saved_h saved_c h_in": narrow,
-        "y dy": narrow if options.get("return_sequences") else state,
-        "zoneout": narrow if zoneout == "each" else Layout((), dtype),
-        "mask reset": Layout(grid, "bool", axis),
-        "recurrent_kernel": Layout((units, kind.gates * units), dtype),
-    }
-    for name, shape in kind.parameter_shapes(units, True).items():
-        layouts[f"{name} d{name}"] = Layout(shape, wide(dtype))
+    sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "P": units}
+    dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool"}
+    grid_axes = ("SB" if time_major else "BS") if sequence else "B"
+
+    def layout(slot: str, axes: str) -> Layout:
+        axes = axes.replace("Bs", "BS" if options.get("return_sequences") else "B")
+        axes = "" if (slot, zoneout) == ("zoneout", "scalar") else axes.replace("BS", grid_axes)
+        field = _tables.TENSORS[slot.rstrip(string.digits)]
+        batch_axis = axes.index("B") if "B" in axes else None
+        return Layout(_tables.shape(axes, sizes), dtypes[field.dtype], batch_axis)
+
     problem = {
-        **options,
-        "kind": kind.code,
+        **{name: value for name, value in options.items() if name in _tables.OPTIONS},
+        "kind": list(KINDS).index(options["cell"]),
         "dtype": abi.DTYPES.index(dtype),
         "zoneout": abi.ZONEOUTS.index(zoneout),
         "batch": batch,
         "steps": steps,
         "units": units,
-        "recurrence": abi.RECURRENCES.index("auto"),
     }
-    return problem, _name_each(layouts)
+    return problem, {slot: layout(slot, axes) for slot, axes in _tables.axes(kind).items()}
 
 
 def _matmul(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:

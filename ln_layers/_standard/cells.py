@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ln_layers._backends import Backend
-from ln_layers._problem import CellOptions, NormOptions, StepInputs, Tensor, wide
+from ln_layers._backend import Ops
 from ln_layers._standard.norm import norm
+from ln_layers._tables import KINDS
+from ln_layers._types import CellOptions, NormOptions, StepInputs, Tensor, wide
 
 
 class Math(NamedTuple):
@@ -13,43 +14,49 @@ class Math(NamedTuple):
 
     activation: Callable[[Tensor], Tensor]
     gate: Callable[[Tensor], Tensor]
-    norm: Callable[[Backend, Tensor, Tensor, Tensor, NormOptions], Tensor]
+    norm: Callable[[Ops, Tensor, Tensor, Tensor, NormOptions], Tensor]
 
 
-def _lstm(xp: Backend, math: Math, s: StepInputs, options: CellOptions) -> list[Tensor]:
-    i, f, g, o = xp.split(s.xw + s.hu + s.params["bias"], 4)
-    raw = math.gate(f) * s.states[1] + math.gate(i) * math.activation(g)
-    gamma, beta = s.params["state_gamma"], s.params["state_beta"]
-    normed = math.norm(xp, raw, gamma, beta, NormOptions((-1,), options.epsilon))
-    return [math.gate(o) * math.activation(normed), normed if options.normalize_carry else raw]
+class _Step(NamedTuple):
+    """The equations. Each placement gives two sides, which add up to the gates' arguments."""
 
+    xp: Ops
+    math: Math
+    options: CellOptions
+    params: dict[str, Tensor]
 
-def _gru(xp: Backend, math: Math, s: StepInputs, _: CellOptions) -> list[Tensor]:
-    a_z, a_r, a_n = xp.split(s.xw + s.params["bias"][0], 3)
-    u_z, u_r, u_n = xp.split(s.hu + s.params["bias"][1], 3)
-    z = math.gate(a_z + u_z)
-    return [z * s.states[0] + (1 - z) * math.activation(a_n + math.gate(a_r + u_r) * u_n)]
+    def norm(self, x: Tensor, gamma: Tensor, beta: Tensor = None) -> Tensor:
+        return self.math.norm(self.xp, x, gamma, beta, NormOptions((-1,), self.options.epsilon))
 
+    def products(self, xw: Tensor, hu: Tensor) -> tuple[Tensor, Tensor]:
+        a = self.norm(xw, self.params["input_gamma"]) if self.options.normalize_input else xw
+        u, bias = self.norm(hu, self.params["recurrent_gamma"]), self.params["bias"]
+        one_row = KINDS[self.options.cell].params["bias"] == "G"
+        return (a, u + bias) if one_row else (a + bias[0], u + bias[1])
 
-# Each is given the products after their norms.
-EQUATIONS = {"lstm": _lstm, "gru": _gru}
+    def lstm(self, a: Tensor, u: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+        gate, activation = self.math.gate, self.math.activation
+        i, f, g, o = self.xp.split(a + u, 4)
+        raw = gate(f) * c + gate(i) * activation(g)
+        normed = self.norm(raw, self.params["state_gamma"], self.params["state_beta"])
+        return [gate(o) * activation(normed), normed if self.options.normalize_carry else raw]
+
+    def gru(self, a: Tensor, u: Tensor, h: Tensor) -> list[Tensor]:
+        (a_z, a_r, a_n), (u_z, u_r, u_n) = self.xp.split(a, 3), self.xp.split(u, 3)
+        z = self.math.gate(a_z + u_z)
+        return [z * h + (1 - z) * self.math.activation(a_n + self.math.gate(a_r + u_r) * u_n)]
 
 
 def step(
-    xp: Backend, inputs: StepInputs, options: CellOptions, math: Math | None = None
+    xp: Ops, inputs: StepInputs, options: CellOptions, math: Math | None = None
 ) -> list[Tensor]:
     """The new states."""
-    math, dtype, params = (
-        math or Math(xp.tanh, xp.sigmoid, norm),
-        xp.dtype(inputs.xw),
-        inputs.params,
-    )
-    a, u, *states = [xp.cast(t, wide(dtype)) for t in (inputs.xw, inputs.hu, *inputs.states)]
-    last_axis = NormOptions((-1,), options.epsilon)
-    if options.normalize_input:
-        a = math.norm(xp, a, params["input_gamma"], None, last_axis)
-    u = math.norm(xp, u, params["recurrent_gamma"], None, last_axis)
-    new = EQUATIONS[options.cell](xp, math, StepInputs(states, params, a, u), options)
+    kind, dtype = KINDS[options.cell], xp.dtype(inputs.xw)
+    equations = _Step(xp, math or Math(xp.tanh, xp.sigmoid, norm), options, inputs.params)
+    xw, hu, *states = [xp.cast(t, wide(dtype)) for t in (inputs.xw, inputs.hu, *inputs.states)]
+    if inputs.input_offset is not None:
+        xw = xw + inputs.input_offset
+    new = getattr(equations, kind.family)(*getattr(equations, kind.placement)(xw, hu), *states)
     if inputs.zoneout is not None:
         kept = xp.cast(inputs.zoneout, wide(dtype))
         new[0] = kept * states[0] + (1 - kept) * new[0]

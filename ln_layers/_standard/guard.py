@@ -4,11 +4,11 @@ A loop carries a `ledger`, [batch, 1], whose value means nothing. Its gradient, 
 is the largest norm that has entered each row so far.
 """
 
-from ln_layers._backends import Backend
-from ln_layers._problem import Tensor, wide
+from ln_layers._backend import Ops
+from ln_layers._types import Tensor, wide
 
 
-def _row_norms(xp: Backend, parts: list[Tensor]) -> Tensor:
+def _row_norms(xp: Ops, parts: list[Tensor]) -> Tensor:
     """Without overflow or underflow, so that the scale of the loss does not matter."""
     values = xp.cast(xp.concat(parts, 1), wide(xp.dtype(parts[0])))
     largest = xp.amax(abs(values), (1,))
@@ -16,7 +16,7 @@ def _row_norms(xp: Backend, parts: list[Tensor]) -> Tensor:
     return largest * xp.sum(units * units, 1)[:, None] ** 0.5
 
 
-def admit(xp: Backend, ledger: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+def admit(xp: Ops, ledger: Tensor, tensors: list[Tensor]) -> list[Tensor]:
     """The ledger and the tensors, whose gradient counts as entering from outside."""
 
     def backward(gradients: list[Tensor]) -> list[Tensor]:
@@ -26,7 +26,7 @@ def admit(xp: Backend, ledger: Tensor, tensors: list[Tensor]) -> list[Tensor]:
     return xp.alter_gradients([ledger, *tensors], backward)
 
 
-def limit(xp: Backend, ledger: Tensor, states: list[Tensor], growth: float) -> list[Tensor]:
+def limit(xp: Ops, ledger: Tensor, states: list[Tensor], growth: float) -> list[Tensor]:
     """The ledger and the states, whose gradient is held within the bound."""
 
     def backward(gradients: list[Tensor]) -> list[Tensor]:

@@ -2,17 +2,17 @@
 
 import math
 
-from ln_layers._backends import Backend
-from ln_layers._problem import NormOptions, Tensor, wide
+from ln_layers._backend import Ops
+from ln_layers._types import NormOptions, Tensor, wide
 
 # Both this and its reciprocal are normal numbers, and so is the cube of what it leaves over.
 _LARGEST_SCALE = {"float32": 2.0**100, "float64": 2.0**900}
 
 
-def norm(xp: Backend, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
+def norm(xp: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
     axes, dtype = options.axes, xp.dtype(x)
     y = xp.cast(x, wide(dtype))
-    if 0 not in (xp.shape(x) or ()):  # Nothing has no largest value.
+    if 0 not in (xp.shape(x) or ()):  # The maximum of an empty tensor is an error.
         y, epsilon = _near_one(xp, y, options)
         if not options.rms:
             y = y - xp.mean(y, axes)
@@ -24,7 +24,7 @@ def norm(xp: Backend, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptio
     return xp.cast(y, dtype)
 
 
-def _near_one(xp: Backend, x: Tensor, options: NormOptions) -> tuple[Tensor, Tensor]:
+def _near_one(xp: Ops, x: Tensor, options: NormOptions) -> tuple[Tensor, Tensor]:
     """Each row moved next to zero and scaled to about 1, and epsilon scaled with it.
 
     A float32 mean is too coarse for rows like 1e4 + noise, and the squares of 1e25 overflow. The
@@ -42,7 +42,7 @@ def _near_one(xp: Backend, x: Tensor, options: NormOptions) -> tuple[Tensor, Ten
     return x * scale, root * root
 
 
-def _aligned(xp: Backend, parameter: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def _aligned(xp: Ops, parameter: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
     """Shapes a parameter to broadcast against `x`, and fails at run time if it does not fit."""
     sizes = [xp.size(x, a) for a in axes]
     parameter = xp.assert_shape(parameter, sizes, "gamma and beta must be shaped like x along axis")

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from ln_layers._backends import Backend
-from ln_layers._problem import (
+from ln_layers._backend import Ops
+from ln_layers._standard import cells, guard
+from ln_layers._types import (
     CellOptions,
     SequenceInputs,
     SequenceOptions,
@@ -11,7 +12,6 @@ from ln_layers._problem import (
     Tensor,
     wide,
 )
-from ln_layers._standard import cells, guard
 
 
 class Results(NamedTuple):
@@ -21,7 +21,7 @@ class Results(NamedTuple):
 
 
 def sequence(
-    xp: Backend,
+    xp: Ops,
     inputs: SequenceInputs,
     cell: CellOptions,
     options: SequenceOptions,
@@ -63,7 +63,7 @@ def sequence(
     return Results(y, last, swapped(ordered(h_in)))
 
 
-def _timed(xp: Backend, inputs: SequenceInputs, hu_offset: Tensor) -> dict[str, Tensor]:
+def _timed(xp: Ops, inputs: SequenceInputs, hu_offset: Tensor) -> dict[str, Tensor]:
     """The tensors that have a value for each step, all of rank 3."""
     timed = {"xw": inputs.xw}
     # Reshaping fails on a wrong size, where the ops that use these would broadcast.
@@ -81,7 +81,7 @@ def _timed(xp: Backend, inputs: SequenceInputs, hu_offset: Tensor) -> dict[str, 
 
 
 def _scan(
-    xp: Backend,
+    xp: Ops,
     inputs: SequenceInputs,
     cell: CellOptions,
     options: SequenceOptions,
@@ -99,7 +99,8 @@ def _scan(
         hu = xp.matmul(left, inputs.recurrent_kernel)
         if "hu_offset" in now:
             hu = hu + now["hu_offset"]
-        step = StepInputs(states, inputs.params, now["xw"], hu, now.get("zoneout", inputs.zoneout))
+        zoneout = now.get("zoneout", inputs.zoneout)
+        step = StepInputs(states, inputs.params, now["xw"], hu, zoneout, inputs.input_offset)
         return cells.step(xp, step, cell, math)
 
     def unless_masked(new: list[Tensor], old: list[Tensor], now: dict[str, Tensor]) -> list[Tensor]:

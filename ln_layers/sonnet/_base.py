@@ -7,10 +7,19 @@ import tensorflow as tf
 from ln_layers import _migrations
 from ln_layers._backends import tensorflow as xp
 from ln_layers._functions import arguments, noise, recurrent, settings
-from ln_layers._kinds import KINDS
-from ln_layers._problem import CellOptions, wide
+from ln_layers._tables import KINDS
+from ln_layers._types import CellOptions, wide
 
 Initializer: TypeAlias = snt.initializers.Initializer | None
+
+# The variable that holds each of the kernels' parameters.
+_VARIABLES = {
+    "input_gamma": "scale_i",
+    "recurrent_gamma": "scale_h",
+    "bias": "b",
+    "state_gamma": "scale_c",
+    "state_beta": "offset_c",
+}
 
 
 class _GlorotUniform(snt.initializers.Initializer):
@@ -101,14 +110,16 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
         self.scale_i = self._scale("scale_i", gates) if self._normalize_input else None
         self.scale_h = self._scale("scale_h", gates, settings.RECURRENT_GAMMA)
         self._create_offsets(gates)
-        if settings.has_offset(self._input_offset, self._normalize_input):
-            values = settings.input_offset(self._kind, features, self._hidden_size) * (
-                not self._was_restored()
-            )
+        if self._has_offset():
+            values = settings.input_offset(self._kind, features, self._hidden_size)
+            values *= not self._was_restored()
             # Sonnet lists variables by name, and this one must come last.
             self.x_offset = tf.Variable(
                 tf.cast(values, self.w_i.dtype), self._input_offset is True, name="x_offset"
             )
+
+    def _has_offset(self) -> bool:
+        return settings.has_offset(self._input_offset, self._normalize_input)
 
     def _offset_variable(self) -> tf.Variable | None:
         return getattr(self, "x_offset", None)
@@ -116,15 +127,9 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
     @snt.no_name_scope
     def _lookup_dependency(self, name: str, *args: Any) -> Any:
         """A restore asks for each name that it holds, and would pass over one that we lack."""
-        has = (
-            {
-                "scale_i": self._normalize_input,
-                "x_offset": settings.has_offset(self._input_offset, self._normalize_input),
-            }
-            if name in ("scale_i", "x_offset")
-            else {}
-        )
-        if not has.get(name, True):
+        if (name == "scale_i" and not self._normalize_input) or (
+            name == "x_offset" and not self._has_offset()
+        ):
             raise ValueError(
                 f"the checkpoint holds {name}, which a module with normalize_input="
                 f"{self._normalize_input} and input_offset={self._input_offset!r} lacks"
@@ -135,10 +140,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(_migrations.sonnet_state(state))
 
-    def _state_norm(self) -> dict[str, tf.Variable]:
-        return {}
-
-    def _prepare(self, inputs: Any, is_training: Any) -> tuple[recurrent.Cell, Any, Any]:
+    def _prepare(self, inputs: Any, is_training: Any) -> tuple[recurrent.CellWeights, Any, Any]:
         """The cell, the inputs and the noise."""
         inputs = arguments.float_tensor(xp, "inputs", inputs)
         if inputs.dtype != self._dtype:
@@ -148,12 +150,11 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
                 raise ValueError(f"is_training must be given, since {name} is {rate}")
         if not hasattr(self, "b"):  # Not snt.once, which starts afresh in a process that unpickles.
             self._initialize(inputs)
-        cell = recurrent.Cell(
+        cell = recurrent.CellWeights(
             CellOptions(self._kind, self._eps, self._normalize_input, self._normalize_carry),
             self.w_i,
             self.w_h,
-            {"input_gamma": self.scale_i, "recurrent_gamma": self.scale_h, **self._state_norm()},
-            [self.b],
+            {name: [getattr(self, _VARIABLES[name])] for name in KINDS[self._kind].params},
             self._offset_variable(),
         )
         return cell, inputs, self._noise(inputs, is_training)

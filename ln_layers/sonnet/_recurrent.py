@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from ln_layers._backends import tensorflow as xp
 from ln_layers._functions import arguments, recurrent, settings
-from ln_layers._problem import SequenceOptions
+from ln_layers._types import SequenceOptions
 from ln_layers.sonnet._base import Base, Initializer
 
 
@@ -33,22 +33,9 @@ class _Lstm(Base):
         max_gradient_growth: float | str | None = "auto",
         seed: int | None = None,
     ) -> None:
-        super().__init__(
-            hidden_size,
-            w_i_init,
-            w_h_init,
-            b_init,
-            dtype,
-            name,
-            scale_init=scale_init,
-            eps=eps,
-            normalize_input=normalize_input,
-            zoneout=zoneout,
-            dropconnect=dropconnect,
-            input_offset=input_offset,
-            max_gradient_growth=max_gradient_growth,
-            seed=seed,
-        )
+        shared = arguments.given(locals())
+        del shared["forget_bias"], shared["offset_init"], shared["normalize_carry"]
+        super().__init__(**shared)
         self._forget_bias = forget_bias
         self._offset_init = offset_init or snt.initializers.RandomNormal(0, settings.OFFSET_STDDEV)
         self._normalize_carry = bool(normalize_carry)
@@ -59,9 +46,6 @@ class _Lstm(Base):
         self.scale_c = self._scale("scale_c", self._hidden_size)
         offset = self._draw(self._offset_init, self._hidden_size)
         self.offset_c = tf.Variable(offset, name="offset_c")
-
-    def _state_norm(self) -> dict[str, tf.Variable]:
-        return {"state_gamma": self.scale_c, "state_beta": self.offset_c}
 
     def _state(self, tensors: list[tf.Tensor]) -> snt.LSTMState:
         return snt.LSTMState(*tensors)

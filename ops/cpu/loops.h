@@ -128,6 +128,14 @@ void Convert(const From* from, int64_t n, To* to) {
                                    LN_ALWAYS_INLINE { lanes.Store(to + i, lanes.Load(from + i)); });
 }
 
+// to = a + b. It may be either.
+template <class P>
+LN_INLINE void Add(const P* a, const P* b, int64_t n, P* to) {
+  ForEachVector<P>(n, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
+    lanes.Store(to + i, lanes.Load(a + i) + lanes.Load(b + i));
+  });
+}
+
 template <class T>
 LN_INLINE Wide<T> LoadOne(const T* from) {
   if constexpr (std::is_floating_point_v<T>) {

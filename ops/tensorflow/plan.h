@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "ops/adapter/library.h"
 #include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/shape_inference.h"
 
 namespace ln {
 
@@ -39,11 +40,13 @@ absl::Status Checked(Body body) {
 class Attributes {
  public:
   explicit Attributes(tf::OpKernelConstruction* node) : node_(node) {}
+  explicit Attributes(tf::shape_inference::InferenceContext* shapes) : shapes_(shapes) {}
 
   template <class Value>
   Value Get(const char* name) const {
     Value value{};
-    const absl::Status status = node_->GetAttr(name, &value);
+    const absl::Status status =
+        node_ ? node_->GetAttr(name, &value) : shapes_->GetAttr(name, &value);
     Require(status.ok(), status.message());
     return value;
   }
@@ -64,7 +67,8 @@ class Attributes {
   }
 
  private:
-  tf::OpKernelConstruction* const node_;
+  tf::OpKernelConstruction* const node_ = nullptr;
+  tf::shape_inference::InferenceContext* const shapes_ = nullptr;
 };
 
 // "T" and "P" of ln_ops.h.

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
-from ln_layers._backends.tensorflow.native import accelerators
+from ln_layers._backends.tensorflow.devices import accelerators
 from tests.conformance.table import KERAS, SHAPE, TABLE, each, keras_model
 from tests.support.compare import TOLERANCE
 from tests.support.tf_helpers import assert_all_close, normal, outputs_and_gradients, variables

@@ -118,6 +118,7 @@ def steps(dtype):
         yield step(kind, 3, units, dtype, **next(options))
     for kind in abi.KINDS:
         yield step(kind, 3, 40, dtype, normalize_input=False, spread=1e3)
+        yield step(kind, 3, 40, dtype, input_offset=True)
 
 
 def sequences(dtype, count=16):
@@ -129,6 +130,7 @@ def sequences(dtype, count=16):
         options = {name: bool(rng.integers(2)) for name in switches}
         options["zoneout"] = (None, "scalar", "each")[seed % 3]
         options |= {"mask": seed % 4 > 0, "save": seed % 7 != 6, "offset": int(rng.integers(2))}
+        options["input_offset"] = seed % 2 == 0
         options["max_gradient_growth"] = (0, 1.5, 0, 1, 100)[seed % 5]
         units = int(rng.choice([12, 33, 70]))
         yield sequence(kind, 6, int(rng.integers(1, 7)), units, dtype, seed=seed, **options)

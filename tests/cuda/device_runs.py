@@ -24,7 +24,7 @@ def prepare(t, name, problem):
     t.workspaces.append(library.memory.upload(np.full(context.workspace_bytes, 0xFF, np.uint8)))
     context.workspace = library.memory.address(t.workspaces[-1])
     function = getattr(library.c, f"ln_{name}_v2")
-    arguments = [ctypes.byref(value) for value in (problem, t.struct(name), context)]
+    arguments = [ctypes.byref(value) for value in (problem, t.struct(name, problem), context)]
 
     def call():
         if function(*arguments):

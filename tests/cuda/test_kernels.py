@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from tests.cuda import cases
-from tests.cuda.emulated import STREAM, CheckFailedError, Emulator
-from tests.support import abi, abi_0_1, reference
+from tests.cuda.emulated import CheckFailedError, Emulator
+from tests.support import abi, reference
 from tests.support.abi_checks import Tensors
 from tests.support.compare import TOLERANCE, assert_close
 
@@ -80,24 +80,6 @@ def test_a_step_costs_one_product_and_one_launch_each_way(emulator, kind):
         for steps in (2, 12)
     )
     assert np.subtract(long, short).tolist() == [20, 20]
-
-
-def through_version_0_1(library, group):
-    old = abi_0_1.Library(library.c._name, runtime=library.runtime)
-    for case in group:
-        cases.run_repeatably(old, case, runs=1)
-    return library.settings.launches
-
-
-@pytest.mark.parametrize("kind", abi.KINDS)
-def test_the_entry_points_of_0_1_work(emulator, kind):
-    group = [
-        cases.norm((3, 40, 2), residual=True),
-        cases.step(kind, 3, 9, zoneout="each", normalize_carry=False),
-        cases.sequence(kind, 5, 4, 9, mask=True, dropout=True, reverse=True, zoneout="scalar"),
-        cases.sequence(kind, 5, 4, 9, time_major=True, return_sequences=False, in_place=True),
-    ]
-    assert emulator.run(through_version_0_1, group) > 0
 
 
 @pytest.mark.parametrize("kind", abi.KINDS)
@@ -215,42 +197,6 @@ def test_each_device_gets_one_cublas_handle(emulator_build):
     """The emulated cuBLAS refuses a handle that was created on another device."""
     with Emulator(emulator_build) as fresh:
         assert fresh.run(on_three_devices_at_once) == 3
-
-
-class Product(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_int32) for name in ("dtype", "transpose_b")),
-        *((name, ctypes.c_int64) for name in ("m", "n", "k", "a", "lda", "b", "ldb", "c", "ldc")),
-        ("stream", ctypes.c_void_p),
-    )
-
-
-def with_own_product(library, status):
-    seen = set()
-
-    def matrix(address, rows, columns, stride):
-        values = (ctypes.c_float * ((rows - 1) * stride + columns)).from_address(address)
-        return np.ndarray((rows, columns), np.float32, values, strides=(4 * stride, 4))
-
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(Product))
-    def multiply(state, product):
-        p = product.contents
-        seen.add((state, p.stream, p.dtype))
-        b = matrix(p.b, p.n, p.k, p.ldb).T if p.transpose_b else matrix(p.b, p.k, p.n, p.ldb)
-        matrix(p.c, p.m, p.n, p.ldc)[...] = matrix(p.a, p.m, p.k, p.lda) @ b
-        return status
-
-    address = ctypes.cast(multiply, ctypes.c_void_p)
-    context = abi.Runtime(stream=STREAM, product=address, product_state=42)
-    cases.sequence("lstm", 5, 4, 12, mask=True)(abi.Library(library.c._name, runtime=context))
-    return seen
-
-
-def test_the_callers_product_replaces_cublas(emulator_build):
-    with Emulator(emulator_build, cublas=False) as bare:
-        assert bare.run(with_own_product, 0) == {(42, STREAM, 0)}
-        with pytest.raises(CheckFailedError, match=r"status 3: LnRuntime.product returned 9"):
-            bare.run(with_own_product, 9)
 
 
 def has_real_cublas(_library):

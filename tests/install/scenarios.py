@@ -27,9 +27,10 @@ def use(platform=None):
     assert_close(ln_layers.FusedLayerNorm()(X), reference.norm(X)[0], 2e-5)
     gru = ln_layers.LayerNormGRU(2, return_sequences=True)
     y = gru(X)
-    kernel, recurrent_kernel, bias, input_gamma, recurrent_gamma = gru.get_weights()
+    kernel, recurrent_kernel, bias, input_gamma, recurrent_gamma, offset = gru.get_weights()
     params = {"bias": bias, "input_gamma": input_gamma, "recurrent_gamma": recurrent_gamma}
-    expected = reference.sequence("gru", X @ kernel, recurrent_kernel, [np.zeros((4, 2))], params)
+    xw = X @ kernel + offset
+    expected = reference.sequence("gru", xw, recurrent_kernel, [np.zeros((4, 2))], params)
     assert_close(y, expected[0], 2e-5)
     graph = tf.function(ln_layers.layer_norm, autograph=False).get_concrete_function(X).graph
     return {**ln_layers.info(), "file": ln_layers.__file__, "ran": bool(native_op_types(graph))}

@@ -12,11 +12,11 @@ from tensorflow.python.framework import config
 from tensorflow.python.framework import kernels as registry
 
 import ln_layers
-from ln_layers._backends.tensorflow import native
+from ln_layers._backends.tensorflow import devices, native
 from ln_layers._backends.tensorflow.loading import kernels
-from ln_layers._kinds import KINDS
 from ln_layers._native import abi, checks
 from ln_layers._native.libraries import libraries
+from ln_layers._tables import KINDS
 from tests.install.scenarios import X, native_op_types
 from tests.support import reference
 from tests.support.compare import assert_close
@@ -49,7 +49,7 @@ class Cards:
 @pytest.fixture(autouse=True)
 def cards(monkeypatch):
     stand_in = Cards()
-    monkeypatch.setattr(native, "accelerators", lambda: ["/device:GPU:0", "/device:GPU:1"])
+    monkeypatch.setattr(devices, "accelerators", lambda: ["/device:GPU:0", "/device:GPU:1"])
     monkeypatch.setattr(native, "evaluate", stand_in.evaluate)
     monkeypatch.setattr(checks, "_verdicts", {})
     settings = {"mode": "auto", "cuda_problem": None, "cuda_architectures": "sm_90", "_told": {}}
@@ -188,7 +188,7 @@ def test_op_determinism_reaches_the_sequence_kernels(monkeypatch):
         calls = re.findall(r"ln_layers_sequence_(\w+).*recurrence = (\d)", text)
         return {(direction, abi.RECURRENCES[int(code)]) for direction, code in calls}
 
-    monkeypatch.setattr(native, "accelerators", list)
+    monkeypatch.setattr(devices, "accelerators", list)
     layer = ln_layers.LayerNormGRU(2)
     layer.build(X.shape)
     assert recurrences() == {("forward", "auto"), ("backward", "auto")}
@@ -241,7 +241,7 @@ def test_a_wrong_answer_only_under_xla(cards, our_warnings):
 
 
 def test_a_tpu_gets_standard_ops(monkeypatch, cards, our_warnings):
-    monkeypatch.setattr(native, "accelerators", lambda: ["/device:TPU:0"])
+    monkeypatch.setattr(devices, "accelerators", lambda: ["/device:TPU:0"])
     monkeypatch.setattr(libraries, "mode", "require")
     assert ops_of(model()) == ops_of(model(), "/CPU:0", jit_compile=True) == set()
     assert all(layer.supports_jit for layer in model().layers)

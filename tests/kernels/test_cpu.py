@@ -78,7 +78,7 @@ def test_empty_norm(library, shape):
 @both_cells
 @pytest.mark.parametrize("units", [1, 5, 16, 37])
 def test_step(library, kind, units, dtype):
-    check_step(library, kind, 35, units, dtype)
+    check_step(library, kind, 35, units, dtype, input_offset=True)
     check_step(library, kind, 3, units, dtype, zoneout="each", normalize_input=False, offset=1)
     check_step(library, kind, 1, units, dtype, zoneout="scalar", normalize_carry=False)
     check_step(library, kind, 0, units, dtype)
@@ -104,6 +104,7 @@ def test_random_sequences(library, kind, dtype):
             zoneout=zoneout,
             offset=offset,
             seed=seed,
+            input_offset=seed % 4 > 1,
             **options,
         )
     check_sequence(library, kind, 5, 4, 8, dtype, mask=True, save=False)

@@ -1,14 +1,15 @@
-"""The C interface's promise: programs compiled against any release keep working."""
+"""The C headers, their tables and their Python binding agree."""
 
 import ctypes
+import re
 import subprocess
 
-import numpy as np
 import pytest
 
+from scripts import write_tables
 from tests.kernels.conftest import ROOT
-from tests.support import abi, abi_0_1
-from tests.support.abi_checks import Tensors, check_norm, check_sequence, check_step
+from tests.support import abi
+from tests.support.abi_checks import Tensors
 
 
 def assert_layouts(structs):
@@ -18,6 +19,7 @@ def assert_layouts(structs):
         checks = [f"sizeof({name}) == {ctypes.sizeof(struct)}"]
         for field, _ in struct._fields_:
             place = getattr(struct, field)
+            field = re.sub(r"(\d)$", r"[\1]", field) if name == "LnCellTensors" else field
             checks.append(f"offsetof({name}, {field}) == {place.offset}")
             checks.append(f"sizeof((({name}*)0)->{field}) == {place.size}")
         lines += [f'_Static_assert({check}, "{check}");' for check in checks]
@@ -26,35 +28,15 @@ def assert_layouts(structs):
     assert done.returncode == 0, done.stderr
 
 
-def test_the_layouts_of_0_1_are_unchanged():
-    names = {"Params": "CellParams", "Saved": "SequenceSaved"}
-    structs = {
-        "Ln" + names.get(name, name): value
-        for name, value in vars(abi_0_1).items()
-        if isinstance(value, type) and issubclass(value, ctypes.Structure)
-    }
-    assert len(structs) == 14
-    assert_layouts(structs)
+def test_the_written_tables_are_current():
+    for path, text in write_tables.files().items():
+        assert path.read_text() == text, "run `python -m scripts.write_tables`"
 
 
 def test_the_binding_matches_the_headers():
     structs = [abi.Runtime, abi.NormProblem, abi.CellProblem, abi.MatmulProblem]
     structs += abi.TENSORS.values()
     assert_layouts({struct.__name__: struct for struct in structs})
-
-
-@pytest.mark.parametrize("kind", abi.KINDS)
-def test_the_entry_points_of_0_1_work(library, kind):
-    old = abi_0_1.Library(library.c._name)
-    check_norm(old, (3, 40, 2), residual=True)
-    check_norm(old, (3, 40, 1), "float16", rms=True)
-    check_step(old, kind, 3, 9, zoneout="each", normalize_carry=False)
-    check_step(old, kind, 3, 9, "float64", normalize_input=False)
-    check_sequence(old, kind, 5, 4, 9, mask=True, dropout=True, reverse=True, zoneout="scalar")
-    check_sequence(old, kind, 5, 4, 9, time_major=True, return_sequences=False, in_place=True)
-    check_sequence(old, kind, 5, 4, 9, mask=True, zero_masked_output=True, save=False)
-    assert library.c.ln_norm_forward(None, None, None) == 1
-    assert library.c.ln_last_error() == b"problem is NULL"
 
 
 def normalise(library, problem):
@@ -65,16 +47,7 @@ def normalise(library, problem):
     return t.buffers["y"]
 
 
-def test_a_struct_from_a_newer_header_works_unless_it_sets_a_new_field(library):
-    class Newer(abi.NormProblem):
-        _fields_ = (("added", ctypes.c_int64),)
-
-    np.testing.assert_array_equal(normalise(library, Newer(0, 0, 1, 2, 1)), [-1, 1])
-    with pytest.raises(abi.KernelError, match=r"sets a field at byte 48, .* newer library"):
-        normalise(library, Newer(0, 0, 1, 2, 1, added=1))
-
-
-@pytest.mark.parametrize("size", [0, 40, 2**40])
+@pytest.mark.parametrize("size", [0, 40, 56, 2**40])
 def test_a_wrong_size_is_an_error(library, size):
     problem = abi.NormProblem(0, 0, 1, 2, 1)
     problem.size = size

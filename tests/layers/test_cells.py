@@ -144,7 +144,7 @@ def test_a_step_is_one_native_op_each_way(kind):
         "Identity",
         "NoOp",
     }
-    assert arithmetic <= {"MatMul", "AddN", "AddV2", "LnLayersCellStep"}
+    assert arithmetic <= {"MatMul", "AddN", "LnLayersCellStep"}
 
 
 @both_cells

@@ -18,6 +18,7 @@ def arguments(op):
         "states": state,
         "params": [ones(3), ones(3), ones([2, 3])],
         "zoneout": [],
+        "input_offset": [ones(3)],
     }
     if op.startswith("cell_step"):
         step = {**cell, "xw": ones([2, 3]), "hu": ones([2, 3])}

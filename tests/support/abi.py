@@ -1,11 +1,19 @@
 """Calls any build of the kernels through ops/ln_ops.h and cells/ln_cells.h."""
 
 import ctypes
-import runpy
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+
+from ln_layers import _tables
+from ln_layers._native.abi import FORMS as FORMS
+from ln_layers._native.abi import RECURRENCES as RECURRENCES
+from ln_layers._native.abi import TENSORS as TENSORS
+from ln_layers._native.abi import ZONEOUTS as ZONEOUTS
+from ln_layers._native.abi import CellProblem as CellProblem
+from ln_layers._native.abi import MatmulProblem as MatmulProblem
+from ln_layers._native.abi import NormProblem as NormProblem
+from ln_layers._native.abi import Runtime as Runtime
 
 DTYPES = {
     "float32": np.float32,
@@ -13,13 +21,17 @@ DTYPES = {
     "float16": np.float16,
     "bfloat16": ml_dtypes.bfloat16,
 }
-KINDS = ("lstm", "gru")
+KINDS = tuple(_tables.KINDS)
 
-# By path, since importing the package needs Keras, which a GPU machine may lack.
-_binding = runpy.run_path(str(Path(__file__).parents[2] / "ln_layers/_native/abi.py"))
-Runtime, NormProblem, CellProblem = (_binding[n] for n in ("Runtime", "NormProblem", "CellProblem"))
-MatmulProblem, FORMS = _binding["MatmulProblem"], _binding["FORMS"]
-TENSORS, ZONEOUTS, RECURRENCES = (_binding[n] for n in ("TENSORS", "ZONEOUTS", "RECURRENCES"))
+
+def slots(kind):
+    """The name in LnCellTensors of each state and parameter, and of their relatives."""
+    row, found = _tables.KINDS[kind], {}
+    for i, state in enumerate(row.states):
+        found |= {p + state: f"{p}states{i}" for p in ("", "new_", "saved_", "dnew_", "d")}
+    for i, param in enumerate(row.params):
+        found |= {p + param: f"{p}params{i}" for p in ("", "d")}
+    return found
 
 
 class KernelError(RuntimeError):

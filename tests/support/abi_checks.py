@@ -44,13 +44,15 @@ class Tensors:
         else:
             self.put(name, np.full(shape, np.nan), dtype)
 
-    def struct(self, function):
-        kind = abi.TENSORS[function]
-        given = self.buffers.keys() & dict(kind._fields_).keys()
-        return kind(**{name: self.library.memory.address(self.buffers[name]) for name in given})
+    def struct(self, function, problem):
+        struct = abi.TENSORS[function]
+        slots = abi.slots(abi.KINDS[problem.kind]) if hasattr(problem, "kind") else {}
+        named = {slots.get(name, name): buffer for name, buffer in self.buffers.items()}
+        given = named.keys() & dict(struct._fields_).keys()
+        return struct(**{name: self.library.memory.address(named[name]) for name in given})
 
     def call(self, function, problem):
-        self.workspaces.append(self.library.call(function, problem, self.struct(function)))
+        self.workspaces.append(self.library.call(function, problem, self.struct(function, problem)))
 
     def expect(self, name, expected, tolerance):
         self.results[name] = self.library.memory.download(self.buffers[name])
@@ -157,6 +159,13 @@ class CellTensors(Tensors):
             epsilon=epsilon,
         )
 
+    def shift(self, xw, wanted):
+        """xw plus an input offset, if one is wanted."""
+        if not wanted:
+            return xw
+        offset = self.random("input_offset", xw.shape[-1], parameter_dtype(self.dtype))
+        return xw.astype(float) + offset
+
     def zoneout_weights(self, mode, shape):
         return self.rng.random(shape) < 0.3 if mode == "each" else np.array(0.25)
 
@@ -187,6 +196,7 @@ def check_step(
     normalize_input=True,
     normalize_carry=True,
     zoneout=None,
+    input_offset=False,
     offset=0,
     spread=1.0,
     rows=None,
@@ -207,7 +217,7 @@ def check_step(
     xw, hu, t.states = given["xw"], given["hu"], [given[name] for name in t.names]
     weights = t.put("zoneout", t.zoneout_weights(zoneout, t.state_shape)) if zoneout else None
     new, backward = reference.step(
-        kind, xw, hu, t.states, t.params, epsilon, normalize_carry, weights
+        kind, t.shift(xw, input_offset), hu, t.states, t.params, epsilon, normalize_carry, weights
     )
     t.output_states("new_")
     t.call("step_forward", problem)
@@ -234,6 +244,7 @@ def check_sequence(
     normalize_input=True,
     normalize_carry=True,
     zoneout=None,
+    input_offset=False,
     mask=False,
     reset=False,
     dropout=False,
@@ -278,7 +289,7 @@ def check_sequence(
     xw = put("xw", np.where(live[..., None], xw, np.nan) if mask else xw)
     y, last, backward = reference.sequence(
         kind,
-        xw,
+        t.shift(xw, input_offset),
         t.put("recurrent_kernel", t.rng.normal(size=(units, gates)) / np.sqrt(units)),
         t.states,
         t.params,

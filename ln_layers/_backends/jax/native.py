@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ln_layers import _backends
-from ln_layers._backends.jax import derivatives, explicit, ffi, manual
+from ln_layers._backend import Device
+from ln_layers._backends.jax import derivatives, explicit, ffi, manual, ops
+from ln_layers._backends.jax.devices import device as device
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
-from ln_layers._native.checks import Device
 from ln_layers._native.libraries import UnavailableError, libraries
 
 CPU = Device("cpu", None)
@@ -34,7 +34,7 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
     return derivatives.reverse_only(
         functools.partial(run, call.forward(save=False)),
         forward,
-        functools.partial(call.backward, _backends.named("jax"), run),
+        functools.partial(call.backward, ops, device, run),
         message,
         calls.NO_GRADIENT,
     )(manual.varying(tensors, tensors))
@@ -58,17 +58,6 @@ def _handlers() -> tuple[str | None, str | None]:
 def problem() -> str | None:
     with _lock:
         return _handlers()[1]
-
-
-def device(x: Any) -> Device:
-    """A traced value has no device yet, so that is taken to be the default one."""
-    if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer):
-        chosen = min(x.sharding.addressable_devices, key=lambda each: each.id)
-    elif not isinstance(chosen := jax.config.jax_default_device, jax.Device):
-        chosen = jax.local_devices(backend=chosen)[0]
-    if chosen.platform != "gpu":
-        return Device(chosen.platform, chosen)
-    return Device("cuda" if "cuda" in chosen.client.platform_version.lower() else "gpu", chosen)
 
 
 def without_tf32() -> Any:

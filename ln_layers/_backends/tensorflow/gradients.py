@@ -7,13 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ln_layers import _backends, _private
+from ln_layers import _private
 from ln_layers._backends.tensorflow.signatures import Named
-
-
-def stock_ops() -> _backends.Backend:
-    """This backend, which is still being imported when these modules are."""
-    return _backends.named("tensorflow")
 
 
 def could_be_recorded() -> bool:

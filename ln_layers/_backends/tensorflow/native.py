@@ -9,6 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from ln_layers import _private
+from ln_layers._backend import Device
+from ln_layers._backends.tensorflow.devices import CPU as CPU
+from ln_layers._backends.tensorflow.devices import device as device
 from ln_layers._backends.tensorflow.gradients import under_xla
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.native_cells import sequence as sequence
@@ -16,39 +19,11 @@ from ln_layers._backends.tensorflow.native_cells import step as step
 from ln_layers._backends.tensorflow.native_matmul import matmul as matmul
 from ln_layers._backends.tensorflow.native_norm import norm as norm
 from ln_layers._native import checks
-from ln_layers._native.checks import Device
 from ln_layers._native.libraries import libraries
-
-CPU = Device("cpu", "/device:CPU:0")
 
 
 def problem() -> str | None:
     return kernels.problem
-
-
-def accelerators() -> list[str]:
-    """In TensorFlow's order of preference. Listing them allocates on none."""
-    names = [d.name for d in tf.config.list_logical_devices() if "CPU" not in d.device_type]
-    return sorted(names, key=lambda name: "TPU" not in name)
-
-
-def _scoped_device() -> tf.DeviceSpec:
-    """Where the next op goes. In a graph it may be open, and is then the caller's choice."""
-    in_graph = "" if tf.executing_eagerly() else tf.no_op().device
-    return tf.DeviceSpec.from_string(in_graph or _private.optional("get_device_name", str)())
-
-
-def device(x: Any) -> Device:
-    if not (others := accelerators()):
-        return CPU
-    spec = _scoped_device()
-    # A function for a TPU may be traced with the host's CPU as its device.
-    if spec.device_type is None or (under_xla() and "TPU" in others[0]):
-        spec = tf.DeviceSpec.from_string(others[0])
-    if spec.device_type == "CPU":
-        return CPU
-    kind = "cuda" if spec.device_type == "GPU" else spec.device_type
-    return Device(kind, f"/device:{spec.device_type}:{spec.device_index or 0}")
 
 
 @contextlib.contextmanager

@@ -4,33 +4,36 @@ from typing import Any
 
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow import gradients
+from ln_layers._backends.tensorflow import devices, gradients, ops
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.native_matmul import matmul
 from ln_layers._backends.tensorflow.signatures import Named, Signature, listed, only
-from ln_layers._kinds import KINDS
 from ln_layers._native import calls
-from ln_layers._problem import (
+from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import sequence as standard_sequence
+from ln_layers._tables import KINDS
+from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
     SequenceInputs,
     SequenceOptions,
     StepInputs,
 )
-from ln_layers._standard import cells as standard_cells
-from ln_layers._standard import sequence as standard_sequence
 
 # As cells/tensorflow/cell_ops.cc defines them.
 _CELL = "states:num_states params:num_params zoneout:num_zoneout xw"
 _LOOP = f"{_CELL} recurrent_kernel dropout:num_dropout mask:num_mask"
+_OFFSET = "input_offset:num_input_offset"
+_LAST = f"reset:num_reset {_OFFSET}"
 _SAVED = "saved_products saved_h saved_c"
 _GRADIENTS = "dstates:num_states dparams:num_params dxw dhu"
-_STEP_INPUTS = Signature(f"{_CELL} hu")
-_STEP_GRAD_INPUTS = Signature(f"{_CELL} hu dnew_states:num_states")
+_PRIMALS = "states", "params", "xw", "input_offset"
+_STEP_INPUTS = Signature(f"{_CELL} hu {_OFFSET}")
+_STEP_GRAD_INPUTS = Signature(f"{_CELL} hu dnew_states:num_states {_OFFSET}")
 _STEP_GRAD_OUTPUTS = Signature(_GRADIENTS)
-_SEQUENCE_INPUTS = Signature(f"{_LOOP} reset:num_reset")
+_SEQUENCE_INPUTS = Signature(f"{_LOOP} {_LAST}")
 _SEQUENCE_OUTPUTS = Signature(f"y last_states:num_states {_SAVED}")
-_SEQUENCE_GRAD_INPUTS = Signature(f"{_LOOP} dy dlast_states:num_states {_SAVED} reset:num_reset")
+_SEQUENCE_GRAD_INPUTS = Signature(f"{_LOOP} dy dlast_states:num_states {_SAVED} {_LAST}")
 _SEQUENCE_GRAD_OUTPUTS = Signature(f"{_GRADIENTS} h_in")
 
 
@@ -93,8 +96,8 @@ def _step_gradient(op: tf.Operation, *dnew: Any) -> list[tf.Tensor | None]:
     results = kernels.ops.ln_layers_cell_step_grad(
         **inputs, **_attributes(cell), dnew_states=gradients.filled(list(dnew), list(op.outputs))
     )
-    named = _by_input(results)
-    if cell.cell == "lstm" and not inputs["zoneout"]:
+    named = _by_input(results) | {"input_offset": _offset_gradient(op, _STEP_INPUTS, results.dxw)}
+    if KINDS[cell.cell].family == "lstm" and not inputs["zoneout"]:
         # h then acts only through hu, and adding its zeros would cost an op.
         named["states"] = [None, *results.dstates[1:]]
     return _STEP_INPUTS.flatten(op, named)
@@ -106,11 +109,11 @@ def _step_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor 
 
     def forward(primals: Named) -> tuple[Named, Named]:
         rebuilt = _from_op(StepInputs, {**inputs, **primals}, cell)
-        return {"dnew_states": standard_cells.step(gradients.stock_ops(), rebuilt, cell)}, {}
+        return {"dnew_states": standard_cells.step(ops, rebuilt, cell)}, {}
 
     results = gradients.second_order(
         forward,
-        {name: inputs[name] for name in ("states", "params", "xw", "hu")},
+        {name: inputs[name] for name in (*_PRIMALS, "hu")},
         {"dnew_states": inputs["dnew_states"]},
         _STEP_GRAD_OUTPUTS.read(op, cotangents),
     )
@@ -130,14 +133,22 @@ def _sequence_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | Non
     saved = {name: outputs[name] for name in _SAVED.split()}
     results = kernels.ops.ln_layers_sequence_grad(**arguments, **saved, dy=dy, dlast_states=dlast)
     dkernel = _kernel_gradient(results.h_in, results.dhu, only(arguments["mask"]))
-    return _SEQUENCE_INPUTS.flatten(op, {**_by_input(results), "recurrent_kernel": dkernel})
+    doffset = _offset_gradient(op, _SEQUENCE_INPUTS, results.dxw)
+    named = _by_input(results) | {"recurrent_kernel": dkernel, "input_offset": doffset}
+    return _SEQUENCE_INPUTS.flatten(op, named)
 
 
-def _kernel_gradient(h_in: tf.Tensor, dhu: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-    xp = gradients.stock_ops()
-    if calls.multiplies(xp, dhu):
-        return matmul(h_in, dhu, mask, "at_b")
-    return tf.matmul(*(tf.reshape(t, [-1, xp.size(t, -1)]) for t in (h_in, dhu)), transpose_a=True)
+def _kernel_gradient(left: tf.Tensor, dproduct: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    if calls.multiplies(ops.dtype(left), devices.device(left)):
+        return matmul(left, dproduct, mask, "at_b")
+    return calls.stock_kernel_gradient(ops, left, dproduct)
+
+
+def _offset_gradient(op: tf.Operation, signature: Signature, dxw: tf.Tensor) -> list[tf.Tensor]:
+    """An eager tape says which gradients it does not want. A graph prunes them."""
+    places = signature.read(op, range(len(op.inputs)))["input_offset"]
+    unwanted = getattr(op, "skip_input_indices", None) or ()
+    return [calls.offset_gradient(ops, dxw) for place in places if place not in unwanted]
 
 
 @gradients.register("LnLayersSequenceGrad")
@@ -149,12 +160,10 @@ def _sequence_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Ten
 
     def forward(primals: Named) -> tuple[Named, Named]:
         rebuilt = _from_op(SequenceInputs, {**inputs, **primals}, cell)
-        results = standard_sequence.sequence(
-            gradients.stock_ops(), rebuilt, cell, options, hu_offset=primals["hu"]
-        )
+        results = standard_sequence.sequence(ops, rebuilt, cell, options, hu_offset=primals["hu"])
         return {"dy": results.y, "dlast_states": results.last_states}, {"h_in": results.h_in}
 
-    primals = {name: inputs[name] for name in ("states", "params", "xw", "recurrent_kernel")}
+    primals = {name: inputs[name] for name in (*_PRIMALS, "recurrent_kernel")}
     results = gradients.second_order(
         forward,
         {**primals, "hu": tf.zeros_like(inputs["xw"])},

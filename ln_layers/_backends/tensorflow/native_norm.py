@@ -4,11 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow import gradients
+from ln_layers._backends.tensorflow import gradients, ops
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.signatures import Named, Signature, listed, only
-from ln_layers._problem import NormOptions, wide
 from ln_layers._standard import norm as standard
+from ln_layers._types import NormOptions, wide
 
 _INPUTS = Signature("x residual:num_residual gamma:Tgamma beta:Tbeta")
 _OUTPUTS = Signature("y stats sum:num_residual")
@@ -77,7 +77,7 @@ def _gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
 
 @gradients.register("LnLayersNormGrad")
 def _second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor | None]:
-    xp, inputs = gradients.stock_ops(), _GRAD_INPUTS.read(op, op.inputs)
+    inputs = _GRAD_INPUTS.read(op, op.inputs)
     x, first = inputs["x"], op.get_attr("axis")
     if first < 0 and x.shape.rank is not None:
         first += x.shape.rank
@@ -85,9 +85,9 @@ def _second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor | Non
     options = NormOptions(axes, gradients.epsilon_of(op), op.get_attr("rms"))
 
     def forward(primals: Named) -> tuple[Named, Named]:
-        return {"dy": standard.norm(xp, **primals, options=options)}, {}
+        return {"dy": standard.norm(ops, **primals, options=options)}, {}
 
-    zeros = tf.zeros([xp.size(x, a) for a in axes], wide(x.dtype.name))
+    zeros = tf.zeros([ops.size(x, a) for a in axes], wide(x.dtype.name))
     primals = {"x": x, "gamma": inputs["gamma"][0] if inputs["gamma"] else zeros + 1, "beta": zeros}
     seeds = {k: v for k, v in _GRAD_OUTPUTS.read(op, cotangents).items() if k not in _unread(op)}
     results = gradients.second_order(forward, primals, {"dy": inputs["dy"]}, seeds)

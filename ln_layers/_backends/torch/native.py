@@ -4,15 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import torch
 
-from ln_layers import _backends
-from ln_layers._backends.torch import derivatives, operator, switches
+from ln_layers._backend import Device
+from ln_layers._backends.torch import derivatives, operator, ops, switches
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
-from ln_layers._native.checks import Device
 from ln_layers._native.libraries import libraries
 
 CPU = Device("cpu", "cpu")
@@ -65,7 +63,7 @@ class _Kernel(derivatives.ReverseOnly):
 
         needs = zip(names, ctx.needs_input_grad[1:], strict=True)
         wanted = [name for name, needed in needs if needed and name not in calls.NO_GRADIENT]
-        found = call.backward(_backends.named("torch"), run, kept, given, wanted)
+        found = call.backward(ops, device, run, kept, given, wanted)
         return None, *map(found.get, names)
 
 
@@ -101,7 +99,7 @@ def _described(chosen: torch.device) -> Device:
 
 
 def device(x: torch.Tensor | None) -> Device:
-    return _described((keras.ops.zeros(0) if x is None else x).device)
+    return _described((ops.convert([]) if x is None else x).device)
 
 
 without_tf32 = switches.without_tf32
@@ -123,14 +121,14 @@ def evaluate(
 
 
 @torch.compiler.assume_constant_result
-def _has_kernel(has_kernel: Callable, part: str, dtype: str, on: torch.device) -> bool:
-    return bool(has_kernel(_backends.named("torch"), part, dtype, _described(on)))
+def _has_kernel(has_kernel: Callable, xp: Any, part: str, dtype: str, on: torch.device) -> bool:
+    return bool(has_kernel(xp, part, dtype, _described(on)))
 
 
 def can_run(has_kernel: Callable, xp: Any, part: str, x: torch.Tensor) -> bool:
     # TorchScript can neither check nor save a custom gradient.
     return not torch.jit.is_tracing() and bool(
-        _has_kernel(has_kernel, part, operator.dtype(x), x.device)
+        _has_kernel(has_kernel, xp, part, operator.dtype(x), x.device)
     )
 
 

@@ -12,7 +12,7 @@ from ln_layers import _backends
 from ln_layers._functions import choice
 from ln_layers._keras import cloning, converted, structure
 from ln_layers._keras.base import NativeLayer
-from ln_layers._keras.cell_base import Cell
+from ln_layers._keras.cell_base import CellBase
 from ln_layers._keras.converted import NORMS, SEQUENCES
 
 _STEPS = "train", "test", "predict"
@@ -84,7 +84,7 @@ def _why_left(layer: keras.Layer, inplace: bool) -> str | None:
     cls, inside = type(layer), structure.layers(layer)
     if isinstance(layer, NativeLayer):
         return None
-    if isinstance(layer, RNN) and any(isinstance(c, Cell) for c in inside):
+    if isinstance(layer, RNN) and any(isinstance(c, CellBase) for c in inside):
         return f"{layer.name}, which loops over its cells"
     if not (layer.built or structure.is_from_library(cls.build)):
         return f"any that {layer.name} creates when it is built"

@@ -38,6 +38,7 @@ class StepInputs(NamedTuple):
     xw: Tensor
     hu: Tensor
     zoneout: Tensor = None
+    input_offset: Tensor = None
 
 
 class SequenceInputs(NamedTuple):
@@ -49,6 +50,7 @@ class SequenceInputs(NamedTuple):
     dropout: Tensor = None
     mask: Tensor = None
     reset: Tensor = None
+    input_offset: Tensor = None
 
 
 GUARD_IS_FIRST_ORDER = (

@@ -1,0 +1,58 @@
+/* Written by scripts/write_tables.py from ln_layers/_tables.py. */
+// clang-format off
+/* Values of a problem's `kind`, each with its states, and then its params. */
+enum {
+  LN_LSTM, /* h [B, P], c [B, H]; input_gamma [G], recurrent_gamma [G], bias [G], state_gamma [H], state_beta [H] */
+  LN_GRU, /* h [B, P]; input_gamma [G], recurrent_gamma [G], bias [2, G] */
+};
+
+typedef struct LnCellProblem {
+  size_t size;
+  int32_t kind;
+  int32_t dtype;
+  int32_t normalize_input; /* if 0, input_gamma is ignored, and xw has no norm */
+  int32_t normalize_carry; /* whether an LSTM's new c is normalised */
+  int32_t zoneout; /* an LN_ZONEOUT_* value */
+  int32_t allow_tf32; /* whether a GPU may round a float32 product's factors to TF32 */
+  int64_t batch;
+  int64_t units; /* at least 1 */
+  double epsilon;
+  int64_t steps; /* a single step ignores this field and those below */
+  int32_t time_major; /* if set, every [B, S, ...] is [S, B, ...] */
+  int32_t reverse; /* whether to go from the last step to the first */
+  int32_t zero_masked_output;
+  int32_t return_sequences; /* if 0, y is the last output, or zero when S is 0 */
+  double max_gradient_growth; /* 0, or the guard's K, at least 1 */
+  int64_t recurrence; /* an LN_RECURRENCE_* value */
+} LnCellProblem;
+
+/* What each call reads and writes. Those with ? may be NULL.
+ *   step_forward: states params zoneout xw hu input_offset? -> new_states
+ *   step_backward: states params zoneout xw hu dnew_states input_offset? -> dstates dparams dxw dhu
+ *   sequence_forward: states params zoneout xw recurrent_kernel dropout? mask? reset? input_offset? -> y new_states saved_products? saved_states?
+ *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? -> dstates dparams dxw dhu h_in
+ */
+typedef struct LnCellTensors {
+  size_t size;
+  const void* states[2]; /* T; the initial ones */
+  const void* params[5]; /* P */
+  const void* xw; /* T [B, S, G] */
+  const void* input_offset; /* P [G]; added to xw */
+  const void* hu; /* T [B, G] */
+  const void* recurrent_kernel; /* T [P, G] */
+  const void* zoneout; /* T [B, S, P]; or a scalar, as the problem says */
+  const void* dropout; /* T [B, P]; already scaled */
+  const uint8_t* mask; /* [B, S]; 0 at masked steps */
+  const uint8_t* reset; /* [B, S]; not 0 where the state is first zeroed */
+  void* y; /* T [B, s, P] */
+  void* new_states[2]; /* T */
+  void* saved_products; /* T [B, S, G]; opaque */
+  void* saved_states[2]; /* T; opaque, for every step */
+  const void* dy; /* T [B, s, P] */
+  const void* dnew_states[2]; /* T */
+  void* dstates[2]; /* T */
+  void* dparams[5]; /* P */
+  void* dxw; /* T [B, S, G]; may be xw itself */
+  void* dhu; /* T [B, S, G]; may be saved_products itself */
+  void* h_in; /* T [B, S, P]; h dropout; may be saved_states[0] itself */
+} LnCellTensors;

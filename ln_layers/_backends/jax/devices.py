@@ -1,0 +1,18 @@
+"""Where work will run."""
+
+from typing import Any
+
+import jax
+
+from ln_layers._backend import Device
+
+
+def device(x: Any) -> Device:
+    """A traced value has no device yet, so that is taken to be the default one."""
+    if isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer):
+        chosen = min(x.sharding.addressable_devices, key=lambda each: each.id)
+    elif not isinstance(chosen := jax.config.jax_default_device, jax.Device):
+        chosen = jax.local_devices(backend=chosen)[0]
+    if chosen.platform != "gpu":
+        return Device(chosen.platform, chosen)
+    return Device("cuda" if "cuda" in chosen.client.platform_version.lower() else "gpu", chosen)

@@ -1,0 +1,110 @@
+"""JAX's stock ops."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+
+from ln_layers._backends.jax import derivatives, devices, explicit, manual
+from ln_layers._types import GUARD_IS_FIRST_ORDER
+
+concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
+reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jnp.add
+maximum, at_least, stop_gradient = jnp.maximum, jnp.maximum, jax.lax.stop_gradient
+rsqrt, sigmoid, tanh = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh
+mean, amin, amax = (functools.partial(f, keepdims=True) for f in (jnp.mean, jnp.min, jnp.max))
+add_n, broadcast_to = functools.partial(functools.reduce, jnp.add), jnp.broadcast_to
+
+
+def convert(value: Any, dtype: str | None = None, like: Any = None) -> jax.Array:
+    return value if isinstance(value, jax.Array) else jnp.asarray(value, dtype)
+
+
+def dtype(x: jax.Array) -> str:
+    return str(x.dtype.name)
+
+
+def shape(x: jax.Array) -> tuple[int, ...]:
+    return tuple(x.shape)
+
+
+def size(x: jax.Array, axis: int) -> int:
+    return x.shape[axis]
+
+
+def assert_shape(x: jax.Array, sizes: Sequence[int], message: str) -> jax.Array:
+    return x  # Shapes are always known, and so already checked.
+
+
+def cast(x: jax.Array, dtype: str) -> jax.Array:
+    return x if x.dtype.name == dtype else x.astype(dtype)
+
+
+def zeros(shape: Sequence[int], dtype: str, like: Any) -> jax.Array:
+    return jnp.zeros(shape, dtype)
+
+
+def transposed_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    # XLA's fastest CPU product takes no transposed left factor, so that is transposed beforehand.
+    on_cpu = devices.device(a).kind == "cpu"
+    return (jax.lax.optimization_barrier(a.T) if on_cpu else a.T) @ b
+
+
+def split(x: jax.Array, parts: int) -> list[jax.Array]:
+    # Not jnp.split: for a mapped GRU, jaxlib 0.10's CPU compiler gets its gradient wrong.
+    width = x.shape[-1] // parts
+    return [x[..., i * width : (i + 1) * width] for i in range(parts)]
+
+
+def scan(body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array]) -> tuple:
+    carry = explicit.split_like_rows(carry, timed["xw"])
+    return jax.lax.scan(body, manual.varying(carry, timed), timed)
+
+
+def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Array]:
+    """The identity, with `backward` for its gradients, and an error for any other derivative."""
+    names = range(len(tensors))
+
+    def transpose(_: dict, upstream: dict, wanted: Any) -> dict:
+        altered = backward([upstream[name] for name in names])
+        return dict(enumerate(derivatives.forbid(altered, GUARD_IS_FIRST_ORDER)))
+
+    identity = derivatives.reverse_only(
+        lambda given: given, lambda given: (given, {}), transpose, GUARD_IS_FIRST_ORDER
+    )
+    outputs = identity(dict(enumerate(tensors)))
+    return [outputs[name] for name in names]
+
+
+def _key(seed: jax.Array, *numbers: Any) -> jax.Array:
+    key = jax.random.wrap_key_data(seed.astype("uint32"), impl="threefry2x32")
+    return functools.reduce(jax.random.fold_in, numbers, key)
+
+
+def uniform(shape: Sequence[int], seed: jax.Array, stream: int, like: jax.Array) -> jax.Array:
+    return jax.random.uniform(_key(seed, stream), shape, "float32")
+
+
+def step_seeds(seed: jax.Array, step: jax.Array) -> Iterator[jax.Array]:
+    """A new seed for each call within one step of a loop."""
+    return (jax.random.key_data(_key(seed, step, call)) for call in itertools.count())
+
+
+def repeatable(draw: Callable[[None], Any]) -> Any:
+    return draw(None)  # A seed is a value here, which `jax.checkpoint` keeps.
+
+
+def is_fixed_in_a_loop(value: jax.Array) -> bool:
+    """Whether a loop's body is being traced, and `value` comes from outside it."""
+    with jax.extend.core.take_current_trace() as trace:
+        owner = getattr(value, "_trace", None)
+    while trace is not None and trace is not owner:
+        info = getattr(getattr(trace, "frame", None), "debug_info", None)
+        if getattr(info, "traced_for", None) in ("scan", "fori_loop", "while_body"):
+            return True
+        trace = getattr(trace, "parent_trace", None)
+    return False

@@ -1,0 +1,130 @@
+"""TensorFlow's stock ops."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from ln_layers._types import GUARD_IS_FIRST_ORDER
+
+concat, cumsum, matmul, maximum = tf.concat, tf.cumsum, tf.matmul, tf.maximum
+reshape, transpose, stop_gradient = tf.reshape, tf.transpose, tf.stop_gradient
+rsqrt, sigmoid, tanh, at_least = tf.math.rsqrt, tf.sigmoid, tf.tanh, tf.maximum
+add_n, broadcast_to, sum = tf.add_n, tf.broadcast_to, tf.reduce_sum
+
+
+def convert(value: Any, dtype: str | None = None, like: Any = None) -> tf.Tensor:
+    return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value, dtype)
+
+
+def dtype(x: tf.Tensor) -> str:
+    return str(x.dtype.name)
+
+
+def shape(x: tf.Tensor) -> tuple[int | None, ...] | None:
+    """As much as is known before a graph runs."""
+    known = x.shape
+    return None if known.rank is None else tuple(known)
+
+
+def size(x: tf.Tensor, axis: int) -> Any:
+    """An int if it is known, and otherwise a tensor."""
+    known = x.shape[axis]
+    return tf.shape(x)[axis] if known is None else known
+
+
+def assert_shape(x: tf.Tensor, sizes: Sequence[Any], message: str) -> tf.Tensor:
+    """Checks at run time what could not be checked before."""
+    if x.shape.is_fully_defined() and all(isinstance(n, int) for n in sizes):
+        return x
+    with tf.control_dependencies([tf.debugging.assert_equal(tf.shape(x), sizes, message)]):
+        return tf.reshape(x, sizes)
+
+
+def add_alike(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    """Without broadcasting, as in the native op."""
+    return x + tf.reshape(y, tf.shape(x))
+
+
+def cast(x: tf.Tensor, dtype: str) -> tf.Tensor:
+    return x if x.dtype.name == dtype else tf.cast(x, dtype)
+
+
+def zeros(shape: Sequence[Any], dtype: str, like: Any) -> tf.Tensor:
+    return tf.zeros(shape, dtype)
+
+
+def where(condition: tf.Tensor, x: tf.Tensor, otherwise: Any) -> tf.Tensor:
+    return tf.where(condition, x, convert(otherwise, x.dtype))
+
+
+def transposed_matmul(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(a, b, transpose_a=True)
+
+
+def split(x: tf.Tensor, parts: int) -> list[tf.Tensor]:
+    return list(tf.split(x, parts, axis=-1))
+
+
+def flip(x: tf.Tensor, axis: int) -> tf.Tensor:
+    return tf.reverse(x, [axis])
+
+
+def mean(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
+    return tf.reduce_mean(x, axes, keepdims=True)
+
+
+def amin(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
+    return tf.reduce_min(x, axes, keepdims=True)
+
+
+def amax(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
+    return tf.reduce_max(x, axes, keepdims=True)
+
+
+def scan(body: Callable, carry: list[tf.Tensor], timed: dict[str, tf.Tensor]) -> tuple:
+    """As `jax.lax.scan`, for outputs like carry[0]. ONNX and LiteRT convert only this form."""
+    steps, h = size(timed["xw"], 0), carry[0]
+    arrays = {
+        name: tf.TensorArray(value.dtype, steps, element_shape=value.shape[1:]).unstack(value)
+        for name, value in timed.items()
+    }
+
+    def step(t: tf.Tensor, history: tf.TensorArray, old: list[tf.Tensor]) -> tuple:
+        new, output = body(old, {name: array.read(t) for name, array in arrays.items()})
+        for after, before in zip(new, old, strict=True):
+            after.set_shape(before.shape)
+        return t + 1, history.write(t, output), new
+
+    _, history, last = tf.while_loop(
+        lambda t, *_: t < steps,
+        step,
+        (tf.constant(0), tf.TensorArray(h.dtype, steps, element_shape=h.shape), carry),
+        maximum_iterations=steps,  # XLA needs it to differentiate the loop.
+    )
+    stacked = history.stack()
+    stacked.set_shape([timed["xw"].shape[0], *h.shape])
+    return last, stacked
+
+
+def alter_gradients(tensors: list[tf.Tensor], backward: Callable) -> list[tf.Tensor]:
+    """The identity, with `backward` for its gradients, and an error for any other derivative."""
+
+    def gradient(*upstream: Any) -> list[tf.Tensor]:
+        altered = backward([tf.convert_to_tensor(u) for u in upstream])
+        return [tf.raw_ops.PreventGradient(input=g, message=GUARD_IS_FIRST_ORDER) for g in altered]
+
+    identity = tf.custom_gradient(lambda *given: ([tf.identity(t) for t in given], gradient))
+    return list(identity(*tensors))
+
+
+def uniform(shape: Sequence[Any], seed: tf.Tensor, stream: int, like: tf.Tensor) -> tf.Tensor:
+    return tf.random.stateless_uniform(shape, seed + tf.constant([0, stream << 28], seed.dtype))
+
+
+def repeatable(draw: Callable[[None], Any]) -> Any:
+    return draw(None)
+
+
+def is_fixed_in_a_loop(value: tf.Tensor) -> bool:
+    return False  # A loop's body can advance a variable.

@@ -1,0 +1,86 @@
+"""PyTorch's stock ops."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ln_layers._backends.torch import derivatives
+from ln_layers._backends.torch.operator import dtype as dtype
+from ln_layers._backends.torch.random import repeatable as repeatable
+from ln_layers._backends.torch.random import uniform as uniform
+
+concat, cumsum, sum, maximum = torch.cat, torch.cumsum, torch.sum, torch.maximum
+reshape, transpose, where, add_alike = torch.reshape, torch.permute, torch.where, torch.add
+at_least, stop_gradient = torch.clamp_min, torch.detach
+rsqrt, sigmoid, tanh = torch.rsqrt, torch.sigmoid, torch.tanh
+mean, amin, amax = (
+    functools.partial(f, keepdim=True) for f in (torch.mean, torch.amin, torch.amax)
+)
+add_n, broadcast_to = functools.partial(functools.reduce, torch.add), torch.broadcast_to
+alter_gradients = derivatives.alter_gradients
+
+
+def convert(value: Any, dtype: str | None = None, like: torch.Tensor | None = None) -> torch.Tensor:
+    if isinstance(value, torch.Tensor):
+        return value
+    if like is None:  # Then Keras' backend is this one, and it knows the default device.
+        import keras
+
+        return keras.ops.convert_to_tensor(value, dtype)
+    if isinstance(value, np.ndarray):
+        value = value.copy()  # PyTorch takes no negative strides.
+    return torch.as_tensor(value, dtype=dtype and getattr(torch, dtype), device=like.device)
+
+
+def shape(x: torch.Tensor) -> tuple[int, ...]:
+    return tuple(x.shape)
+
+
+def size(x: torch.Tensor, axis: int) -> Any:
+    return x.shape[axis]
+
+
+def assert_shape(x: torch.Tensor, sizes: Sequence[int], message: str) -> torch.Tensor:
+    return x  # Shapes are always known, and so already checked.
+
+
+def cast(x: torch.Tensor, dtype: str) -> torch.Tensor:
+    return x.to(getattr(torch, dtype))
+
+
+def zeros(shape: Sequence[int], dtype: str, like: torch.Tensor) -> torch.Tensor:
+    return like.new_zeros(shape, dtype=getattr(torch, dtype))
+
+
+def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a @ b).to(a.dtype)  # `torch.autocast` would change it.
+
+
+def transposed_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return matmul(a.T, b)
+
+
+def split(x: torch.Tensor, parts: int) -> Sequence[torch.Tensor]:
+    return list(x.chunk(parts, -1))
+
+
+def flip(x: torch.Tensor, axis: int) -> torch.Tensor:
+    return x.flip(axis)
+
+
+def scan(body: Callable, carry: list[torch.Tensor], timed: dict[str, torch.Tensor]) -> tuple:
+    """As `jax.lax.scan`, for outputs like carry[0]."""
+    # Indexing instead would give each step a gradient the size of the whole sequence.
+    steps = zip(*[value.unbind() for value in timed.values()], strict=True)
+    history = []
+    for now in steps:
+        carry, output = body(carry, dict(zip(timed, now, strict=True)))
+        history.append(output)
+    return carry, torch.stack(history) if history else carry[0][None][:0]
+
+
+def is_fixed_in_a_loop(value: torch.Tensor) -> bool:
+    return False  # Loops are Python's.

@@ -1,0 +1,53 @@
+"""Gets ready for Keras and TensorFlow once the program has them, in whichever order it imports.
+
+Importing ln_layers imports neither, so that a PyTorch program needs neither. But a saved model
+names our classes or ops, and XLA ignores kernels that are registered after its first compilation.
+"""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from ln_layers import _backends, _private
+
+_FRAMEWORKS = "keras", "tensorflow"
+
+
+def install() -> None:
+    for name in _FRAMEWORKS:
+        wrapt.register_post_import_hook(_prepare, name)
+
+
+def _is_importing(name: str) -> bool:
+    return bool(getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False))
+
+
+def _prepare(imported: ModuleType) -> None:
+    # Each may import the other, and then the outer one's hook follows.
+    if any(_is_importing(name) for name in _FRAMEWORKS if name != imported.__name__):
+        return
+    if sys.modules.get("keras") or importlib.util.find_spec("keras"):
+        importlib.import_module("ln_layers._keras")
+        if importlib.import_module("keras").backend.backend() == "tensorflow":
+            _backends.named("tensorflow")
+            return
+    # An import is no sign of use: Keras imports TensorFlow on every backend, if it is there.
+    if sys.modules.get("tensorflow"):
+        _wait_for_a_saved_model()
+
+
+@functools.cache
+def _wait_for_a_saved_model() -> None:
+    def with_our_ops(parse: Callable, _: Any, args: tuple, kwargs: dict) -> Any:
+        _backends.named("tensorflow")
+        return parse(*args, **kwargs)
+
+    # Every way of loading calls this, even through a name that was imported before ours.
+    if parse := _private.optional("parse_saved_model", None):
+        wrapt.wrap_function_wrapper(parse.__module__, parse.__name__, with_our_ops)

@@ -1,0 +1,140 @@
+"""The kinds of cell, and the options and tensors of the cells' C interface, each described once.
+
+`python -m scripts.write_tables` writes them out for C and C++.
+
+A shape is a string with a letter for each axis:
+
+    B  the batch
+    S  the steps, which a single step lacks. With `time_major` it comes before B
+    s  the same, but only with `return_sequences`
+    H  the units
+    G  the units times the kind's gates
+    P  the projection's width, or H if there is none
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    family: str  # whose equations follow the gates' norm
+    placement: str  # of that norm
+    gates: int
+    states: dict[str, str]  # each with its shape
+    params: dict[str, str]
+
+    @property
+    def state_norm(self) -> bool:
+        return "state_gamma" in self.params
+
+    def parameter_shapes(self, units: int, normalize_input: bool) -> dict[str, tuple[int, ...]]:
+        """Of those that are used, in the order of `params`."""
+        sizes = {"H": units, "G": self.gates * units}
+        used = (name for name in self.params if normalize_input or name != "input_gamma")
+        return {name: shape(self.params[name], sizes) for name in used}
+
+
+def shape(axes: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in axes)
+
+
+_H, _H_AND_C = {"h": "BP"}, {"h": "BP", "c": "BH"}
+_TWO_GAMMAS = {"input_gamma": "G", "recurrent_gamma": "G"}
+_STATE_NORM = {"state_gamma": "H", "state_beta": "H"}
+
+# SavedModels store these names. In C, a kind is its place here.
+KINDS = {
+    "lstm": Kind("lstm", "products", 4, _H_AND_C, {**_TWO_GAMMAS, "bias": "G", **_STATE_NORM}),
+    "gru": Kind("gru", "products", 3, _H, {**_TWO_GAMMAS, "bias": "2G"}),
+}
+LENGTHS = {
+    "states": max(len(kind.states) for kind in KINDS.values()),
+    "params": max(len(kind.params) for kind in KINDS.values()),
+}
+
+# The fields of LnCellProblem, each with its C type and its meaning.
+OPTIONS = {
+    "kind": ("int32_t", ""),
+    "dtype": ("int32_t", ""),
+    "normalize_input": ("int32_t", "if 0, input_gamma is ignored, and xw has no norm"),
+    "normalize_carry": ("int32_t", "whether an LSTM's new c is normalised"),
+    "zoneout": ("int32_t", "an LN_ZONEOUT_* value"),
+    "allow_tf32": ("int32_t", "whether a GPU may round a float32 product's factors to TF32"),
+    "batch": ("int64_t", ""),
+    "units": ("int64_t", "at least 1"),
+    "epsilon": ("double", ""),
+    "steps": ("int64_t", "a single step ignores this field and those below"),
+    "time_major": ("int32_t", "if set, every [B, S, ...] is [S, B, ...]"),
+    "reverse": ("int32_t", "whether to go from the last step to the first"),
+    "zero_masked_output": ("int32_t", ""),
+    "return_sequences": ("int32_t", "if 0, y is the last output, or zero when S is 0"),
+    "max_gradient_growth": ("double", "0, or the guard's K, at least 1"),
+    "recurrence": ("int64_t", "an LN_RECURRENCE_* value"),
+}
+
+
+class Field(NamedTuple):
+    """Of LnCellTensors."""
+
+    dtype: str  # "T" or "P" of ops/ln_ops.h, or "flag"
+    shape: str  # or the name of the kind's list whose shapes this list has
+    meaning: str = ""
+    over: str = ""  # the input that this output may be written over, in a sequence
+
+
+TENSORS = {
+    "states": Field("T", "states", "the initial ones"),
+    "params": Field("P", "params"),
+    "xw": Field("T", "BSG"),
+    "input_offset": Field("P", "G", "added to xw"),
+    "hu": Field("T", "BG"),
+    "recurrent_kernel": Field("T", "PG"),
+    "zoneout": Field("T", "BSP", "or a scalar, as the problem says"),
+    "dropout": Field("T", "BP", "already scaled"),
+    "mask": Field("flag", "BS", "0 at masked steps"),
+    "reset": Field("flag", "BS", "not 0 where the state is first zeroed"),
+    "y": Field("T", "BsP"),
+    "new_states": Field("T", "states"),
+    "saved_products": Field("T", "BSG", "opaque"),
+    "saved_states": Field("T", "states", "opaque, for every step"),
+    "dy": Field("T", "BsP"),
+    "dnew_states": Field("T", "states"),
+    "dstates": Field("T", "states"),
+    "dparams": Field("P", "params"),
+    "dxw": Field("T", "BSG", over="xw"),
+    "dhu": Field("T", "BSG", over="saved_products"),
+    "h_in": Field("T", "BSP", "h dropout", over="saved_states0"),
+}
+
+# What each call reads and writes, in the order of TensorFlow's ops. Those with "?" may be NULL.
+_CELL = "states params zoneout xw"
+_LOOP = f"{_CELL} recurrent_kernel dropout? mask?"
+_GRADIENTS = "dstates dparams dxw dhu"
+CALLS = {
+    "step_forward": (f"{_CELL} hu input_offset?", "new_states"),
+    "step_backward": (f"{_CELL} hu dnew_states input_offset?", _GRADIENTS),
+    "sequence_forward": (
+        f"{_LOOP} reset? input_offset?",
+        "y new_states saved_products? saved_states?",
+    ),
+    "sequence_backward": (
+        f"{_LOOP} dy dnew_states saved_products saved_states reset? input_offset?",
+        f"{_GRADIENTS} h_in",
+    ),
+}
+
+
+def slots(name: str) -> list[str]:
+    """The pointers of a field: itself, or a list's entries, as in "states0"."""
+    length = LENGTHS.get(TENSORS[name].shape)
+    return [f"{name}{i}" for i in range(length)] if length else [name]
+
+
+def axes(kind: Kind) -> dict[str, str]:
+    """The shape of each pointer that this kind has."""
+    found = {}
+    for name, field in TENSORS.items():
+        shapes = getattr(kind, field.shape).values() if field.shape in LENGTHS else [field.shape]
+        for slot, letters in zip(slots(name), shapes, strict=False):
+            found[slot] = letters.replace("B", "BS") if name == "saved_states" else letters
+    return found
