@@ -20,7 +20,7 @@ inline constexpr int kSlotCount = sizeof(LnCellTensors) / sizeof(void*);
 inline constexpr int kMostParams = sizeof(LnCellTensors::params) / sizeof(void*);
 
 enum class Family { kLstm, kGru };
-enum class Placement { kProducts };
+enum class Placement { kProducts, kSum, kGates };
 
 struct Kind {
   const char* name;
@@ -30,6 +30,8 @@ struct Kind {
   const char* param_names[kMostParams];
   const char* shapes[kSlotCount];  // null where the kind has no such tensor
 
+  // How many norms share the sum of the products, if that is what is normalised.
+  constexpr int Groups() const { return placement == Placement::kGates ? gates : 1; }
   // The place of a parameter that the kind has.
   constexpr int Param(std::string_view name) const {
     int i = 0;

@@ -3,6 +3,9 @@
 inline constexpr Kind kKinds[] = {
     {"lstm", Family::kLstm, Placement::kProducts, 4, 2, 5, {"input_gamma", "recurrent_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "G", "H", "H", "BSG", "G", "BG", "PG", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "G", "H", "H", "BSG", "BSG", "BSP"}},
     {"gru", Family::kGru, Placement::kProducts, 3, 1, 3, {"input_gamma", "recurrent_gamma", "bias"}, {nullptr, "BP", nullptr, "G", "G", "2G", nullptr, nullptr, "BSG", "G", "BG", "PG", "BSP", "BP", "BS", "BS", "BsP", "BP", nullptr, "BSG", "BSP", nullptr, "BsP", "BP", nullptr, "BP", nullptr, "G", "G", "2G", nullptr, nullptr, "BSG", "BSG", "BSP"}},
+    {"lstm_sum", Family::kLstm, Placement::kSum, 4, 2, 4, {"gate_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "G", "BG", "PG", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "BSG", "BSP"}},
+    {"lstm_gates", Family::kLstm, Placement::kGates, 4, 2, 4, {"gate_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "G", "BG", "PG", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "BSG", "BSP"}},
+    {"gru_sum", Family::kGru, Placement::kSum, 3, 1, 2, {"gate_gamma", "bias"}, {nullptr, "BP", nullptr, "G", "G", nullptr, nullptr, nullptr, "BSG", "G", "BG", "PG", "BSP", "BP", "BS", "BS", "BsP", "BP", nullptr, "BSG", "BSP", nullptr, "BsP", "BP", nullptr, "BP", nullptr, "G", "G", nullptr, nullptr, nullptr, "BSG", "BSG", "BSP"}},
 };
 inline constexpr SlotInfo kSlots[] = {
     {},

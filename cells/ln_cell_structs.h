@@ -4,6 +4,9 @@
 enum {
   LN_LSTM, /* h [B, P], c [B, H]; input_gamma [G], recurrent_gamma [G], bias [G], state_gamma [H], state_beta [H] */
   LN_GRU, /* h [B, P]; input_gamma [G], recurrent_gamma [G], bias [2, G] */
+  LN_LSTM_SUM, /* h [B, P], c [B, H]; gate_gamma [G], bias [G], state_gamma [H], state_beta [H] */
+  LN_LSTM_GATES, /* h [B, P], c [B, H]; gate_gamma [G], bias [G], state_gamma [H], state_beta [H] */
+  LN_GRU_SUM, /* h [B, P]; gate_gamma [G], bias [G] */
 };
 
 typedef struct LnCellProblem {

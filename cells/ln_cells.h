@@ -13,6 +13,11 @@
  *             z  = σ(a_z + u_z);   r = σ(a_r + u_r)
  *             h' = z h + (1 - z) tanh(a_n + r u_n)
  *
+ *   LN_LSTM_SUM     as LN_LSTM, with i, f, g, o = LN(xw + hu) gate_gamma + bias
+ *   LN_LSTM_GATES   the same, with a norm for each gate
+ *   LN_GRU_SUM      z, r, n = LN(xw + hu) gate_gamma + bias;   h' = σ(z) h + (1 - σ(z)) tanh(σ(r)
+ * n)
+ *
  * With zoneout weight k, the new h is k h + (1 - k) h'.
  */
 #ifndef LN_CELLS_H_

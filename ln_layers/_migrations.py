@@ -15,9 +15,9 @@ def cell_config(config: dict[str, Any]) -> dict[str, Any]:
     return old | {key: value for key, value in config.items() if key != "supports_masking"}
 
 
-def sonnet_state(state: dict[str, Any]) -> dict[str, Any]:
+def sonnet_state(state: dict[str, Any], family: str) -> dict[str, Any]:
     """The attributes of a pickled recurrent module."""
-    added = {"_dropconnect": 0.0, "_max_gradient_growth": None, "_seed": None}
+    added = {"_kind": family, "_dropconnect": 0.0, "_max_gradient_growth": None, "_seed": None}
     return added | state | {"_input_offset": state.get("_input_offset") or False}
 
 

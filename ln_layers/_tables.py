@@ -40,12 +40,16 @@ def shape(axes: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
 
 _H, _H_AND_C = {"h": "BP"}, {"h": "BP", "c": "BH"}
 _TWO_GAMMAS = {"input_gamma": "G", "recurrent_gamma": "G"}
+_ONE_NORM = {"gate_gamma": "G", "bias": "G"}
 _STATE_NORM = {"state_gamma": "H", "state_beta": "H"}
 
 # SavedModels store these names. In C, a kind is its place here.
 KINDS = {
     "lstm": Kind("lstm", "products", 4, _H_AND_C, {**_TWO_GAMMAS, "bias": "G", **_STATE_NORM}),
     "gru": Kind("gru", "products", 3, _H, {**_TWO_GAMMAS, "bias": "2G"}),
+    "lstm_sum": Kind("lstm", "sum", 4, _H_AND_C, _ONE_NORM | _STATE_NORM),
+    "lstm_gates": Kind("lstm", "gates", 4, _H_AND_C, _ONE_NORM | _STATE_NORM),
+    "gru_sum": Kind("gru", "sum", 3, _H, _ONE_NORM),
 }
 LENGTHS = {
     "states": max(len(kind.states) for kind in KINDS.values()),

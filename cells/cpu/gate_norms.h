@@ -5,6 +5,8 @@
 #ifndef LN_CELLS_CPU_GATE_NORMS_H_
 #define LN_CELLS_CPU_GATE_NORMS_H_
 
+#include <array>
+
 #include "cells/cpu/cell.h"
 #include "cells/cpu/cell_norm.h"
 
@@ -67,8 +69,80 @@ class ProductNorms {
   const Scratch<P> scratch_;  // xw with its offset, and sums that nobody reads
 };
 
+// LN(xw + offset + hu), over all the gates or over each. It counts as the recurrent side.
 template <class P, int kKind>
-using GateNorms = ProductNorms<P, kKind>;
+class SumNorms {
+  static constexpr const Kind& kTable = kKinds[kKind];
+  static constexpr int kGamma = kTable.Param("gate_gamma"), kBias = kTable.Param("bias"),
+                       kGroups = kTable.Groups();
+
+ public:
+  struct View {
+    std::array<typename CellNorm<P>::View, kGroups> groups;
+    const P* bias;
+    int64_t units;
+
+    // Unlike zero, adding this compiles to nothing.
+    template <class Lanes>
+    LN_INLINE Vec<P> Input(int, int64_t, Lanes) const {
+      return -Vec<P>{};
+    }
+    template <class Lanes>
+    LN_INLINE Vec<P> Recurrent(int gate, int64_t j, Lanes lanes) const {
+      const int64_t i = gate * units + j;
+      return (kGroups == 1 ? groups[0](i, lanes) : groups[gate](j, lanes)) + lanes.Load(bias + i);
+    }
+  };
+
+  SumNorms(const LnCellProblem& p, const LnCellTensors& t)
+      : units_(p.units),
+        width_(GateWidth(p)),
+        bias_(static_cast<const P*>(t.params[kBias])),
+        offset_(Parameter<P>::OrZeros(t.input_offset)),
+        sum_(1, width_) {
+    for (int g = 0; g < kGroups; ++g) {
+      norms_.emplace_back(Start(1), p.epsilon, static_cast<const P*>(t.params[kGamma]) + Start(g));
+    }
+  }
+
+  LN_INLINE View Measure(const RowInputs<P>& in) const {
+    const P *xw = in.xw, *hu = in.hu;
+    const Parameter<P> offset = offset_;
+    P* const sum = sum_[0];
+    ForEachVector<P>(width_, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
+      kPadded.Store(sum + i, lanes.Load(xw + i) + lanes.Load(offset + i) + lanes.Load(hu + i));
+    });
+    return {MeasureEach(std::make_integer_sequence<int, kGroups>()), bias_, units_};
+  }
+
+  LN_INLINE void Backward(const View& view, const P*, const P* dgates, const RowGradients<P>& out,
+                          typename RowCell<P>::Sums sums) const {
+    for (int g = 0; g < kGroups; ++g) {
+      const int64_t i = Start(g);
+      norms_[g].Backward(view.groups[g], dgates + i, out.dhu + i, sums[kGamma] + i,
+                         sums[kBias] + i);
+    }
+    Convert(out.dhu, width_, out.dxw);
+  }
+
+ private:
+  int64_t Start(int group) const { return group * (width_ / kGroups); }
+
+  template <int... kGroup>
+  LN_INLINE auto MeasureEach(std::integer_sequence<int, kGroup...>) const {
+    return std::array{norms_[kGroup].Measure(sum_[0] + Start(kGroup))...};
+  }
+
+  const int64_t units_, width_;
+  const P* const bias_;
+  const Parameter<P> offset_;
+  const Scratch<P> sum_;
+  std::vector<CellNorm<P>> norms_;
+};
+
+template <class P, int kKind>
+using GateNorms = std::conditional_t<kKinds[kKind].placement == Placement::kProducts,
+                                     ProductNorms<P, kKind>, SumNorms<P, kKind>>;
 
 }  // namespace ln::LN_TARGET
 

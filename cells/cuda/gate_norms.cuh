@@ -113,8 +113,89 @@ class ProductNorms {
   P means_[4] = {};
 };
 
+// LN(xw + hu), over all the gates or over each. It counts as the recurrent side.
 template <int kKind, class P>
-using GateNorms = ProductNorms<kKind, P>;
+class SumNorms {
+  static constexpr int kGates = kKinds[kKind].gates, kXw = 0, kHu = kGates;
+  static constexpr int kGamma = StartOf(kKind, "gate_gamma"), kBias = StartOf(kKind, "bias");
+  // A norm spans kParts gates. One sum over the block serves a batch of kAtOnce norms.
+  static constexpr int kGroups = kKinds[kKind].Groups(), kParts = kGates / kGroups,
+                       kAtOnce = kGroups == 1 ? 1 : kMaxSums / 2, kBatches = kGroups / kAtOnce,
+                       kBatchGates = kAtOnce * kParts;
+
+ public:
+  // Unlike zero, adding this compiles to nothing.
+  template <class Unit>
+  static LN_DEVICE P Input(Unit, int) {
+    return -P{0};
+  }
+  template <class Unit>
+  static LN_DEVICE P Recurrent(Unit unit, int g) {
+    return unit[kHu + g] * unit.Parameter(kGamma + g) + unit.Parameter(kBias + g);
+  }
+
+  template <class Share>
+  LN_DEVICE void Prepare(Share&, const LnCellProblem&) const {}
+  template <class Share>
+  LN_DEVICE void Normalise(Share& share, const LnCellProblem& p) {
+    share.ForEach([&](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[kHu + g] += unit[kXw + g];
+    });
+    LN_UNROLLED(b, kBatches) {
+      Measure<kParts>(share, p, kHu + b * kBatchGates, norms_[b]);
+      Standardise<kParts>(share, kHu + b * kBatchGates, norms_[b]);
+    }
+  }
+  template <class Share>
+  LN_DEVICE void Recompute(Share& share, const LnCellProblem& p) {
+    Normalise(share, p);
+  }
+
+  template <class Cell, class Share>
+  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) const {
+    const auto dunit = [](auto unit, int g) LN_INLINED {
+      return RoundedProduct(Cell::DRecurrent(unit, g), unit.Parameter(kGamma + g));
+    };
+    LN_UNROLLED(b, kBatches) {
+      const int first = b * kBatchGates;
+      P means[2 * kAtOnce];
+      SumOverRow(share, means, [&](auto unit, P* terms) LN_INLINED {
+        P dgamma[kBatchGates], dbias[kBatchGates];
+        LN_UNROLLED(i, kBatchGates) {
+          dbias[i] = Cell::DRecurrent(unit, first + i);
+          dgamma[i] = dbias[i] * unit[kHu + first + i];
+          terms[i / kParts * 2] += dunit(unit, first + i);
+          terms[i / kParts * 2 + 1] += dunit(unit, first + i) * unit[kHu + first + i];
+        }
+        unit.AddGradients(kGamma + first, dgamma);
+        unit.AddGradients(kBias + first, dbias);
+      });
+      const P count = kParts * static_cast<int>(p.units);
+      LN_UNROLLED(i, 2 * kAtOnce) means[i] = Divide(means[i], count);
+      share.ForEach([&, this](auto unit) LN_INLINED {
+        LN_UNROLLED(i, kBatchGates) {
+          const int k = i / kParts, g = first + i;
+          unit[kHu + g] =
+              norms_[b][k].Gradient(dunit(unit, g), unit[kHu + g], means[2 * k], means[2 * k + 1]);
+        }
+      });
+    }
+  }
+
+  template <class Cell, class Share>
+  LN_DEVICE void Conclude(Share& share, const LnCellProblem&) const {
+    share.ForEach([&](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[kXw + g] = unit[kHu + g];
+    });
+  }
+
+ private:
+  RowNorm<P> norms_[kBatches][kAtOnce];
+};
+
+template <int kKind, class P>
+using GateNorms = std::conditional_t<kKinds[kKind].placement == Placement::kProducts,
+                                     ProductNorms<kKind, P>, SumNorms<kKind, P>>;
 
 }  // namespace ln::cuda
 

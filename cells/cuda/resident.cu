@@ -74,14 +74,22 @@ int64_t MostBlocks(const LnCellProblem& p, const ProductShape& shape) {
   return p.batch * CeilDiv(shape.columns, kTileColumns);
 }
 
-bool FitsRegisters(int64_t units) { return units <= kMostUnitsInRegisters * kResidentThreads; }
+// Each size that registers hold is one more kernel to compile, so only the default placement has
+// them all.
+constexpr bool HasEverySize(const Kind& kind) { return kind.placement == Placement::kProducts; }
+
+bool FitsRegisters(const Kind& kind, int64_t units) {
+  return units <= (HasEverySize(kind) ? kMostUnitsInRegisters : 2) * kResidentThreads;
+}
 
 template <int kKind, Direction kDirection>
 auto FunctionFor(int64_t units) -> void (*)(Args) {
-  if (units <= kResidentThreads) return Resident<kKind, kDirection, 1>;
-  if (units <= 2 * kResidentThreads) return Resident<kKind, kDirection, 2>;
-  if (FitsRegisters(units)) return Resident<kKind, kDirection, kMostUnitsInRegisters>;
-  return Resident<kKind, kDirection, kInMemory>;
+  if (!FitsRegisters(kKinds[kKind], units)) return Resident<kKind, kDirection, kInMemory>;
+  if constexpr (HasEverySize(kKinds[kKind])) {
+    if (units <= kResidentThreads) return Resident<kKind, kDirection, 1>;
+    if (units > 2 * kResidentThreads) return Resident<kKind, kDirection, kMostUnitsInRegisters>;
+  }
+  return Resident<kKind, kDirection, 2>;
 }
 
 Kernel<Args> KernelFor(const LnCellProblem& p, Direction direction, size_t shared_bytes) {
@@ -102,9 +110,10 @@ ResidentLoop::ResidentLoop(const LnCellProblem& p, Direction direction, Arena& a
       result_letters_(p.batch * shape_.columns),
       mail_bytes_((factor_letters_ + result_letters_ + MostBlocks(p, shape_)) * sizeof(uint64_t)),
       mail_(static_cast<uint64_t*>(arena.TakeAligned(mail_bytes_))),
-      fields_(arena.Take(FitsRegisters(p.units) ? 0
-                                                : p.batch * FieldCount(p, direction) *
-                                                      PaddedUnits(p.units) * sizeof(float))),
+      fields_(arena.Take(FitsRegisters(KindOf(p), p.units)
+                             ? 0
+                             : p.batch * FieldCount(p, direction) * PaddedUnits(p.units) *
+                                   sizeof(float))),
       job_(p, {}),
       sums_(p, direction, p.batch, arena) {
   job_.TakeRowBuffers(direction, arena);

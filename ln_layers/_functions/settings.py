@@ -15,6 +15,10 @@ OFFSET_STDDEV = 0.1
 GRADIENT_GROWTH = 1000.0
 
 
+def initial_gamma(name: str) -> float:
+    return RECURRENT_GAMMA if name == "recurrent_gamma" else 1.0
+
+
 def has_offset(input_offset: bool | str, normalize_input: bool) -> bool:
     """With no norm on the input, a fixed offset would only shift the bias."""
     return input_offset is True or (bool(input_offset) and normalize_input)

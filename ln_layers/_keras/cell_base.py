@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from ln_layers import _backends, _migrations
-from ln_layers._functions import arguments, recurrent, settings
+from ln_layers._functions import arguments, forms, recurrent, settings
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, InputOffset
@@ -22,7 +22,7 @@ def stable_offsets() -> keras.Initializer:
 class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers.Layer):
     _part = "step"
     _OFFSET = "kernel_offset"
-    _kind: str
+    _family: str
 
     def __init__(
         self,
@@ -36,6 +36,7 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         zoneout: float,
         dropconnect: float,
         input_offset: bool | str,
+        norm_placement: str,
         normalize_carry: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -50,6 +51,8 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
             **kwargs,
         )
         self._draws = Draws()
+        self._kind = forms.kind_of(self._family, norm_placement, normalize_input)
+        self.norm_placement = norm_placement
         self.norm_gamma_initializer = keras.initializers.get(norm_gamma_initializer)
         self.norm_beta_initializer = keras.initializers.get(norm_beta_initializer)
         self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
@@ -61,12 +64,10 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         settings.warn_of_units(self._kind, "units", self.units)
         settings.warn_of_epsilon("norm_epsilon", self.norm_epsilon, self.compute_dtype)
         # In the order of their weights.
-        self.kernel_norm = (
-            self._make_norm("kernel_norm")
-            if normalize_input
-            else Absent("normalize_input=False", name="kernel_norm")
-        )
-        self.recurrent_norm = self._make_norm("recurrent_norm", settings.RECURRENT_GAMMA)
+        for name, gamma in self._gate_norms().items():
+            setattr(self, name, self._make_norm(name, settings.initial_gamma(gamma)))
+        if not normalize_input:
+            self.kernel_norm = Absent("normalize_input=False", name="kernel_norm")
         if KINDS[self._kind].state_norm:
             self.state_norm = self._make_norm("state_norm")
         self.kernel_offset = (
@@ -74,6 +75,13 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
             if self._has_offset()
             else Absent(f"input_offset={self.input_offset!r}", name="kernel_offset")
         )
+
+    def _gate_norms(self) -> dict[str, str]:
+        """The sublayer that holds each gamma before the gates."""
+        if self.norm_placement != "products":  # Under its own name, so no other form's file loads.
+            return {f"{self.norm_placement}_norm": "gate_gamma"}
+        norms = {"kernel_norm": "input_gamma"} if self.normalize_input else {}
+        return norms | {"recurrent_norm": "recurrent_gamma"}
 
     def _has_offset(self) -> bool:
         return settings.has_offset(self.input_offset, self.normalize_input)
@@ -88,7 +96,7 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         """These sublayers only hold weights, in the places where Addons' files have them."""
         return FusedLayerNorm(
             epsilon=self.norm_epsilon,
-            center=KINDS[self._kind].family == "lstm",  # Otherwise the bias rows are the betas.
+            center=self._family == "lstm",  # Otherwise the bias serves as the betas.
             gamma_initializer=self.norm_gamma_initializer or keras.initializers.Constant(gamma),
             beta_initializer=self.norm_beta_initializer or stable_offsets(),
             **self._sublayer_arguments(name),
@@ -115,9 +123,8 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
             "recurrent_kernel", "recurrent", (self.units, gates), self.recurrent_initializer
         )
         self.bias = weight("bias", "bias", bias_shape, bias_initializer) if self.use_bias else None
-        if self.normalize_input:
-            self.kernel_norm.build((None, gates))
-        self.recurrent_norm.build((None, gates))
+        for name in self._gate_norms():
+            getattr(self, name).build((None, gates))
         if self._has_offset():
             initial = settings.input_offset(self._kind, features, self.units)
             self.kernel_offset.initial = initial * (not self._was_restored())
@@ -126,11 +133,11 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
             self.state_norm.build((None, self.units))
 
     def _cell_weights(self) -> recurrent.CellWeights:
-        params = {"bias": [self.bias], "recurrent_gamma": [self.recurrent_norm.gamma]}
-        if self.normalize_input:
-            params["input_gamma"] = [self.kernel_norm.gamma]
-            params["bias"].append(self.kernel_norm.beta)
-        params["bias"].append(self.recurrent_norm.beta)
+        params = {"bias": [self.bias]}
+        for name, gamma in self._gate_norms().items():
+            norm = getattr(self, name)
+            params[gamma] = [norm.gamma]
+            params["bias"].append(norm.beta)
         if KINDS[self._kind].state_norm:
             params.update(state_gamma=[self.state_norm.gamma], state_beta=[self.state_norm.beta])
         return recurrent.CellWeights(

@@ -36,9 +36,11 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
             for a whole sequence.
         input_offset: The `o` of `LN(x W + o)`, beside which the norm keeps the size of `x`. It is
             the last weight. "fixed" is not trained, True is, and False leaves it out.
+        norm_placement: "products", as above; "sum", for one norm of `x W + o + h U`, as in
+            torchaudio's RNN-T; or "gates", for a norm of each gate of that sum, as in TensorFlow 1.
     """
 
-    _kind = "lstm"
+    _family = "lstm"
 
     def __init__(
         self,
@@ -67,6 +69,7 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
+        norm_placement: str = "products",
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
@@ -92,12 +95,17 @@ class LayerNormGRUCell(CellBase, keras.layers.GRUCell):
     >>> tuple(keras.layers.RNN(LayerNormGRUCell(4))(np.ones([2, 5, 3])).shape)
     (2, 4)
 
+    With `norm_placement="sum"` it is Dreamer's GRU, whose bias has one row:
+
+        z, r, n = split(LN(x W + o + h U) + b)
+        h' = σ(z) h + (1 − σ(z)) tanh(σ(r) n)
+
     It takes the arguments of `keras.layers.GRUCell`, where `reset_after` must be true, and those
     that `LayerNormLSTMCell` adds, except `normalize_carry`. The bias starts as `bias_initializer`
     plus `norm_beta_initializer`, whichever are given, or as N(0, 0.1²) if neither is.
     """
 
-    _kind = "gru"
+    _family = "gru"
 
     def __init__(
         self,
@@ -126,6 +134,7 @@ class LayerNormGRUCell(CellBase, keras.layers.GRUCell):
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
+        norm_placement: str = "products",
         **kwargs: Any,
     ) -> None:
         if not reset_after:

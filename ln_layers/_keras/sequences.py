@@ -65,6 +65,7 @@ class LayerNormLSTM(SequenceLayer):
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
+        norm_placement: str = "products",
         max_gradient_growth: float | str | None = "auto",
         **kwargs: Any,
     ) -> None:
@@ -117,6 +118,7 @@ class LayerNormGRU(SequenceLayer):
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
+        norm_placement: str = "products",
         max_gradient_growth: float | str | None = "auto",
         **kwargs: Any,
     ) -> None:

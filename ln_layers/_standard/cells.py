@@ -18,7 +18,10 @@ class Math(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """The equations. Each placement gives two sides, which add up to the gates' arguments."""
+    """The equations. Each placement gives two sides, which add up to the gates' arguments.
+
+    One norm over both products counts as the second side, and leaves no first.
+    """
 
     xp: Ops
     math: Math
@@ -34,15 +37,24 @@ class _Step(NamedTuple):
         one_row = KINDS[self.options.cell].params["bias"] == "G"
         return (a, u + bias) if one_row else (a + bias[0], u + bias[1])
 
+    def sum(self, xw: Tensor, hu: Tensor) -> tuple[None, Tensor]:
+        return None, self.norm(xw + hu, self.params["gate_gamma"], self.params["bias"])
+
+    def gates(self, xw: Tensor, hu: Tensor) -> tuple[None, Tensor]:
+        each = self.xp.split(xw + hu, KINDS[self.options.cell].gates)
+        normed = self.xp.concat([self.norm(gate, None) for gate in each], 1)
+        return None, normed * self.params["gate_gamma"] + self.params["bias"]
+
     def lstm(self, a: Tensor, u: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         gate, activation = self.math.gate, self.math.activation
-        i, f, g, o = self.xp.split(a + u, 4)
+        i, f, g, o = self.xp.split(u if a is None else a + u, 4)
         raw = gate(f) * c + gate(i) * activation(g)
         normed = self.norm(raw, self.params["state_gamma"], self.params["state_beta"])
         return [gate(o) * activation(normed), normed if self.options.normalize_carry else raw]
 
     def gru(self, a: Tensor, u: Tensor, h: Tensor) -> list[Tensor]:
-        (a_z, a_r, a_n), (u_z, u_r, u_n) = self.xp.split(a, 3), self.xp.split(u, 3)
+        a_z, a_r, a_n = (0, 0, 0) if a is None else self.xp.split(a, 3)
+        u_z, u_r, u_n = self.xp.split(u, 3)
         z = self.math.gate(a_z + u_z)
         return [z * h + (1 - z) * self.math.activation(a_n + self.math.gate(a_r + u_r) * u_n)]
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ln_layers import _migrations
 from ln_layers._backends import tensorflow as xp
-from ln_layers._functions import arguments, noise, recurrent, settings
+from ln_layers._functions import arguments, forms, noise, recurrent, settings
 from ln_layers._tables import KINDS
 from ln_layers._types import CellOptions, wide
 
@@ -16,6 +16,7 @@ Initializer: TypeAlias = snt.initializers.Initializer | None
 _VARIABLES = {
     "input_gamma": "scale_i",
     "recurrent_gamma": "scale_h",
+    "gate_gamma": "scale_g",
     "bias": "b",
     "state_gamma": "scale_c",
     "state_beta": "offset_c",
@@ -33,7 +34,7 @@ class _GlorotUniform(snt.initializers.Initializer):
 class Base(_migrations.OffsetInCheckpoints, snt.Module):
     """The variables, which a core and its unrolled twin name alike and so share checkpoints."""
 
-    _kind: str
+    _family: str
     _OFFSET = "x_offset"
 
     def __init__(
@@ -51,6 +52,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
+        norm_placement: str = "products",
         max_gradient_growth: float | str | None = "auto",
         seed: int | None = None,
     ) -> None:
@@ -58,6 +60,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
         if not isinstance(hidden_size, int) or hidden_size < 1:
             raise ValueError(f"hidden_size must be a positive int, got {hidden_size!r}")
         initializers = snt.initializers
+        self._kind = forms.kind_of(self._family, norm_placement, normalize_input)
         self._hidden_size = hidden_size
         self._w_i_init = w_i_init or _GlorotUniform()
         self._w_h_init = w_h_init or initializers.Orthogonal()
@@ -94,12 +97,11 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
         """Variables are at least float32, whatever the dtype of the inputs and the state."""
         return initializer(list(shape), tf.as_dtype(wide(self._dtype.name)))
 
-    def _scale(self, name: str, size: int, default: float = 1.0) -> tf.Variable:
-        initializer = self._scale_init or snt.initializers.Constant(default)
-        return tf.Variable(self._draw(initializer, size), name=name)
-
-    def _create_offsets(self, gates: int) -> None:
+    def _create_offsets(self, *bias_shape: int) -> None:
         raise NotImplementedError
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        return KINDS[self._kind].parameter_shapes(self._hidden_size, self._normalize_input)
 
     def _initialize(self, inputs: tf.Tensor) -> None:
         features, gates = inputs.shape[-1], KINDS[self._kind].gates * self._hidden_size
@@ -107,9 +109,12 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
             raise ValueError(f"the last axis of inputs must be known, got shape {inputs.shape}")
         self.w_i = tf.Variable(self._draw(self._w_i_init, features, gates), name="w_i")
         self.w_h = tf.Variable(self._draw(self._w_h_init, self._hidden_size, gates), name="w_h")
-        self.scale_i = self._scale("scale_i", gates) if self._normalize_input else None
-        self.scale_h = self._scale("scale_h", gates, settings.RECURRENT_GAMMA)
-        self._create_offsets(gates)
+        for param, shape in self._shapes().items():
+            if param.endswith("gamma"):
+                initial = snt.initializers.Constant(settings.initial_gamma(param))
+                values = self._draw(self._scale_init or initial, *shape)
+                setattr(self, _VARIABLES[param], tf.Variable(values, name=_VARIABLES[param]))
+        self._create_offsets(*self._shapes()["bias"])
         if self._has_offset():
             values = settings.input_offset(self._kind, features, self._hidden_size)
             values *= not self._was_restored()
@@ -138,7 +143,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
 
     @snt.no_name_scope
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(_migrations.sonnet_state(state))
+        self.__dict__.update(_migrations.sonnet_state(state, self._family))
 
     def _prepare(self, inputs: Any, is_training: Any) -> tuple[recurrent.CellWeights, Any, Any]:
         """The cell, the inputs and the noise."""
@@ -154,7 +159,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
             CellOptions(self._kind, self._eps, self._normalize_input, self._normalize_carry),
             self.w_i,
             self.w_h,
-            {name: [getattr(self, _VARIABLES[name])] for name in KINDS[self._kind].params},
+            {name: [getattr(self, _VARIABLES[name])] for name in self._shapes()},
             self._offset_variable(),
         )
         return cell, inputs, self._noise(inputs, is_training)

@@ -10,7 +10,7 @@ from ln_layers.sonnet._base import Base, Initializer
 
 
 class _Lstm(Base):
-    _kind = "lstm"
+    _family = "lstm"
 
     def __init__(
         self,
@@ -30,6 +30,7 @@ class _Lstm(Base):
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
+        norm_placement: str = "products",
         max_gradient_growth: float | str | None = "auto",
         seed: int | None = None,
     ) -> None:
@@ -40,10 +41,9 @@ class _Lstm(Base):
         self._offset_init = offset_init or snt.initializers.RandomNormal(0, settings.OFFSET_STDDEV)
         self._normalize_carry = bool(normalize_carry)
 
-    def _create_offsets(self, gates: int) -> None:
-        i, f, g, o = tf.split(self._draw(self._b_init, gates), 4)
+    def _create_offsets(self, *bias_shape: int) -> None:
+        i, f, g, o = tf.split(self._draw(self._b_init, *bias_shape), 4)
         self.b = tf.Variable(tf.concat([i, f + self._forget_bias, g, o], 0), name="b")
-        self.scale_c = self._scale("scale_c", self._hidden_size)
         offset = self._draw(self._offset_init, self._hidden_size)
         self.offset_c = tf.Variable(offset, name="offset_c")
 
@@ -52,10 +52,10 @@ class _Lstm(Base):
 
 
 class _Gru(Base):
-    _kind = "gru"
+    _family = "gru"
 
-    def _create_offsets(self, gates: int) -> None:
-        self.b = tf.Variable(self._draw(self._b_init, 2, gates), name="b")
+    def _create_offsets(self, *bias_shape: int) -> None:
+        self.b = tf.Variable(self._draw(self._b_init, *bias_shape), name="b")
 
 
 class _Core(Base, snt.RNNCore):
@@ -127,8 +127,8 @@ class LayerNormLSTM(_Lstm, _Core):
         scale_init: For the norms' scales. By default the recurrent one is 0.1 and the others 1.
         offset_init: For the state norm's offset. By default N(0, 0.1²).
         eps: Added to each variance.
-        normalize_input, normalize_carry, zoneout, dropconnect, input_offset: As in
-            `ln_layers.LayerNormLSTMCell`.
+        normalize_input, normalize_carry, zoneout, dropconnect, input_offset, norm_placement:
+            As in `ln_layers.LayerNormLSTMCell`.
         seed: For zoneout and DropConnect.
     """
 
