@@ -11,6 +11,7 @@ static LnCellProblem ReadStep(const LnCellProblem* given) {
   if (p.zoneout < LN_ZONEOUT_NONE || p.zoneout > LN_ZONEOUT_EACH) {
     ln::Reject("zoneout", "an LN_ZONEOUT_* value, 0 to 2", p.zoneout);
   }
+  if (!(p.cell_clip >= 0)) ln::Reject("cell_clip", ">= 0", p.cell_clip);
   if (p.units < 1) ln::Reject("units", ">= 1", static_cast<double>(p.units));
   ln::CheckSizes({{"batch", p.batch}, {"units", p.units}});
   return p;

@@ -64,6 +64,19 @@ struct GruGates {
   }
 };
 
+// To ±bound. A NaN stays a NaN.
+template <class Math, class V>
+LN_EQUATION V Clip(V x, V bound) {
+  x = x > bound ? bound : x;
+  return x < -bound ? -bound : x;
+}
+
+// The gradient of Clip's argument, from that of its result.
+template <class Math, class V>
+LN_EQUATION V ClipGradient(V x, V bound, V dclipped) {
+  return Clip<Math>(x, bound) == x ? dclipped : dclipped * 0;
+}
+
 // Exact for weights of 0 and 1, which are all that training uses.
 template <class Math, class V>
 LN_EQUATION V Zoneout(V weight, V old_h, V new_h) {

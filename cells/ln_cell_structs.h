@@ -20,6 +20,7 @@ typedef struct LnCellProblem {
   int64_t batch;
   int64_t units; /* at least 1 */
   double epsilon;
+  double cell_clip; /* 0, or the bound on an LSTM's normalised c */
   int64_t steps; /* a single step ignores this field and those below */
   int32_t time_major; /* if set, every [B, S, ...] is [S, B, ...] */
   int32_t reverse; /* whether to go from the last step to the first */

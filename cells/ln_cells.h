@@ -6,7 +6,7 @@
  *
  *   LN_LSTM   i, f, g, o = LN(xw) input_gamma + LN(hu) recurrent_gamma + bias
  *             raw  = σ(f) c + σ(i) tanh(g)
- *             norm = LN(raw) state_gamma + state_beta
+ *             norm = LN(raw) state_gamma + state_beta, clipped to ±cell_clip
  *             h'   = σ(o) tanh(norm);   c' = norm if normalize_carry, else raw
  *
  *   LN_GRU    a  = LN(xw) input_gamma + bias[0];   u = LN(hu) recurrent_gamma + bias[1]

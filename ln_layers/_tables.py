@@ -67,6 +67,7 @@ OPTIONS = {
     "batch": ("int64_t", ""),
     "units": ("int64_t", "at least 1"),
     "epsilon": ("double", ""),
+    "cell_clip": ("double", "0, or the bound on an LSTM's normalised c"),
     "steps": ("int64_t", "a single step ignores this field and those below"),
     "time_major": ("int32_t", "if set, every [B, S, ...] is [S, B, ...]"),
     "reverse": ("int32_t", "whether to go from the last step to the first"),

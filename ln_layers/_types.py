@@ -21,6 +21,7 @@ class CellOptions(NamedTuple):
     epsilon: float
     normalize_input: bool = True
     normalize_carry: bool = True
+    cell_clip: float = 0.0
 
 
 class SequenceOptions(NamedTuple):

@@ -17,6 +17,7 @@ class Lstm final : public RowCell<P> {
   Lstm(const LnCellProblem& p, const LnCellTensors& t)
       : units_(p.units),
         normalize_carry_(p.normalize_carry),
+        clip_(p.cell_clip),
         state_beta_(static_cast<const P*>(t.params[kBeta])),
         norms_(p, t),
         state_norm_(p.units, p.epsilon, t.params[kGamma]),
@@ -27,7 +28,7 @@ class Lstm final : public RowCell<P> {
   void Forward(const RowInputs<P>& in, P* new_h, P* new_c) override {
     const auto state = UpdateState(in).state;
     ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const V norm = state(j, lanes) + lanes.Load(state_beta_ + j);
+      const V norm = Clipped(state(j, lanes) + lanes.Load(state_beta_ + j));
       lanes.Store(new_h + j, GatesAt(j).Output(Math::Tanh(norm)));
       lanes.Store(new_c + j, normalize_carry_ ? norm : lanes.Load(state.x + j));
     });
@@ -39,10 +40,12 @@ class Lstm final : public RowCell<P> {
     const Views views = UpdateState(in);
     P *squashed = rows_[1], *dstate = rows_[2], *dgates = dgates_[0];
     ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const V tanh = Math::Tanh(views.state(j, lanes) + lanes.Load(state_beta_ + j));
-      const V dnorm = GatesAt(j).NormGradient(tanh, lanes.Load(out.dh + j));
+      const V norm = views.state(j, lanes) + lanes.Load(state_beta_ + j);
+      const V tanh = Math::Tanh(Clipped(norm));
+      V dnorm = GatesAt(j).NormGradient(tanh, lanes.Load(out.dh + j));
+      if (normalize_carry_) dnorm += lanes.Load(out.dc + j);
       kPadded.Store(squashed + j, tanh);
-      kPadded.Store(dstate + j, normalize_carry_ ? dnorm + lanes.Load(out.dc + j) : dnorm);
+      kPadded.Store(dstate + j, clip_ ? ClipGradient<Math>(norm, Splat(clip_), dnorm) : dnorm);
     });
     state_norm_.Backward(views.state, dstate, dstate, sums[kGamma], sums[kBeta]);
     ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
@@ -66,6 +69,8 @@ class Lstm final : public RowCell<P> {
     typename CellNorm<P>::View state;
   };
 
+  LN_INLINE V Clipped(V norm) const { return clip_ ? Clip<Math>(norm, Splat(clip_)) : norm; }
+
   LN_INLINE Gates& GatesAt(uint64_t j) const {
     return *reinterpret_cast<Gates*>(gates_[j / kLanes<P>]);
   }
@@ -88,6 +93,7 @@ class Lstm final : public RowCell<P> {
 
   const int64_t units_;
   const bool normalize_carry_;
+  const P clip_;
   const P* const state_beta_;
   const GateNorms<P, kKind> norms_;
   const CellNorm<P> state_norm_;

@@ -28,20 +28,23 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
       Keep(unit, gates);
     });
     Measure<1>(share, p, kRaw, state_);
-    share.ForEach([&](auto unit) LN_INLINED { unit[kSquashed] = Math::Tanh(Norm(unit)); });
+    share.ForEach([&](auto unit) LN_INLINED {
+      unit[kSquashed] = Math::Tanh(Clip<Math>(Norm(unit), Bound(p)));
+    });
   }
 
   template <class Unit>
   LN_DEVICE void Advance(Unit unit, const LnCellProblem& p, P (&next)[2]) const {
     next[0] = Kept(unit).Output(unit[kSquashed]);
-    next[1] = p.normalize_carry ? Norm(unit) : unit[kRaw];
+    next[1] = p.normalize_carry ? Clip<Math>(Norm(unit), Bound(p)) : unit[kRaw];
   }
 
   template <class Share>
   LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) {
     const auto dnorm = [&](auto unit) LN_INLINED {
-      return Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) +
-             (p.normalize_carry ? unit[kDc] : 0);
+      const P dclipped =
+          Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) + (p.normalize_carry ? unit[kDc] : 0);
+      return p.cell_clip != 0 ? ClipGradient<Math>(Norm(unit), Bound(p), dclipped) : dclipped;
     };
     const auto dunit = [&](auto unit) LN_INLINED {
       return RoundedProduct(dnorm(unit), unit.Parameter(kStateGamma));
@@ -77,6 +80,10 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
   }
 
  private:
+  static LN_DEVICE P Bound(const LnCellProblem& p) {
+    return p.cell_clip != 0 ? static_cast<P>(p.cell_clip) : P{INFINITY};
+  }
+
   template <class Unit>
   LN_DEVICE P Norm(Unit unit) const {
     return state_[0].Normalise(unit[kRaw]) * unit.Parameter(kStateGamma) +

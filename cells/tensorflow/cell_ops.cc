@@ -63,6 +63,8 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("num_zoneout: int >= 0")          \
       .Attr("num_input_offset: int >= 0 = 0") \
       .Attr("cell: string")                   \
+      .Attr("cell_clip: float = 0")           \
+      .Attr("cell_clip_low: float = 0")       \
       .Attr("normalize_input: bool = true")   \
       .Attr("normalize_carry: bool = true")
 

@@ -69,6 +69,7 @@ class CellOp {
     p.dtype = Types(attributes).code;
     p.normalize_input = attributes.Get<bool>("normalize_input");
     p.normalize_carry = attributes.Get<bool>("normalize_carry");
+    p.cell_clip = attributes.Double("cell_clip");
     p.epsilon = attributes.Epsilon();
     p.zoneout = attributes.Has("num_zoneout") ? LN_ZONEOUT_EACH : LN_ZONEOUT_NONE;
     if (!call.sequence) return p;

@@ -12,7 +12,7 @@ from ln_layers._backend import Backend
 from ln_layers._native.abi import DTYPES
 from ln_layers._types import Tensor
 
-_LARGEST = float(np.finfo(np.float32).max)
+_SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
 def _number(name: str, value: Any) -> float:
@@ -27,6 +27,12 @@ def check_epsilon(value: Any, name: str = "epsilon") -> float:
     if not 0 <= (epsilon := _number(name, value)) <= _LARGEST:
         raise ValueError(f"{name} must be finite and >= 0, got {value!r}")
     return epsilon
+
+
+def check_positive(name: str, value: Any) -> float:
+    if not _SMALLEST <= (number := _number(name, value)) <= _LARGEST:
+        raise ValueError(f"{name} must be None, or finite and above 0, got {value!r}")
+    return number
 
 
 def check_rate(name: str, value: Any) -> float:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ln_layers._functions import arguments
 from ln_layers._tables import KINDS
 
 
@@ -19,3 +20,20 @@ def kind_of(family: str, norm_placement: Any, normalize_input: bool) -> str:
             f"{norm_placement!r}, whose norm takes the input and the state together"
         )
     return kinds[norm_placement]
+
+
+def check_clip(family: str, cell_clip: Any, normalize_carry: bool) -> float | None:
+    if cell_clip is None:
+        return None
+    _for_the_lstm(family, "cell_clip", cell_clip)
+    if not normalize_carry:
+        raise ValueError(
+            f"cell_clip={cell_clip!r} means nothing with normalize_carry={normalize_carry!r}: it "
+            "bounds the normalised state, which is then not the one that is carried"
+        )
+    return arguments.check_positive("cell_clip", cell_clip)
+
+
+def _for_the_lstm(family: str, name: str, value: Any) -> None:
+    if family != "lstm":
+        raise ValueError(f"{name}={value!r} is for the LSTM, and this is a {family.upper()}")

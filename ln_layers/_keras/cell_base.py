@@ -38,6 +38,7 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         input_offset: bool | str,
         norm_placement: str,
         normalize_carry: bool = True,
+        cell_clip: float | None = None,
         **kwargs: Any,
     ) -> None:
         if (growth := kwargs.pop("max_gradient_growth", None)) not in (None, "auto"):
@@ -58,6 +59,7 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
         self.normalize_input = bool(normalize_input)
         self.normalize_carry = bool(normalize_carry)
+        self.cell_clip = forms.check_clip(self._family, cell_clip, normalize_carry)
         self.zoneout = arguments.check_rate("zoneout", zoneout)
         self.dropconnect = arguments.check_rate("dropconnect", dropconnect)
         self.input_offset = arguments.check_offset(input_offset)
@@ -141,7 +143,13 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         if KINDS[self._kind].state_norm:
             params.update(state_gamma=[self.state_norm.gamma], state_beta=[self.state_norm.beta])
         return recurrent.CellWeights(
-            CellOptions(self._kind, self.norm_epsilon, self.normalize_input, self.normalize_carry),
+            CellOptions(
+                self._kind,
+                self.norm_epsilon,
+                self.normalize_input,
+                self.normalize_carry,
+                self.cell_clip or 0.0,
+            ),
             self.kernel,
             self.recurrent_kernel,
             params,

@@ -62,6 +62,7 @@ class LayerNormLSTM(SequenceLayer):
         norm_epsilon: float = 1e-3,
         normalize_input: bool = True,
         normalize_carry: bool = True,
+        cell_clip: float | None = None,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",

@@ -50,6 +50,8 @@ class _Step(NamedTuple):
         i, f, g, o = self.xp.split(u if a is None else a + u, 4)
         raw = gate(f) * c + gate(i) * activation(g)
         normed = self.norm(raw, self.params["state_gamma"], self.params["state_beta"])
+        if bound := self.options.cell_clip:
+            normed = self.xp.clip(normed, -bound, bound)
         return [gate(o) * activation(normed), normed if self.options.normalize_carry else raw]
 
     def gru(self, a: Tensor, u: Tensor, h: Tensor) -> list[Tensor]:

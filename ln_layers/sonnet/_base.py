@@ -36,6 +36,9 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
 
     _family: str
     _OFFSET = "x_offset"
+    # Only the LSTM sets these.
+    _normalize_carry = True
+    _cell_clip: float | None = None
 
     def __init__(
         self,
@@ -69,7 +72,6 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
         self._dtype = tf.as_dtype(dtype)
         self._eps = arguments.check_epsilon(eps, "eps")
         self._normalize_input = bool(normalize_input)
-        self._normalize_carry = True
         self._zoneout = arguments.check_rate("zoneout", zoneout)
         self._dropconnect = arguments.check_rate("dropconnect", dropconnect)
         self._input_offset = arguments.check_offset(input_offset)
@@ -156,7 +158,13 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
         if not hasattr(self, "b"):  # Not snt.once, which starts afresh in a process that unpickles.
             self._initialize(inputs)
         cell = recurrent.CellWeights(
-            CellOptions(self._kind, self._eps, self._normalize_input, self._normalize_carry),
+            CellOptions(
+                self._kind,
+                self._eps,
+                self._normalize_input,
+                self._normalize_carry,
+                self._cell_clip or 0.0,
+            ),
             self.w_i,
             self.w_h,
             {name: [getattr(self, _VARIABLES[name])] for name in self._shapes()},

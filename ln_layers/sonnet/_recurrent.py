@@ -4,7 +4,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from ln_layers._backends import tensorflow as xp
-from ln_layers._functions import arguments, recurrent, settings
+from ln_layers._functions import arguments, forms, recurrent, settings
 from ln_layers._types import SequenceOptions
 from ln_layers.sonnet._base import Base, Initializer
 
@@ -27,6 +27,7 @@ class _Lstm(Base):
         eps: float = 1e-3,
         normalize_input: bool = True,
         normalize_carry: bool = True,
+        cell_clip: float | None = None,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
@@ -35,11 +36,13 @@ class _Lstm(Base):
         seed: int | None = None,
     ) -> None:
         shared = arguments.given(locals())
-        del shared["forget_bias"], shared["offset_init"], shared["normalize_carry"]
+        for own in ("forget_bias", "offset_init", "normalize_carry", "cell_clip"):
+            del shared[own]
         super().__init__(**shared)
         self._forget_bias = forget_bias
         self._offset_init = offset_init or snt.initializers.RandomNormal(0, settings.OFFSET_STDDEV)
         self._normalize_carry = bool(normalize_carry)
+        self._cell_clip = forms.check_clip(self._family, cell_clip, normalize_carry)
 
     def _create_offsets(self, *bias_shape: int) -> None:
         i, f, g, o = tf.split(self._draw(self._b_init, *bias_shape), 4)

@@ -58,9 +58,13 @@ class Attributes {
     return count;
   }
 
-  // Float attributes are single precision, so float64 needs a second one for the rest of epsilon.
+  // Float attributes are single precision, so float64 needs a second one for the rest.
+  double Double(const std::string& name) const {
+    return static_cast<double>(Get<float>(name.c_str())) + Get<float>((name + "_low").c_str());
+  }
+
   double Epsilon() const {
-    const double epsilon = static_cast<double>(Get<float>("epsilon")) + Get<float>("epsilon_low");
+    const double epsilon = Double("epsilon");
     Require(epsilon >= 0 && std::isfinite(epsilon), "epsilon must be finite and >= 0, got ",
             epsilon);
     return epsilon;

@@ -15,7 +15,7 @@ from ln_layers._types import GUARD_IS_FIRST_ORDER
 concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
 reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jnp.add
 maximum, at_least, stop_gradient = jnp.maximum, jnp.maximum, jax.lax.stop_gradient
-rsqrt, sigmoid, tanh = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh
+rsqrt, sigmoid, tanh, clip = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh, jnp.clip
 mean, amin, amax = (functools.partial(f, keepdims=True) for f in (jnp.mean, jnp.min, jnp.max))
 add_n, broadcast_to = functools.partial(functools.reduce, jnp.add), jnp.broadcast_to
 

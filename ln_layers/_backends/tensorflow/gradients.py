@@ -40,15 +40,15 @@ def register(op_type: str) -> Callable[[Callable], Callable]:
 
 
 @functools.lru_cache(maxsize=64)
-def epsilon_attributes(epsilon: float) -> dict[str, float]:
+def double_attributes(name: str, value: float) -> dict[str, float]:
     """Float attributes are single precision, so a second one holds what the first cannot."""
-    high = float(np.float32(epsilon))
-    return {"epsilon": high, "epsilon_low": epsilon - high}
+    high = float(np.float32(value))
+    return {name: high, f"{name}_low": value - high}
 
 
-def epsilon_of(op: tf.Operation) -> float:
+def double_of(op: tf.Operation, name: str) -> float:
     # A graph op can report a float attribute as its shortest decimal, not its exact value.
-    return sum(float(np.float32(op.get_attr(name))) for name in ("epsilon", "epsilon_low"))
+    return sum(float(np.float32(op.get_attr(part))) for part in (name, f"{name}_low"))
 
 
 def filled(gradients: Any, outputs: Any) -> Any:

@@ -56,12 +56,17 @@ def _from_op(kind: Any, named: Named, cell: CellOptions) -> Any:
 
 
 def _attributes(cell: CellOptions) -> dict[str, Any]:
-    return {**cell._asdict(), **gradients.epsilon_attributes(cell.epsilon)}
+    return {
+        **cell._asdict(),
+        **gradients.double_attributes("epsilon", cell.epsilon),
+        **gradients.double_attributes("cell_clip", cell.cell_clip),
+    }
 
 
 def _cell_options(op: tf.Operation) -> CellOptions:
     stored = CellOptions(*map(op.get_attr, CellOptions._fields))
-    return stored._replace(cell=tf.compat.as_str(stored.cell), epsilon=gradients.epsilon_of(op))
+    exact = {name: gradients.double_of(op, name) for name in ("epsilon", "cell_clip")}
+    return stored._replace(cell=tf.compat.as_str(stored.cell), **exact)
 
 
 def _sequence_options(op: tf.Operation) -> SequenceOptions:

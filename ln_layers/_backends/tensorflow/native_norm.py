@@ -39,7 +39,7 @@ def norm(
         axis_count=len(options.axes),
         rms=options.rms,
         unread=unread,
-        **gradients.epsilon_attributes(options.epsilon),
+        **gradients.double_attributes("epsilon", options.epsilon),
     )
     return y, total[0] if return_sum else None
 
@@ -82,7 +82,7 @@ def _second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor | Non
     if first < 0 and x.shape.rank is not None:
         first += x.shape.rank
     axes = tuple(range(first, first + op.get_attr("axis_count")))
-    options = NormOptions(axes, gradients.epsilon_of(op), op.get_attr("rms"))
+    options = NormOptions(axes, gradients.double_of(op, "epsilon"), op.get_attr("rms"))
 
     def forward(primals: Named) -> tuple[Named, Named]:
         return {"dy": standard.norm(ops, **primals, options=options)}, {}

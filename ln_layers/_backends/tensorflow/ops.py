@@ -10,7 +10,7 @@ from ln_layers._types import GUARD_IS_FIRST_ORDER
 concat, cumsum, matmul, maximum = tf.concat, tf.cumsum, tf.matmul, tf.maximum
 reshape, transpose, stop_gradient = tf.reshape, tf.transpose, tf.stop_gradient
 rsqrt, sigmoid, tanh, at_least = tf.math.rsqrt, tf.sigmoid, tf.tanh, tf.maximum
-add_n, broadcast_to, sum = tf.add_n, tf.broadcast_to, tf.reduce_sum
+add_n, broadcast_to, sum, clip = tf.add_n, tf.broadcast_to, tf.reduce_sum, tf.clip_by_value
 
 
 def convert(value: Any, dtype: str | None = None, like: Any = None) -> tf.Tensor:

@@ -15,7 +15,7 @@ from ln_layers._backends.torch.random import uniform as uniform
 concat, cumsum, sum, maximum = torch.cat, torch.cumsum, torch.sum, torch.maximum
 reshape, transpose, where, add_alike = torch.reshape, torch.permute, torch.where, torch.add
 at_least, stop_gradient = torch.clamp_min, torch.detach
-rsqrt, sigmoid, tanh = torch.rsqrt, torch.sigmoid, torch.tanh
+rsqrt, sigmoid, tanh, clip = torch.rsqrt, torch.sigmoid, torch.tanh, torch.clamp
 mean, amin, amax = (
     functools.partial(f, keepdim=True) for f in (torch.mean, torch.amin, torch.amax)
 )
