@@ -4,7 +4,7 @@
 
 namespace backend = ln::backend;
 
-static LnCellProblem ReadStep(const LnCellProblem* given) {
+static LnCellProblem ReadCell(const LnCellProblem* given) {
   const auto p = ln::Sized("problem", given);
   ln::CheckDtypeAndEpsilon(p.dtype, p.epsilon);
   if (p.kind < 0 || p.kind >= ln::kKindCount) ln::Reject("kind", "a kind of cell", p.kind);
@@ -17,10 +17,21 @@ static LnCellProblem ReadStep(const LnCellProblem* given) {
   return p;
 }
 
+static LnCellProblem ReadStep(const LnCellProblem* given) {
+  LnCellProblem p = ReadCell(given);
+  p.projection = 0;  // It belongs to the loop.
+  return p;
+}
+
 static LnCellProblem ReadSequence(const LnCellProblem* given) {
-  const LnCellProblem p = ReadStep(given);
+  const LnCellProblem p = ReadCell(given);
   ln::CheckSizes({{"batch", p.batch}, {"steps", p.steps}, {"units", p.units}});
   ln::CheckSizes({{"units", p.units}, {"units", p.units}});
+  ln::CheckSizes({{"batch", p.batch}, {"steps", p.steps}, {"projection", p.projection}});
+  ln::CheckSizes({{"units", p.units}, {"projection", p.projection}});
+  if (p.projection && ln::KindOf(p).family != ln::Family::kLstm) {
+    ln::Reject("projection", "0 for a kind that is no LSTM", static_cast<double>(p.projection));
+  }
   const double growth = p.max_gradient_growth;
   if (growth != 0 && !(growth >= 1 && std::isfinite(growth))) {
     ln::Reject("max_gradient_growth", "0, or finite and >= 1", growth);

@@ -74,7 +74,7 @@ inline constexpr int kKindCount = std::size(kKinds);
 
 inline const Kind& KindOf(const LnCellProblem& p) { return kKinds[p.kind]; }
 inline int64_t GateWidth(const LnCellProblem& p) { return KindOf(p).gates * p.units; }
-inline int64_t OutputWidth(const LnCellProblem& p) { return p.units; }
+inline int64_t OutputWidth(const LnCellProblem& p) { return p.projection ? p.projection : p.units; }
 
 // Calls body(std::integral_constant<int, kind>), for a valid kind. Every row of the table is
 // instantiated, so a backend that lacks one does not build.
@@ -98,6 +98,7 @@ inline std::string NameOf(const LnCellProblem& p, int slot) {
 inline bool Has(const LnCellProblem& p, int slot) {
   if (!KindOf(p).shapes[slot]) return false;
   if (slot == LN_CELL_SLOT(zoneout)) return p.zoneout != LN_ZONEOUT_NONE;
+  if (kSlots[slot].field.find("project") != std::string_view::npos) return p.projection;
   if (slot != LN_CELL_SLOT(params) && slot != LN_CELL_SLOT(dparams)) return true;
   return p.normalize_input || KindOf(p).param_names[0] != std::string_view("input_gamma");
 }
@@ -116,7 +117,7 @@ inline std::string AxesOf(const LnCellProblem& p, const Call& call, int slot) {
   if (slot == LN_CELL_SLOT(zoneout) && p.zoneout == LN_ZONEOUT_SCALAR) return axes;
   for (const char* axis = KindOf(p).shapes[slot]; *axis; ++axis) {
     if (*axis != 'S' && *axis != 's') {
-      axes += *axis == 'P' ? 'H' : *axis;
+      axes += *axis == 'P' && !p.projection ? 'H' : *axis;
     } else if (call.sequence && (*axis == 'S' || p.return_sequences)) {
       axes.insert(p.time_major ? 0 : 1, 1, 'S');
     }

@@ -22,6 +22,7 @@ typedef struct LnCellProblem {
   double epsilon;
   double cell_clip; /* 0, or the bound on an LSTM's normalised c */
   int64_t steps; /* a single step ignores this field and those below */
+  int64_t projection; /* 0, or P, for an LSTM whose h is projected */
   int32_t time_major; /* if set, every [B, S, ...] is [S, B, ...] */
   int32_t reverse; /* whether to go from the last step to the first */
   int32_t zero_masked_output;
@@ -33,8 +34,8 @@ typedef struct LnCellProblem {
 /* What each call reads and writes. Those with ? may be NULL.
  *   step_forward: states params zoneout xw hu input_offset? -> new_states
  *   step_backward: states params zoneout xw hu dnew_states input_offset? -> dstates dparams dxw dhu
- *   sequence_forward: states params zoneout xw recurrent_kernel dropout? mask? reset? input_offset? -> y new_states saved_products? saved_states?
- *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? -> dstates dparams dxw dhu h_in
+ *   sequence_forward: states params zoneout xw recurrent_kernel dropout? mask? reset? input_offset? projection_kernel -> y new_states saved_products? saved_states?
+ *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? projection_kernel -> dstates dparams dxw dhu h_in projection_in dprojected
  */
 typedef struct LnCellTensors {
   size_t size;
@@ -44,6 +45,7 @@ typedef struct LnCellTensors {
   const void* input_offset; /* P [G]; added to xw */
   const void* hu; /* T [B, G] */
   const void* recurrent_kernel; /* T [P, G] */
+  const void* projection_kernel; /* T [H, P]; only with a projection */
   const void* zoneout; /* T [B, S, P]; or a scalar, as the problem says */
   const void* dropout; /* T [B, P]; already scaled */
   const uint8_t* mask; /* [B, S]; 0 at masked steps */
@@ -59,4 +61,6 @@ typedef struct LnCellTensors {
   void* dxw; /* T [B, S, G]; may be xw itself */
   void* dhu; /* T [B, S, G]; may be saved_products itself */
   void* h_in; /* T [B, S, P]; h dropout; may be saved_states[0] itself */
+  void* projection_in; /* T [B, S, H]; what was projected */
+  void* dprojected; /* T [B, S, P]; the gradient of what that gave */
 } LnCellTensors;

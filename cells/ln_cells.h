@@ -18,7 +18,8 @@
  *   LN_GRU_SUM      z, r, n = LN(xw + hu) gate_gamma + bias;   h' = σ(z) h + (1 - σ(z)) tanh(σ(r)
  * n)
  *
- * With zoneout weight k, the new h is k h + (1 - k) h'.
+ * With a projection, h' is then multiplied by projection_kernel. With zoneout weight k,
+ * the new h is k h + (1 - k) h'.
  */
 #ifndef LN_CELLS_H_
 #define LN_CELLS_H_
@@ -71,9 +72,9 @@ enum {
  *
  * Forward writes every element of the saved tensors that it is given, and backward needs them all.
  * What backward writes for each step is zero at the masked ones. Some gradients are left to the
- * caller, as sums over all B S rows (see ln_matmul_v2): the recurrent kernel's is h_inᵀ dhu, and
- * the input_offset's is the sum of dxw. A single step has no S axis, and its gradient of h leaves
- * out the path through hu.
+ * caller, as sums over all B S rows (see ln_matmul_v2): the recurrent kernel's is h_inᵀ dhu, the
+ * projection's is projection_inᵀ dprojected, and the input_offset's is the sum of dxw. A single
+ * step has no S axis, and its gradient of h leaves out the path through hu.
  */
 #include "cells/ln_cell_structs.h"
 

@@ -64,8 +64,10 @@ class Ops(Protocol):
     def assert_shape(self, x: Tensor, sizes: Sequence, message: str, /) -> Tensor:
         """Checks at run time what could not be checked before."""
 
-    def scan(self, body: Callable, carry: list[Tensor], timed: dict[str, Tensor], /) -> tuple:
-        """As `jax.lax.scan`, for outputs like carry[0]."""
+    def scan(
+        self, body: Callable, carry: list[Tensor], timed: dict[str, Tensor], outputs: int, /
+    ) -> tuple:
+        """As `jax.lax.scan`. The body gives a list of `outputs`, like the first of the carry."""
 
     def alter_gradients(self, tensors: list[Tensor], backward: Callable, /) -> list[Tensor]:
         """The identity, with `backward` for its gradients and an error for other derivatives."""

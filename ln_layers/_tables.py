@@ -69,6 +69,7 @@ OPTIONS = {
     "epsilon": ("double", ""),
     "cell_clip": ("double", "0, or the bound on an LSTM's normalised c"),
     "steps": ("int64_t", "a single step ignores this field and those below"),
+    "projection": ("int64_t", "0, or P, for an LSTM whose h is projected"),
     "time_major": ("int32_t", "if set, every [B, S, ...] is [S, B, ...]"),
     "reverse": ("int32_t", "whether to go from the last step to the first"),
     "zero_masked_output": ("int32_t", ""),
@@ -94,6 +95,7 @@ TENSORS = {
     "input_offset": Field("P", "G", "added to xw"),
     "hu": Field("T", "BG"),
     "recurrent_kernel": Field("T", "PG"),
+    "projection_kernel": Field("T", "HP", "only with a projection"),
     "zoneout": Field("T", "BSP", "or a scalar, as the problem says"),
     "dropout": Field("T", "BP", "already scaled"),
     "mask": Field("flag", "BS", "0 at masked steps"),
@@ -109,22 +111,25 @@ TENSORS = {
     "dxw": Field("T", "BSG", over="xw"),
     "dhu": Field("T", "BSG", over="saved_products"),
     "h_in": Field("T", "BSP", "h dropout", over="saved_states0"),
+    "projection_in": Field("T", "BSH", "what was projected"),
+    "dprojected": Field("T", "BSP", "the gradient of what that gave"),
 }
 
 # What each call reads and writes, in the order of TensorFlow's ops. Those with "?" may be NULL.
 _CELL = "states params zoneout xw"
 _LOOP = f"{_CELL} recurrent_kernel dropout? mask?"
+_LAST = "reset? input_offset? projection_kernel"
 _GRADIENTS = "dstates dparams dxw dhu"
 CALLS = {
     "step_forward": (f"{_CELL} hu input_offset?", "new_states"),
     "step_backward": (f"{_CELL} hu dnew_states input_offset?", _GRADIENTS),
     "sequence_forward": (
-        f"{_LOOP} reset? input_offset?",
+        f"{_LOOP} {_LAST}",
         "y new_states saved_products? saved_states?",
     ),
     "sequence_backward": (
-        f"{_LOOP} dy dnew_states saved_products saved_states reset? input_offset?",
-        f"{_GRADIENTS} h_in",
+        f"{_LOOP} dy dnew_states saved_products saved_states {_LAST}",
+        f"{_GRADIENTS} h_in projection_in dprojected",
     ),
 }
 

@@ -52,6 +52,7 @@ class SequenceInputs(NamedTuple):
     mask: Tensor = None
     reset: Tensor = None
     input_offset: Tensor = None
+    projection_kernel: Tensor = None
 
 
 GUARD_IS_FIRST_ORDER = (

@@ -21,8 +21,9 @@ struct RowInputs {
 // dh and dc arrive as the gradients of the new state, and leave as those of the old one.
 template <class P>
 struct RowGradients {
-  P *dxw, *dhu;  // [G], and may be xw and hu themselves
-  P *dh, *dc;    // [H]
+  P *dxw, *dhu;        // [G], and may be xw and hu themselves
+  P *dh, *dc;          // [H]
+  P* new_h = nullptr;  // if set, an LSTM writes the h that it has recomputed
 };
 
 // Partial sums of the parameter gradients: one set for each chunk of batch rows.

@@ -14,8 +14,8 @@ class GradientGuard {
  public:
   GradientGuard(const LnCellProblem& p, int64_t rows)
       : growth_(p.max_gradient_growth),
-        units_(p.units),
-        has_c_(KindOf(p).states > 1),
+        h_width_(OutputWidth(p)),
+        c_width_(KindOf(p).states > 1 ? p.units : 0),
         largest_(growth_ ? rows : 0) {}
 
   // Notes a gradient that enters the row from outside. `dc` may be null.
@@ -27,8 +27,8 @@ class GradientGuard {
     if (!growth_) return;
     const double norm = Norm(dh, dc), bound = growth_ * largest_[row];
     if (!(norm > bound && std::isfinite(norm))) return;
-    Scale(dh, bound / norm);
-    if (has_c_) Scale(dc, bound / norm);
+    Scale(dh, h_width_, bound / norm);
+    Scale(dc, c_width_, bound / norm);
   }
 
  private:
@@ -36,13 +36,13 @@ class GradientGuard {
   static constexpr P kEdge = sizeof(P) == 4 ? 0x1p40 : 0x1p360;
 
   LN_INLINE P Squares(const P* dh, const P* dc, P scale) const {
-    const auto sum = [&](const P* values) LN_ALWAYS_INLINE {
-      return Reduce<P, 1>(units_, [&](int64_t i, auto lanes, auto& sums) LN_ALWAYS_INLINE {
+    const auto sum = [&](const P* values, int64_t n) LN_ALWAYS_INLINE {
+      return Reduce<P, 1>(n, [&](int64_t i, auto lanes, auto& sums) LN_ALWAYS_INLINE {
         const Vec<P> value = lanes.Load(values + i) * scale;
         sums[0] += value * value;
       })[0];
     };
-    return SumLanes<P>(has_c_ && dc ? sum(dh) + sum(dc) : sum(dh));
+    return SumLanes<P>(c_width_ && dc ? sum(dh, h_width_) + sum(dc, c_width_) : sum(dh, h_width_));
   }
 
   // The bound is a ratio, so it must hold at any scale of the loss.
@@ -54,15 +54,14 @@ class GradientGuard {
     return double{std::sqrt(Squares(dh, dc, scale))} / scale;
   }
 
-  void Scale(P* values, P factor) const {
-    ForEachVector<P>(units_, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
+  static void Scale(P* values, int64_t n, P factor) {
+    ForEachVector<P>(n, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
       lanes.Store(values + i, lanes.Load(values + i) * factor);
     });
   }
 
   const double growth_;
-  const int64_t units_;
-  const bool has_c_;
+  const int64_t h_width_, c_width_;
   std::vector<double> largest_;
 };
 

@@ -44,6 +44,7 @@ class Lstm final : public RowCell<P> {
       const V tanh = Math::Tanh(Clipped(norm));
       V dnorm = GatesAt(j).NormGradient(tanh, lanes.Load(out.dh + j));
       if (normalize_carry_) dnorm += lanes.Load(out.dc + j);
+      if (out.new_h) lanes.Store(out.new_h + j, GatesAt(j).Output(tanh));
       kPadded.Store(squashed + j, tanh);
       kPadded.Store(dstate + j, clip_ ? ClipGradient<Math>(norm, Splat(clip_), dnorm) : dnorm);
     });

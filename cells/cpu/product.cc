@@ -11,10 +11,10 @@ bool WorthPacking(const LnCellProblem& p) { return p.steps * std::max<int64_t>(p
 }  // namespace
 
 template <class P>
-RecurrentMatrix<P>::RecurrentMatrix(const LnCellProblem& p, const void* kernel, bool transpose,
-                                    const LnRuntime& context)
-    : depth_(transpose ? GateWidth(p) : p.units),
-      columns_(transpose ? p.units : GateWidth(p)),
+RecurrentMatrix<P>::RecurrentMatrix(const LnCellProblem& p, const void* kernel, int64_t rows,
+                                    int64_t columns, bool transpose, const LnRuntime& context)
+    : depth_(transpose ? columns : rows),
+      columns_(transpose ? rows : columns),
       unpacked_(transpose || WorthPacking(p) || (p.dtype != LN_FLOAT32 && p.dtype != LN_FLOAT64)
                     ? nullptr
                     : static_cast<const P*>(kernel)),
@@ -24,7 +24,7 @@ RecurrentMatrix<P>::RecurrentMatrix(const LnCellProblem& p, const void* kernel, 
     WithDtype(p.dtype, [&](auto type) {
       using T = decltype(type);
       if constexpr (std::is_same_v<Wide<T>, P>) {
-        const int64_t first = begin * kPanel<P>, stride = GateWidth(p);
+        const int64_t first = begin * kPanel<P>, stride = columns;
         const T* corner = static_cast<const T*>(kernel) + (transpose ? first * stride : first);
         Pack([&](int64_t i) { return corner + i * stride; }, depth_,
              std::min(end * kPanel<P>, columns_) - first, transpose,

@@ -1,5 +1,5 @@
-// The recurrent product. A general GEMM would repack the weights at every step; here they are
-// packed once for a call, or not at all for a short one.
+// A product inside the time loop. A general GEMM would repack the weights at every step; here they
+// are packed once for a call, or not at all for a short one.
 #ifndef LN_CELLS_CPU_PRODUCT_H_
 #define LN_CELLS_CPU_PRODUCT_H_
 
@@ -12,9 +12,9 @@ namespace ln::LN_TARGET {
 template <class P>
 class RecurrentMatrix {
  public:
-  // The recurrent kernel, or with `transpose` its transpose.
-  RecurrentMatrix(const LnCellProblem& p, const void* kernel, bool transpose,
-                  const LnRuntime& context);
+  // A [rows, columns] kernel of the problem's dtype, or with `transpose` its transpose.
+  RecurrentMatrix(const LnCellProblem& p, const void* kernel, int64_t rows, int64_t columns,
+                  bool transpose, const LnRuntime& context);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return columns_; }

@@ -18,39 +18,41 @@ void ApplyDropout(const P* values, const P* dropout, int64_t n, P* to) {
 
 // What one thread holds in both directions.
 template <class T, class P = Wide<T>>
-struct Visitor {
+struct Tools {
   const Grid& grid;
   const LnCellTensors& t;
-  const int64_t units = grid.p.units, gates = GateWidth(grid.p);
+  const bool projects = grid.p.projection;
+  const int64_t units = grid.p.units, gates = GateWidth(grid.p), width = OutputWidth(grid.p);
   const std::unique_ptr<RowCell<P>> cell = MakeCell<P>(grid.p, t);
-  const Rows<T> xw{t.xw, gates}, dropout{t.dropout, units};
-  const Rows<T> saved_hu{t.saved_products, gates}, saved_h{t.saved_states[0], units};
+  const Rows<T> xw{t.xw, gates}, dropout{t.dropout, width};
+  const Rows<T> saved_hu{t.saved_products, gates}, saved_h{t.saved_states[0], width};
   const Rows<T> saved_c{t.saved_states[1], units};
   const RowZoneout<T> zoneout{grid.p, t.zoneout};
 
-  Visitor(const Grid& grid, const LnCellTensors& t) : grid(grid), t(t) {}
+  Tools(const Grid& grid, const LnCellTensors& t) : grid(grid), t(t) {}
 
   void ClearState(const RowState<P>& s) const {
-    Clear(s.h, Padded(units));
+    Clear(s.h, Padded(width));
     Clear(s.c, Padded(units));
   }
 
   void LoadState(const RowState<P>& s, const void* const* from) const {
     ClearState(s);
-    Convert(static_cast<const T*>(from[0]) + s.row * units, units, s.h);
+    Convert(static_cast<const T*>(from[0]) + s.row * width, width, s.h);
     if (from[1]) Convert(static_cast<const T*>(from[1]) + s.row * units, units, s.c);
   }
 
   void StoreState(const RowState<P>& s, void* const* to) const {
-    Convert(s.h, units, static_cast<T*>(to[0]) + s.row * units);
+    Convert(s.h, width, static_cast<T*>(to[0]) + s.row * width);
     if (to[1]) Convert(s.c, units, static_cast<T*>(to[1]) + s.row * units);
   }
 
   // Asks for what the next live row will touch. After the last comes the first of `later`.
-  void FetchAfter(int64_t row, int64_t begin, int64_t end, int64_t step, int64_t later) const {
-    while (++row < end && !grid.Live(row, step)) continue;
-    if (row == end) row = begin, step = later;
-    if (step < 0) return;
+  void FetchAfter(int64_t row, const RowState<P>* begin, const RowState<P>* end, int64_t step,
+                  int64_t later) const {
+    while (++row <= end[-1].row && !grid.Live(row, step)) continue;
+    if (row > end[-1].row) row = begin->row, step = later;
+    if (step < 0 || step >= grid.p.steps) return;
     for (const Rows<T>* rows : {&xw, &saved_hu, &saved_h, &saved_c}) {
       rows->Fetch(grid.Input(row, step));
     }
@@ -62,11 +64,12 @@ struct Visitor {
 };
 
 template <class T, class P = Wide<T>>
-class Forward {
+class Forward final : public RowVisitor<P> {
  public:
-  Forward(const Grid& grid, const LnCellTensors& t) : v_(grid, t), y_(t.y, v_.units) {}
+  Forward(const Grid& grid, const LnCellTensors& t) : v_(grid, t), y_(t.y, v_.width) {}
 
-  void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done, int64_t next) const {
+  void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done,
+             int64_t next) const override {
     const Grid& grid = v_.grid;
     for (const RowState<P>* each = begin; each != end; ++each) {
       const RowState<P>& s = *each;
@@ -75,8 +78,17 @@ class Forward {
         v_.LoadState(s, v_.t.states);
         if (next == kNoStep && !grid.p.return_sequences) y_.Zero(row);
       } else if (grid.Live(row, done)) {
-        v_.FetchAfter(row, begin->row, end[-1].row + 1, done, next);
-        Advance(s, grid.Input(row, done));
+        const int64_t at = grid.Input(row, done);
+        P* const computed = v_.zoneout.Stage(s.h);
+        if (v_.projects) {
+          RoundTo<T>(s.projection.product, v_.width);
+          Convert(s.projection.product, v_.width, computed);
+        } else {
+          v_.FetchAfter(row, begin, end, done, next);
+          RunCell(s, at, computed);
+        }
+        v_.zoneout.Apply(at, s.h, computed, s.h);
+        RoundTo<T>(s.h, v_.width);
       } else {
         for (const Rows<T>* rows : {&v_.saved_hu, &v_.saved_h, &v_.saved_c}) {
           rows->Zero(grid.Input(row, done));
@@ -90,30 +102,37 @@ class Forward {
         v_.StoreState(s, v_.t.new_states);
       } else if (grid.Live(row, next)) {
         if (grid.Resets(row, next)) v_.ClearState(s);
-        ApplyDropout(s.h, v_.dropout.Read(row), v_.units, s.left);
+        ApplyDropout(s.h, v_.dropout.Read(row), v_.width, s.recurrent.left);
       }
     }
   }
 
- private:
-  void Advance(const RowState<P>& s, int64_t at) const {
-    P *h = s.h, *c = s.c, *hu = s.product;
-    RoundTo<T>(hu, v_.gates);
-    v_.saved_hu.Write(at, hu);
-    v_.saved_h.Write(at, h);
-    v_.saved_c.Write(at, c);
-    v_.cell->Forward({v_.xw.Read(at), hu, h, c}, v_.zoneout.Stage(h), c);
-    v_.zoneout.Apply(at, h, v_.zoneout.Stage(h), h);
-    RoundTo<T>(h, v_.units);
-    RoundTo<T>(c, v_.units);
+  void Between(const RowState<P>* begin, const RowState<P>* end, int64_t step) const override {
+    for (const RowState<P>* s = begin; s != end; ++s) {
+      if (!v_.grid.Live(s->row, step)) continue;
+      v_.FetchAfter(s->row, begin, end, step, step + 1);
+      RunCell(*s, v_.grid.Input(s->row, step), s->projection.left);
+      RoundTo<T>(s->projection.left, v_.units);
+    }
   }
 
-  const Visitor<T> v_;
+ private:
+  void RunCell(const RowState<P>& s, int64_t at, P* output) const {
+    P* const hu = s.recurrent.product;
+    RoundTo<T>(hu, v_.gates);
+    v_.saved_hu.Write(at, hu);
+    v_.saved_h.Write(at, s.h);
+    v_.saved_c.Write(at, s.c);
+    v_.cell->Forward({v_.xw.Read(at), hu, s.h, s.c}, output, s.c);
+    RoundTo<T>(s.c, v_.units);
+  }
+
+  const Tools<T> v_;
   const Rows<T> y_;
 };
 
 template <class T, class P = Wide<T>>
-class Backward {
+class Backward final : public RowVisitor<P> {
  public:
   Backward(const Grid& grid, const LnCellTensors& t, const ParameterSums<P>& sums,
            GradientGuard<P>& guard)
@@ -121,12 +140,15 @@ class Backward {
         sums_(sums),
         guard_(guard),
         chunk_rows_(ChunkRows(grid.p.batch)),
-        dy_(t.dy, v_.units),
+        dy_(t.dy, v_.width),
         dxw_(t.dxw, v_.gates),
         dhu_(t.dhu, v_.gates),
-        h_in_(t.h_in, v_.units) {}
+        h_in_(t.h_in, v_.width),
+        projection_in_(t.projection_in, v_.units),
+        dprojected_(t.dprojected, v_.width) {}
 
-  void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done, int64_t next) const {
+  void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done,
+             int64_t next) const override {
     const Grid& grid = v_.grid;
     for (const RowState<P>* each = begin; each != end; ++each) {
       const RowState<P>& s = *each;
@@ -145,55 +167,71 @@ class Backward {
       if (grid.HasOutput(next) && v_.OutputIsState(s, next)) {
         const P* entering = dy_.Read(grid.Output(row, next));
         guard_.Admit(row, entering, nullptr);
-        Add(s.h, entering, v_.units, s.h);
+        Add(s.h, entering, v_.width, s.h);
       }
-      if (grid.Live(row, next)) {
-        v_.FetchAfter(row, begin->row, end[-1].row + 1, next, next - 1);
-        BeforeProduct(s, grid.Input(row, next));
+      const int64_t at = grid.Input(row, next);
+      if (!grid.Live(row, next)) {
+        for (const Rows<T>* rows : {&dxw_, &dhu_, &h_in_, &projection_in_, &dprojected_}) {
+          rows->Zero(at);
+        }
+        continue;
+      }
+      v_.zoneout.Withhold(at, s.h);
+      if (v_.projects) {
+        Convert(s.h, v_.width, s.projection.left);
+        dprojected_.Write(at, s.h);
+        Clear(s.h, v_.width);
       } else {
-        for (const Rows<T>* rows : {&dxw_, &dhu_, &h_in_}) rows->Zero(grid.Input(row, next));
+        v_.FetchAfter(row, begin, end, next, next - 1);
+        RunCell(s, at, s.h);
       }
+      v_.zoneout.Restore(s.h);
+    }
+  }
+
+  void Between(const RowState<P>* begin, const RowState<P>* end, int64_t step) const override {
+    for (const RowState<P>* s = begin; s != end; ++s) {
+      if (!v_.grid.Live(s->row, step)) continue;
+      v_.FetchAfter(s->row, begin, end, step, step - 1);
+      RunCell(*s, v_.grid.Input(s->row, step), s->projection.product);
     }
   }
 
  private:
-  void BeforeProduct(const RowState<P>& s, int64_t at) const {
+  void RunCell(const RowState<P>& s, int64_t at, P* doutput) const {
     const RowInputs<P> in{v_.xw.Read(at), v_.saved_hu.Read(at), v_.saved_h.Read(at),
                           v_.saved_c.Read(at)};
-    const RowGradients<P> out{dxw_.Stage(at), s.left, s.h, s.c};
-    v_.zoneout.Withhold(at, s.h);
+    const RowGradients<P> out{dxw_.Stage(at), s.recurrent.left, doutput, s.c,
+                              projection_in_.Stage(at)};
     v_.cell->Backward(in, out, sums_[s.row / chunk_rows_]);
-    v_.zoneout.Restore(s.h);
     dxw_.Write(at, out.dxw);
     dhu_.Write(at, out.dhu);
-    ApplyDropout(in.h, v_.dropout.Read(s.row), v_.units, h_in_.Stage(at));
+    projection_in_.Write(at, out.new_h);
+    ApplyDropout(in.h, v_.dropout.Read(s.row), v_.width, h_in_.Stage(at));
     h_in_.Write(at, h_in_.Stage(at));
   }
 
   void AfterProduct(const RowState<P>& s, int64_t step) const {
     if (v_.grid.Resets(s.row, step)) return v_.ClearState(s);
-    P *dh = s.h, *product = s.product;
-    if (v_.dropout) ApplyDropout(product, v_.dropout.Read(s.row), v_.units, product);
-    Add(dh, product, v_.units, dh);
+    P *dh = s.h, *product = s.recurrent.product;
+    if (v_.dropout) ApplyDropout(product, v_.dropout.Read(s.row), v_.width, product);
+    Add(dh, product, v_.width, dh);
     guard_.Limit(s.row, dh, s.c);
   }
 
-  const Visitor<T> v_;
+  const Tools<T> v_;
   const ParameterSums<P>& sums_;
   GradientGuard<P>& guard_;
   const int64_t chunk_rows_;
-  const Rows<T> dy_, dxw_, dhu_, h_in_;
+  const Rows<T> dy_, dxw_, dhu_, h_in_, projection_in_, dprojected_;
 };
 
 template <class Direction, class P, class... More>
 void Run(const LnCellProblem& p, const LnCellTensors& t, bool backward, const LnRuntime& context,
          More&... more) {
   const Grid grid{p, t.mask, t.reset};
-  RunTimeLoop<P>(grid, t.recurrent_kernel, backward, context, [&] {
-    return [own = std::make_shared<Direction>(grid, t, more...)](auto... arguments) {
-      own->Visit(arguments...);
-    };
-  });
+  RunTimeLoop<P>(grid, t, backward, context,
+                 [&] { return std::make_unique<Direction>(grid, t, more...); });
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "cells/cpu/time_loop.h"
 
 #include <deque>
+#include <vector>
 
 #include "cells/cpu/cell.h"
 #include "cells/cpu/team.h"
@@ -37,29 +38,54 @@ class Shares {
   std::vector<int64_t> before_;  // the work before each chunk, and then all of it
 };
 
+// The matrices of a step's products.
+template <class P>
+struct Weights {
+  Weights(const LnCellProblem& p, const LnCellTensors& t, bool backward, const LnRuntime& context)
+      : recurrent(p, t.recurrent_kernel, OutputWidth(p), GateWidth(p), backward, context),
+        projection(p, t.projection_kernel, p.projection ? p.units : 0, p.projection, backward,
+                   context) {}
+
+  const RecurrentMatrix<P> recurrent, projection;
+};
+
+// A product's two buffers, for each row of a block.
+template <class P>
+struct Operands {
+  // The extra line keeps rows of a power-of-two length out of one another's cache sets.
+  Operands(int64_t rows, const RecurrentMatrix<P>& matrix)
+      : left(rows, matrix.depth() + 16), product(rows, matrix.columns() + 16) {}
+
+  const Scratch<P> left, product;
+};
+
 // Rows that go through the steps together, and the team that takes them.
 template <class P>
 class Block {
  public:
   // `starts` has the first row of each member's share, and then the end.
-  Block(const Grid& grid, const RecurrentMatrix<P>& weights, std::vector<int64_t> starts)
+  Block(const Grid& grid, const Weights<P>& weights, std::vector<int64_t> starts)
       : grid_(grid),
         weights_(weights),
         starts_(std::move(starts)),
-        // A visit, and then a product and a visit for each step.
-        team_(members(), 1 + 2 * grid.p.steps),
-        states_(2 * size(), grid.p.units),
-        // The extra line keeps rows of a power-of-two length out of one another's cache sets.
-        left_(size(), weights.depth() + 16),
-        product_(size(), weights.columns() + 16) {
+        products_(grid.p.projection ? 2 : 1),
+        // A visit, and then one after each product.
+        team_(members(), 1 + 2 * products_ * grid.p.steps),
+        states_(2 * size(), std::max(grid.p.units, grid.p.projection)),
+        recurrent_(size(), weights.recurrent),
+        projection_(size(), weights.projection) {
     rows_.reserve(size());
     for (int64_t i = 0, row = starts_[0]; i < size(); ++i, ++row) {
-      rows_.push_back(
-          {row, grid.FirstLive(row), states_[2 * i], states_[2 * i + 1], left_[i], product_[i]});
+      rows_.push_back({row,
+                       grid.FirstLive(row),
+                       states_[2 * i],
+                       states_[2 * i + 1],
+                       {recurrent_.left[i], recurrent_.product[i]},
+                       {projection_.left[i], projection_.product[i]}});
     }
   }
 
-  void Join(int member, bool backward, const Visit<P>& visit) {
+  void Join(int member, bool backward, const RowVisitor<P>& visitor) {
     const int64_t steps = grid_.p.steps;
     const auto step_at = [&](int64_t turn) {
       return turn < 0 || turn >= steps ? kNoStep : backward ? steps - 1 - turn : turn;
@@ -68,15 +94,23 @@ class Block {
     std::vector<const P*> factors(size());
     std::vector<P*> results(size());
     team_.Join(member, [&](int64_t phase, int part) {
-      const int64_t turn = phase / 2, step = step_at(turn);
-      if (phase % 2 == 0) return visit(share(part), share(part + 1), step_at(turn - 1), step);
+      const int64_t turn = phase / 2 / products_, step = step_at(turn);
+      const bool second = phase / 2 % products_;
+      if (phase % 2 == 0) {
+        return second ? visitor.Between(share(part), share(part + 1), step)
+                      : visitor.Visit(share(part), share(part + 1), step_at(turn - 1), step);
+      }
+      // The projection comes second going forward, and first going back.
+      const bool projects = products_ == 2 && second != backward;
       int64_t live = 0;
       for (const RowState<P>& state : rows_) {
         if (!grid_.Live(state.row, step)) continue;
-        factors[live] = state.left;
-        results[live++] = state.product;
+        const auto& operands = projects ? state.projection : state.recurrent;
+        factors[live] = operands.left;
+        results[live++] = operands.product;
       }
-      weights_.Multiply({factors.data()}, {results.data()}, live, part, members(), turn % 2);
+      (projects ? weights_.projection : weights_.recurrent)
+          .Multiply({factors.data()}, {results.data()}, live, part, members(), turn % 2);
     });
   }
 
@@ -85,27 +119,30 @@ class Block {
   int64_t size() const { return starts_.back() - starts_[0]; }
 
   const Grid& grid_;
-  const RecurrentMatrix<P>& weights_;
+  const Weights<P>& weights_;
   const std::vector<int64_t> starts_;
+  const int products_;  // in a step
   Team team_;
-  const Scratch<P> states_, left_, product_;
+  const Scratch<P> states_;
+  const Operands<P> recurrent_, projection_;
   std::vector<RowState<P>> rows_;
 };
 
 }  // namespace
 
 template <class P>
-void RunTimeLoop(const Grid& grid, const void* recurrent_kernel, bool backward,
-                 const LnRuntime& context, const std::function<Visit<P>()>& start) {
+void RunTimeLoop(const Grid& grid, const LnCellTensors& t, bool backward, const LnRuntime& context,
+                 const MakeVisitor<P>& make_visitor) {
   const LnCellProblem& p = grid.p;
-  const RecurrentMatrix<P> weights(p, recurrent_kernel, backward, context);
-  const SequenceCosts costs{p.batch,
-                            p.steps,
-                            weights.panels(),
-                            1.0 * sizeof(P) * p.units * GateWidth(p),
-                            1.0 * sizeof(P) * (p.units + GateWidth(p)),
-                            RowCycles(p) * (backward ? 2 : 1),
-                            kVectorBytes};
+  const Weights<P> weights(p, t, backward, context);
+  const SequenceCosts costs{
+      p.batch,
+      p.steps,
+      weights.recurrent.panels(),
+      1.0 * sizeof(P) * (OutputWidth(p) * GateWidth(p) + p.units * p.projection),
+      1.0 * sizeof(P) * (p.units + GateWidth(p) + 2 * p.projection),
+      RowCycles(p) * (backward ? 2 : 1),
+      kVectorBytes};
   const double cycles = WorthSharing(StepCycles(costs, 1, 1) * p.steps);
   const SequencePlan plan = PlanSequence(costs, Workers(context, cycles));
   const int64_t members = plan.blocks * plan.team;
@@ -121,20 +158,20 @@ void RunTimeLoop(const Grid& grid, const void* recurrent_kernel, bool backward,
   for (int64_t i = 0; plan.team > 1 && i < plan.blocks; ++i)
     shared.emplace_back(grid, weights, starts(i));
   ParallelFor(context, members, cycles, [&](int64_t begin, int64_t end) {
-    const Visit<P> visit = start();
+    const auto visitor = make_visitor();
     for (int64_t i = begin; i < end; ++i) {
       if (plan.team > 1) {
-        shared[i / plan.team].Join(i % plan.team, backward, visit);
+        shared[i / plan.team].Join(i % plan.team, backward, *visitor);
       } else {
-        Block<P>(grid, weights, starts(i)).Join(0, backward, visit);
+        Block<P>(grid, weights, starts(i)).Join(0, backward, *visitor);
       }
     }
   });
 }
 
-template void RunTimeLoop(const Grid&, const void*, bool, const LnRuntime&,
-                          const std::function<Visit<float>()>&);
-template void RunTimeLoop(const Grid&, const void*, bool, const LnRuntime&,
-                          const std::function<Visit<double>()>&);
+template void RunTimeLoop(const Grid&, const LnCellTensors&, bool, const LnRuntime&,
+                          const MakeVisitor<float>&);
+template void RunTimeLoop(const Grid&, const LnCellTensors&, bool, const LnRuntime&,
+                          const MakeVisitor<double>&);
 
 }  // namespace ln::LN_TARGET

@@ -1,10 +1,11 @@
 // The loop that both directions of a sequence share: a product over the live rows, then a visit to
-// each row. sequence_plan.h says how threads divide it.
+// each row. A projection adds a second product to each step, with a visit between the two.
+// sequence_plan.h says how threads divide it.
 #ifndef LN_CELLS_CPU_TIME_LOOP_H_
 #define LN_CELLS_CPU_TIME_LOOP_H_
 
 #include <functional>
-#include <vector>
+#include <memory>
 
 #include "cells/cpu/grid.h"
 #include "cells/cpu/product.h"
@@ -20,19 +21,31 @@ struct RowState {
   int64_t row;
   int64_t first_live;  // step
   P *h, *c;            // the state, or its gradient
-  P *left, *product;
+  struct {
+    P *left, *product;
+  } recurrent, projection;
 };
 
-// Takes in each row's `product` of step `done`, and writes its `left` for step `next`. Either may
-// be kNoStep. The rows are whole chunks.
+// Each thread has its own. The rows that it is given are whole chunks.
 template <class P>
-using Visit = std::function<void(const RowState<P>* begin, const RowState<P>* end, int64_t done,
-                                 int64_t next)>;
+class RowVisitor {
+ public:
+  virtual ~RowVisitor() = default;
 
-// Each thread calls `start` for a Visit of its own.
+  // Takes in each row's last product of step `done`, and writes its first `left` for step `next`.
+  // Either may be kNoStep.
+  virtual void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done,
+                     int64_t next) const = 0;
+  // With a projection, goes from a step's first product to its second.
+  virtual void Between(const RowState<P>* begin, const RowState<P>* end, int64_t step) const = 0;
+};
+
 template <class P>
-void RunTimeLoop(const Grid& grid, const void* recurrent_kernel, bool backward,
-                 const LnRuntime& context, const std::function<Visit<P>()>& start);
+using MakeVisitor = std::function<std::unique_ptr<RowVisitor<P>>()>;
+
+template <class P>
+void RunTimeLoop(const Grid& grid, const LnCellTensors& t, bool backward, const LnRuntime& context,
+                 const MakeVisitor<P>& make_visitor);
 
 }  // namespace ln::LN_TARGET
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "cells/cuda/projected.h"
 #include "cells/cuda/recurrence.h"
 #include "cells/cuda/resident.h"
 #include "cells/cuda/stepwise.h"
@@ -33,6 +34,7 @@ LnCellProblem WithTf32Override(LnCellProblem p) {
 }
 
 size_t SequenceWorkspace(const LnCellProblem& p, Direction direction) {
+  if (p.projection) return WorkspaceOf<ProjectedLoop>(p, direction);
   const size_t stepwise = WorkspaceOf<StepwiseLoop>(p, direction);
   if (p.recurrence == LN_RECURRENCE_STEPWISE || ResidentObstacle(p)) return stepwise;
   return std::max(stepwise, WorkspaceOf<ResidentLoop>(p, direction));
@@ -57,6 +59,7 @@ void RunSequence(const LnCellProblem& p, Direction direction, const LnCellTensor
     if (obstacle.empty()) return;
   }
   Arena arena(runtime.workspace);
+  if (p.projection) return ProjectedLoop(p, direction, arena).Run(t, runtime);
   StepwiseLoop(p, direction, arena).Run(t, runtime);
 }
 

@@ -6,27 +6,43 @@
 
 namespace ln::cuda {
 
-// The Euclidean norm of kParts fields a unit. The bound is a ratio, so this must be right at any
-// scale of the loss.
-template <class P, int kParts, class Share>
-LN_DEVICE P Length(Share& share, int field) {
-  P scale = 1, unscale = 1, squares[1];
+// A Euclidean norm, from squares(scale), which sums the squares of the scaled values. The bound is
+// a ratio, so this must be right at any scale of the loss.
+template <class P, class Squares>
+LN_DEVICE P LengthFrom(Squares squares) {
+  P scale = 1, unscale = 1, sum;
 #pragma unroll 1
   for (;;) {
+    sum = squares(scale);
+    if (scale != 1 || (sum >= 1 / kFar<P> && sum <= kFar<P>)) break;
+    scale = sum < 1 ? kFar<P> : 1 / kFar<P>;
+    unscale = sum < 1 ? 1 / kFar<P> : kFar<P>;
+  }
+  return sqrt(sum) * unscale;
+}
+
+// That of kParts fields a unit.
+template <class P, int kParts, class Share>
+LN_DEVICE P Length(Share& share, int field) {
+  return LengthFrom<P>([&](P scale) LN_INLINED {
+    P squares[1];
     SumOverRow(share, squares, [&](auto unit, P* terms) LN_INLINED {
       LN_UNROLLED(i, kParts) terms[0] += (unit[field + i] * scale) * (unit[field + i] * scale);
     });
-    if (scale != 1 || (squares[0] >= 1 / kFar<P> && squares[0] <= kFar<P>)) break;
-    scale = squares[0] < 1 ? kFar<P> : 1 / kFar<P>;
-    unscale = squares[0] < 1 ? 1 / kFar<P> : kFar<P>;
-  }
-  return sqrt(squares[0]) * unscale;
+    return squares[0];
+  });
 }
 
-// Scales the fields, whose norm is `length`, down to `bound`, unless they are not finite.
+// A gradient that is not finite is left as it is.
+template <class P>
+LN_DEVICE bool Exceeds(P length, P bound) {
+  return length > bound && length < P{INFINITY};
+}
+
+// Scales the fields, whose norm is `length`, down to `bound`.
 template <int kParts, class Share, class P>
 LN_DEVICE void Limit(Share& share, int field, P length, P bound) {
-  if (!(length > bound && length < P{INFINITY})) return;
+  if (!Exceeds(length, bound)) return;
   const P factor = bound / length;
   share.ForEach([&](auto unit) LN_INLINED { LN_UNROLLED(i, kParts) unit[field + i] *= factor; });
 }

@@ -38,6 +38,7 @@ struct Job {
   LnCellTensors t;
   Walk input, output;
   bool single = false;
+  bool projected = false;         // whether h_in is to hold the cell's output, and not its old h
   int64_t* first_live = nullptr;  // [B], each row's first unmasked step
   void* largest = nullptr;        // P [B], the guard's largest norm so far
   void* gradients[2] = {};        // P [B, H], of the running h and c

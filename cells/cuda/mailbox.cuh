@@ -69,6 +69,8 @@ struct Mailboxes {
 
 // The link of visit.cuh, for a row's visit number `turn`.
 struct MailboxLink {
+  static constexpr bool kMayProject = false;
+
   const Mailboxes& mail;
   const ProductShape& shape;
   uint32_t turn;

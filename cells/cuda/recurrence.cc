@@ -30,7 +30,9 @@ int64_t Wanted(const LnCellProblem& p) {
               "LN_LAYERS_RECURRENCE must be auto, resident or stepwise, got '" + name + "'");
 }
 
-bool TrialApplies(const LnCellProblem& p) { return p.batch > 0 && p.steps >= kFewestTrialSteps; }
+bool TrialApplies(const LnCellProblem& p) {
+  return !p.projection && p.batch > 0 && p.steps >= kFewestTrialSteps;
+}
 
 // The problems that share a trial, on the current device.
 struct Class {

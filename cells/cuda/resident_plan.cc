@@ -34,6 +34,7 @@ ProductShape::ProductShape(const LnCellProblem& p, Direction direction)
 // These limits lie beyond any card's. They keep the workspace small, and its indexes within int.
 const char* ResidentObstacle(const LnCellProblem& p) {
   if (p.dtype == LN_FLOAT64) return "the dtype is float64";
+  if (p.projection) return "h is projected";
   if (p.batch == 0 || p.steps == 0) return "the sequence is empty";
   if (p.units > 4096) return kTooWide;
   if (p.batch > 1024 || p.batch * p.units > 1 << 18) return kTooTall;

@@ -6,6 +6,8 @@ namespace {
 
 // The products' results and factors are dense tensors, which other launches write and read.
 struct BufferLink {
+  static constexpr bool kMayProject = true;
+
   const void* result;
   void* factor;
 

@@ -44,6 +44,7 @@ class BackwardVisit : public Visit<P> {
     if (live) {
       Base::template AddOffset<kGates>(share, kXw);
       cell.Recompute(share, job.p);
+      if constexpr (Link::kMayProject) RecomputeOutput(share, cell);
     }
     const P entering = Guarded() && has_dy ? Length<P, 1>(share, kDy) : 0;
     if (!first) link.template Receive<1>(*this, share, kProduct);
@@ -107,6 +108,16 @@ class BackwardVisit : public Visit<P> {
       LN_UNROLLED(i, kStates) {
         if (first) unit[kGradient + i] = As::Value(unit[kGradient + i]);
       }
+    });
+  }
+
+  template <class Share>
+  LN_DEVICE void RecomputeOutput(Share& share, const Cell& cell) const {
+    if (!job.projected) return;
+    share.ForEach([&, this](auto unit) LN_INLINED {
+      P next[kStates];
+      cell.Advance(unit, job.p, next);
+      unit[kState] = next[0];
     });
   }
 

@@ -1,5 +1,5 @@
 // The cell ops' definitions. SavedModels store these signatures: only add attributes with defaults,
-// and last inputs that are lists and empty by default.
+// and last inputs or outputs that are lists and empty by default.
 // ln_layers/_tables.py lists each op's tensors, in this order, with their shapes.
 #include <map>
 
@@ -68,19 +68,20 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("normalize_input: bool = true")   \
       .Attr("normalize_carry: bool = true")
 
-#define LN_REGISTER_SEQUENCE_OP(name)           \
-  LN_REGISTER_CELL_OP(name)                     \
-      .Input("recurrent_kernel: T")             \
-      .Input("dropout: num_dropout * T")        \
-      .Input("mask: num_mask * bool")           \
-      .Attr("num_dropout: int >= 0")            \
-      .Attr("num_mask: int >= 0")               \
-      .Attr("num_reset: int >= 0 = 0")          \
-      .Attr("max_gradient_growth: float = 0")   \
-      .Attr("optional_guard: bool = false")     \
-      .Attr("time_major: bool = false")         \
-      .Attr("reverse: bool = false")            \
-      .Attr("zero_masked_output: bool = false") \
+#define LN_REGISTER_SEQUENCE_OP(name)              \
+  LN_REGISTER_CELL_OP(name)                        \
+      .Input("recurrent_kernel: T")                \
+      .Input("dropout: num_dropout * T")           \
+      .Input("mask: num_mask * bool")              \
+      .Attr("num_dropout: int >= 0")               \
+      .Attr("num_mask: int >= 0")                  \
+      .Attr("num_reset: int >= 0 = 0")             \
+      .Attr("num_projection_kernel: int >= 0 = 0") \
+      .Attr("max_gradient_growth: float = 0")      \
+      .Attr("optional_guard: bool = false")        \
+      .Attr("time_major: bool = false")            \
+      .Attr("reverse: bool = false")               \
+      .Attr("zero_masked_output: bool = false")    \
       .Attr("return_sequences: bool = true")
 
 LN_REGISTER_CELL_OP("LnLayersCellStep")
@@ -103,6 +104,7 @@ LN_REGISTER_CELL_OP("LnLayersCellStepGrad")
 LN_REGISTER_SEQUENCE_OP("LnLayersSequence")
     .Input("reset: num_reset * bool")
     .Input("input_offset: num_input_offset * P")
+    .Input("projection_kernel: num_projection_kernel * T")
     .Output("y: T")
     .Output("last_states: num_states * T")
     .Output("saved_products: T")
@@ -119,11 +121,14 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Input("saved_c: T")
     .Input("reset: num_reset * bool")
     .Input("input_offset: num_input_offset * P")
+    .Input("projection_kernel: num_projection_kernel * T")
     .Output("dstates: num_states * T")
     .Output("dparams: num_params * P")
     .Output("dxw: T")
     .Output("dhu: T")
     .Output("h_in: T")
+    .Output("projection_in: num_projection_kernel * T")
+    .Output("dprojected: num_projection_kernel * T")
     .SetShapeFn(CellShapes<SequenceGradOp>);
 
 // The rows are the first two axes of `a`, and `mask` has their shape.

@@ -73,6 +73,9 @@ class CellOp {
     p.epsilon = attributes.Epsilon();
     p.zoneout = attributes.Has("num_zoneout") ? LN_ZONEOUT_EACH : LN_ZONEOUT_NONE;
     if (!call.sequence) return p;
+    p.projection = attributes.Has("num_projection_kernel");  // Measure finds its size.
+    Require(!p.projection || KindOf(p).family == Family::kLstm,
+            "projection_kernel is for an LSTM, got cell '", name, "'");
     p.time_major = attributes.Get<bool>("time_major");
     p.reverse = attributes.Get<bool>("reverse");
     p.zero_masked_output = attributes.Get<bool>("zero_masked_output");
@@ -98,7 +101,8 @@ class CellOp {
       return shape.dim_size(axes.find(axis));
     };
     p.batch = size(LN_CELL_SLOT(states), 'B');
-    p.units = size(LN_CELL_SLOT(states), 'H');
+    p.units = size(LN_CELL_SLOT(states) + (p.projection != 0), 'H');
+    if (p.projection) p.projection = std::max<int64_t>(size(LN_CELL_SLOT(states), 'P'), 1);
     Require(p.units >= 1 && p.units < 1 << 30,
             "the states must have between 1 and 2^30 units, got ", p.units);
     if (p.zoneout && plan.input_shapes[InputAt(LN_CELL_SLOT(zoneout))].dims() == 0) {

@@ -35,6 +35,12 @@ def check_positive(name: str, value: Any) -> float:
     return number
 
 
+def check_size(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive int, got {value!r}")
+    return int(value)
+
+
 def check_rate(name: str, value: Any) -> float:
     if not 0 <= (rate := _number(name, value)) < 1:
         raise ValueError(f"{name} must be at least 0 and below 1, got {value!r}")

@@ -34,6 +34,13 @@ def check_clip(family: str, cell_clip: Any, normalize_carry: bool) -> float | No
     return arguments.check_positive("cell_clip", cell_clip)
 
 
+def check_projection(family: str, projection_units: Any) -> int | None:
+    if projection_units is None:
+        return None
+    _for_the_lstm(family, "projection_units", projection_units)
+    return arguments.check_size("projection_units", projection_units)
+
+
 def _for_the_lstm(family: str, name: str, value: Any) -> None:
     if family != "lstm":
         raise ValueError(f"{name}={value!r} is for the LSTM, and this is a {family.upper()}")

@@ -30,15 +30,20 @@ class CellWeights(NamedTuple):
     recurrent_kernel: Any
     params: dict[str, list[Any]]  # each of the kind's is the sum of these, which may be None
     input_offset: Any = None
+    projection_kernel: Any = None
     activations: tuple[Callable, Callable] | None = None  # in place of tanh and sigmoid
 
 
+def _units(cell: CellWeights) -> int:
+    return int(cell.kernel.shape[1] // KINDS[cell.options.cell].gates)
+
+
 def _weight(xp: Backend, value: Any, x: Tensor) -> Tensor:
-    return arguments.cast(xp, "a weight", value, xp.dtype(x), x)
+    return None if value is None else arguments.cast(xp, "a weight", value, xp.dtype(x), x)
 
 
 def _params(xp: Backend, cell: CellWeights, x: Tensor) -> dict[str, Tensor]:
-    dtype, units = wide(xp.dtype(x)), cell.recurrent_kernel.shape[0]
+    dtype, units = wide(xp.dtype(x)), _units(cell)
     shapes = KINDS[cell.options.cell].parameter_shapes(units, cell.options.normalize_input)
     params = {}
     for name, shape in shapes.items():
@@ -64,9 +69,10 @@ def _states(
         raise ValueError(f"the state must hold {count} tensors, got {len(states)}")
     tensors = [arguments.cast(xp, "the state", state, xp.dtype(x), x) for state in states]
     tensors = [_for_each_row(xp, tensor, x, batch_axis) for tensor in tensors]
-    expected = [(xp.shape(x) or (None, None))[batch_axis], cell.recurrent_kernel.shape[0]]
-    for tensor in tensors:
-        arguments.check_shape(xp, "each tensor of the state", tensor, expected)
+    batch = (xp.shape(x) or (None, None))[batch_axis]
+    widths = cell.recurrent_kernel.shape[0], _units(cell)
+    for name, tensor, width in zip(KINDS[cell.options.cell].states, tensors, widths, strict=False):
+        arguments.check_shape(xp, f"{name} of the state", tensor, [batch, width])
     return tensors
 
 
@@ -101,9 +107,16 @@ def step(
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
     hu = xp.matmul(h, _recurrent_kernel(xp, cell, noise, x))
     inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout, _offset(xp, cell, x))
-    if not cell.activations and choice.use_native(xp, "step", x):
-        return list(xp.native.step(inputs, cell.options))
-    return standard_cells.step(xp, inputs, cell.options, _math(cell))
+    native = not cell.activations and choice.use_native(xp, "step", x)
+
+    def run(given: StepInputs) -> list[Tensor]:
+        if native:
+            return xp.native.step(given, cell.options)
+        return standard_cells.step(xp, given, cell.options, _math(cell))
+
+    if (kernel := _weight(xp, cell.projection_kernel, x)) is None:
+        return run(inputs)
+    return standard_cells.projected_step(xp, run, inputs, lambda m: xp.matmul(m, kernel))[0]
 
 
 def step_flags(xp: Backend, name: str, value: Any, x: Tensor) -> Tensor:
@@ -127,7 +140,7 @@ def without_masked_steps(xp: Backend, x: Tensor, mask: Tensor) -> Tensor:
     return xp.where(xp.reshape(mask, [xp.size(x, 0), xp.size(x, 1), 1]), x, 0.0)
 
 
-def _project(xp: Backend, kernel: Tensor, x: Tensor, mask: Tensor, native: bool) -> Tensor:
+def _input_product(xp: Backend, kernel: Tensor, x: Tensor, mask: Tensor, native: bool) -> Tensor:
     """x W at every step, and zero at the masked ones."""
     if native and calls.multiplies(xp.dtype(x), xp.native.device(x)):
         return xp.native.matmul(x, kernel, mask)
@@ -155,7 +168,7 @@ def sequence(
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
 
     native = not cell.activations and choice.use_native(xp, "sequence", x)
-    xw = _project(xp, _weight(xp, cell.kernel, x), x, mask, native)
+    xw = _input_product(xp, _weight(xp, cell.kernel, x), x, mask, native)
     inputs = SequenceInputs(
         states,
         _params(xp, cell, x),
@@ -166,6 +179,7 @@ def sequence(
         mask,
         reset,
         _offset(xp, cell, x),
+        _weight(xp, cell.projection_kernel, x),
     )
     if native:
         expects_gradient = is_static(training) and bool(training)

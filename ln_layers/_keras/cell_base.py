@@ -39,6 +39,7 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         norm_placement: str,
         normalize_carry: bool = True,
         cell_clip: float | None = None,
+        projection_units: int | None = None,
         **kwargs: Any,
     ) -> None:
         if (growth := kwargs.pop("max_gradient_growth", None)) not in (None, "auto"):
@@ -60,6 +61,10 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         self.normalize_input = bool(normalize_input)
         self.normalize_carry = bool(normalize_carry)
         self.cell_clip = forms.check_clip(self._family, cell_clip, normalize_carry)
+        self.projection_units = forms.check_projection(self._family, projection_units)
+        if self.projection_units:
+            self.output_size = self.projection_units
+            self.state_size = [self.projection_units, self.units]
         self.zoneout = arguments.check_rate("zoneout", zoneout)
         self.dropconnect = arguments.check_rate("dropconnect", dropconnect)
         self.input_offset = arguments.check_offset(input_offset)
@@ -122,9 +127,15 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
 
         self.kernel = weight("kernel", "kernel", (features, gates), self.kernel_initializer)
         self.recurrent_kernel = weight(
-            "recurrent_kernel", "recurrent", (self.units, gates), self.recurrent_initializer
+            "recurrent_kernel", "recurrent", (self.output_size, gates), self.recurrent_initializer
         )
         self.bias = weight("bias", "bias", bias_shape, bias_initializer) if self.use_bias else None
+        self.projection_kernel = None
+        if self.projection_units:
+            shape = self.units, self.projection_units
+            self.projection_kernel = weight(
+                "projection_kernel", "kernel", shape, self.kernel_initializer
+            )
         for name in self._gate_norms():
             getattr(self, name).build((None, gates))
         if self._has_offset():
@@ -154,6 +165,7 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
             self.recurrent_kernel,
             params,
             self._offset_variable(),
+            self.projection_kernel,
             self._other_activations(),
         )
 

@@ -31,6 +31,8 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
         normalize_input: Whether to normalise `x W`.
         normalize_carry: Whether the next step gets the normalised cell state or the raw one.
         cell_clip: The normalised cell state is clipped to plus or minus this.
+        projection_units: h is multiplied by a [units, projection_units] kernel, which takes
+            `kernel_initializer`, `kernel_regularizer` and `kernel_constraint`.
         zoneout: In training, the chance that a unit of h keeps its old value at a step. In
             inference, the share of the old value.
         dropconnect: In training, the chance that an element of the recurrent kernel is dropped
@@ -68,6 +70,7 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
         normalize_input: bool = True,
         normalize_carry: bool = True,
         cell_clip: float | None = None,
+        projection_units: int | None = None,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",

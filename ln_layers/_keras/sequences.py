@@ -63,6 +63,7 @@ class LayerNormLSTM(SequenceLayer):
         normalize_input: bool = True,
         normalize_carry: bool = True,
         cell_clip: float | None = None,
+        projection_units: int | None = None,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",

@@ -106,6 +106,8 @@ class Call(NamedTuple):
 
         if "recurrent_kernel" in wanted:
             found["recurrent_kernel"] = kernel_gradient(found["h_in"], found["hu"])
+        if "projection_kernel" in wanted:
+            found["projection_kernel"] = kernel_gradient(found["projection_in"], found["projected"])
         if "input_offset" in wanted:
             found["input_offset"] = offset_gradient(xp, found["xw"])
         return {name: found[name] for name in wanted}
@@ -114,6 +116,8 @@ class Call(NamedTuple):
         outputs = {name: f"d{name}" for name in names}
         if self.part == "sequence":
             outputs["h_in"] = "h_in"
+        if "projection_kernel" in tensors:
+            outputs |= {"projection_in": "projection_in", "projected": "dprojected"}
         found = run(Kernel(f"{self.part}_backward", self.options, tuple(outputs.values())), tensors)
         return {name: found[output] for name, output in outputs.items()}
 

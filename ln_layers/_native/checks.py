@@ -56,8 +56,12 @@ def _step(xp: Backend, native: bool, *tensors: Tensor, kind: str) -> Tensor:
     return (xp.native.step(inputs, cell) if native else cells.step(xp, inputs, cell))[0]
 
 
-def _sequence(xp: Backend, native: bool, *tensors: Tensor, kind: str) -> Tensor:
+def _sequence(
+    xp: Backend, native: bool, *tensors: Tensor, kind: str, projected: bool = False
+) -> Tensor:
     inputs, cell = SequenceInputs(*_cell_inputs(kind, *tensors)), CellOptions(kind, _EPSILON)
+    if projected:  # By a square matrix, so that the shapes stay as they are.
+        inputs = inputs._replace(projection_kernel=inputs.recurrent_kernel[:, :_UNITS])
     if native:
         return xp.native.sequence(inputs, cell, SequenceOptions(), True)[0]
     return sequence.sequence(xp, inputs, cell, SequenceOptions()).y
@@ -73,11 +77,10 @@ def _cases(part: str) -> Iterator[_Case]:
             "step": (_step, (3, width), (3, width)),
             "sequence": (_sequence, (3, 2, width), (_UNITS, width)),
         }[part]
-        yield _Case(
-            functools.partial(function, kind=name),
-            [(3, _UNITS), *products],
-            list(kind.parameter_shapes(_UNITS, True).values()),
-        )
+        shapes = [(3, _UNITS), *products], list(kind.parameter_shapes(_UNITS, True).values())
+        yield _Case(functools.partial(function, kind=name), *shapes)
+        if (part, name) == ("sequence", "lstm"):  # A projection has a loop of its own.
+            yield _Case(functools.partial(function, kind=name, projected=True), *shapes)
 
 
 PARTS = "norm", "step", "sequence"

@@ -51,7 +51,8 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     time_major, sequence = options.get("time_major"), len(grid) == 3
     steps = grid[0 if time_major else 1] if sequence else 0
     zoneout = ("each" if given["zoneout"].shape else "scalar") if "zoneout" in given else None
-    sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "P": units}
+    projection = given["projection_kernel"].shape[1] if "projection_kernel" in given else 0
+    sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "P": projection or units}
     dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool"}
     grid_axes = ("SB" if time_major else "BS") if sequence else "B"
 
@@ -70,6 +71,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
         "batch": batch,
         "steps": steps,
         "units": units,
+        "projection": projection,
     }
     return problem, {slot: layout(slot, axes) for slot, axes in _tables.axes(kind).items()}
 

@@ -71,7 +71,23 @@ def step(
     if inputs.input_offset is not None:
         xw = xw + inputs.input_offset
     new = getattr(equations, kind.family)(*getattr(equations, kind.placement)(xw, hu), *states)
-    if inputs.zoneout is not None:
-        kept = xp.cast(inputs.zoneout, wide(dtype))
-        new[0] = kept * states[0] + (1 - kept) * new[0]
+    new[0] = _zone_out(xp, states[0], new[0], inputs.zoneout)
     return [xp.cast(state, dtype) for state in new]
+
+
+def projected_step(
+    xp: Ops, cell: Callable[[StepInputs], list], inputs: StepInputs, project: Callable
+) -> tuple[list[Tensor], Tensor]:
+    """An LSTM's new states, where h is project(the cell's output), and that output."""
+    h, c = inputs.states
+    # An LSTM reads h only through hu, so c can stand in for it.
+    output, new_c = cell(inputs._replace(states=[c, c], zoneout=None))
+    old, new = (xp.cast(t, wide(xp.dtype(h))) for t in (h, project(output)))
+    return [xp.cast(_zone_out(xp, old, new, inputs.zoneout), xp.dtype(h)), new_c], output
+
+
+def _zone_out(xp: Ops, old: Tensor, new: Tensor, weights: Tensor) -> Tensor:
+    if weights is None:
+        return new
+    kept = xp.cast(weights, xp.dtype(new))
+    return kept * old + (1 - kept) * new

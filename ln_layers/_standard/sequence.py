@@ -17,7 +17,8 @@ from ln_layers._types import (
 class Results(NamedTuple):
     y: Tensor
     last_states: list[Tensor]
-    h_in: Tensor  # each step's left operand of the recurrent product, if `hu_offset` was given
+    # With `handles`, each step's left operands, under the names that the kernels give them.
+    operands: dict[str, Tensor]
 
 
 def sequence(
@@ -26,11 +27,12 @@ def sequence(
     cell: CellOptions,
     options: SequenceOptions,
     math: cells.Math | None = None,
-    hu_offset: Tensor = None,
+    handles: dict[str, Tensor] | None = None,
 ) -> Results:
-    """`hu_offset`, zeros added to the recurrent products, is a handle on their gradients.
+    """`handles` holds zeros that are added to the products "hu" and "projected".
 
-    The native gradient op returns those and `h_in`, so differentiating it needs both.
+    The native gradient op returns those products' gradients and their left operands, so
+    differentiating it needs both.
     """
 
     def swapped(value: Tensor) -> Tensor:
@@ -39,11 +41,17 @@ def sequence(
     def ordered(value: Tensor) -> Tensor:
         return xp.flip(value, 0) if options.reverse else value
 
-    timed = _timed(xp, inputs, hu_offset)
+    timed = _timed(xp, inputs) | (handles or {})
     timed = {name: ordered(swapped(value)) for name, value in timed.items()}
-    shape = [xp.size(timed["xw"], 1), xp.size(inputs.recurrent_kernel, 0)]
-    initial = [xp.reshape(state, shape) for state in inputs.states]
-    history, last = _scan(xp, inputs._replace(states=initial), cell, options, math, timed)
+    # The last state is as wide as the cell, which a projected h is not.
+    widths = [xp.size(inputs.recurrent_kernel, 0)] * len(inputs.states)
+    if inputs.projection_kernel is not None:
+        widths[-1] = xp.size(inputs.projection_kernel, 0)
+    batch = xp.size(timed["xw"], 1)
+    initial = [xp.reshape(s, [batch, n]) for s, n in zip(inputs.states, widths, strict=True)]
+    (history, *unprojected), last = _scan(
+        xp, inputs._replace(states=initial), cell, options, math, timed
+    )
 
     outputs = history
     if "live" in timed:
@@ -53,17 +61,22 @@ def sequence(
         outputs = xp.where(shown, history, 0.0)
     # The sum is over one step, or over none for an empty sequence.
     y = swapped(outputs) if options.return_sequences else xp.sum(outputs[-1:], 0)
-    if hu_offset is None:
-        return Results(y, last, None)
+    if not handles:
+        return Results(y, last, {})
     h_in = xp.concat([initial[0][None], history], 0)[:-1]
     for name in timed.keys() & {"live", "carries"}:
         h_in = xp.where(timed[name], h_in, 0.0)
     if inputs.dropout is not None:
         h_in = h_in * inputs.dropout
-    return Results(y, last, swapped(ordered(h_in)))
+    operands = {"h_in": h_in}
+    for output in unprojected:
+        operands["projection_in"] = (
+            xp.where(timed["live"], output, 0.0) if "live" in timed else output
+        )
+    return Results(y, last, {name: swapped(ordered(value)) for name, value in operands.items()})
 
 
-def _timed(xp: Ops, inputs: SequenceInputs, hu_offset: Tensor) -> dict[str, Tensor]:
+def _timed(xp: Ops, inputs: SequenceInputs) -> dict[str, Tensor]:
     """The tensors that have a value for each step, all of rank 3."""
     timed = {"xw": inputs.xw}
     # Reshaping fails on a wrong size, where the ops that use these would broadcast.
@@ -75,8 +88,6 @@ def _timed(xp: Ops, inputs: SequenceInputs, hu_offset: Tensor) -> dict[str, Tens
         timed["carries"] = ~xp.reshape(inputs.reset, flags)
     if inputs.zoneout is not None and xp.shape(inputs.zoneout) != ():
         timed["zoneout"] = inputs.zoneout
-    if hu_offset is not None:
-        timed["hu_offset"] = hu_offset
     return timed
 
 
@@ -87,42 +98,53 @@ def _scan(
     options: SequenceOptions,
     math: cells.Math | None,
     timed: dict[str, Tensor],
-) -> tuple[Tensor, list[Tensor]]:
-    """h after each step, and the last states."""
+) -> tuple[list[Tensor], list[Tensor]]:
+    """h after each step, then with its handle what was projected; and the last states."""
     # Stock ops have every kind of derivative, which the guard's custom gradient would take away.
     growth = 0.0 if options.optional_guard else options.max_gradient_growth
 
-    def advance(states: list[Tensor], now: dict[str, Tensor]) -> list[Tensor]:
+    def run_cell(step: StepInputs) -> list[Tensor]:
+        return cells.step(xp, step, cell, math)
+
+    def advance(states: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        def multiply(left: Tensor, kernel: Tensor, handle: str) -> Tensor:
+            product = xp.matmul(left, kernel)
+            return product + now[handle] if handle in now else product
+
         if "carries" in now:
             states = [xp.where(now["carries"], state, 0.0) for state in states]
         left = states[0] if inputs.dropout is None else states[0] * inputs.dropout
-        hu = xp.matmul(left, inputs.recurrent_kernel)
-        if "hu_offset" in now:
-            hu = hu + now["hu_offset"]
+        hu = multiply(left, inputs.recurrent_kernel, "hu")
         zoneout = now.get("zoneout", inputs.zoneout)
         step = StepInputs(states, inputs.params, now["xw"], hu, zoneout, inputs.input_offset)
-        return cells.step(xp, step, cell, math)
+        if inputs.projection_kernel is None:
+            return run_cell(step), []
+        new, output = cells.projected_step(
+            xp, run_cell, step, lambda m: multiply(m, inputs.projection_kernel, "projected")
+        )
+        return new, [output] if "projected" in now else []
 
     def unless_masked(new: list[Tensor], old: list[Tensor], now: dict[str, Tensor]) -> list[Tensor]:
         if "live" not in now:
             return new
         return [xp.where(now["live"], n, o) for n, o in zip(new, old, strict=True)]
 
-    def plain(states: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
-        new = unless_masked(advance(states, now), states, now)
-        return new, new[0]
+    def plain(states: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        new, unprojected = advance(states, now)
+        new = unless_masked(new, states, now)
+        return new, [new[0], *unprojected]
 
-    def guarded(carry: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], Tensor]:
+    def guarded(carry: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         *states, ledger = carry
         ledger, *limited = guard.limit(xp, ledger, states, growth)
-        new = unless_masked(advance(limited, now), states, now)
+        new = unless_masked(advance(limited, now)[0], states, now)
         ledger, output = guard.admit(xp, ledger, new[:1])
-        return [*new, ledger], output
+        return [*new, ledger], [output]
 
     if not growth:
-        last, history = xp.scan(plain, inputs.states, timed)
+        last, history = xp.scan(plain, inputs.states, timed, 1 + ("projected" in timed))
         return history, last
     h = inputs.states[0]
     ledger = xp.zeros([xp.size(h, 0), 1], wide(xp.dtype(h)), like=h)
-    (*last, ledger), history = xp.scan(guarded, [*inputs.states, ledger], timed)
+    (*last, ledger), history = xp.scan(guarded, [*inputs.states, ledger], timed, 1)
     return history, guard.admit(xp, ledger, last)[1:]

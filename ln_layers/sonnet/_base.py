@@ -39,6 +39,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
     # Only the LSTM sets these.
     _normalize_carry = True
     _cell_clip: float | None = None
+    _projection_units: int | None = None
 
     def __init__(
         self,
@@ -60,11 +61,9 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
         seed: int | None = None,
     ) -> None:
         super().__init__(name=name)
-        if not isinstance(hidden_size, int) or hidden_size < 1:
-            raise ValueError(f"hidden_size must be a positive int, got {hidden_size!r}")
         initializers = snt.initializers
         self._kind = forms.kind_of(self._family, norm_placement, normalize_input)
-        self._hidden_size = hidden_size
+        self._hidden_size = arguments.check_size("hidden_size", hidden_size)
         self._w_i_init = w_i_init or _GlorotUniform()
         self._w_h_init = w_h_init or initializers.Orthogonal()
         self._b_init = b_init or initializers.RandomNormal(stddev=settings.OFFSET_STDDEV)
@@ -105,12 +104,20 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         return KINDS[self._kind].parameter_shapes(self._hidden_size, self._normalize_input)
 
+    def _widths(self) -> list[int]:
+        """Of each tensor of the state."""
+        both = [self._projection_units or self._hidden_size, self._hidden_size]
+        return both[: len(KINDS[self._kind].states)]
+
     def _initialize(self, inputs: tf.Tensor) -> None:
         features, gates = inputs.shape[-1], KINDS[self._kind].gates * self._hidden_size
         if features is None:
             raise ValueError(f"the last axis of inputs must be known, got shape {inputs.shape}")
         self.w_i = tf.Variable(self._draw(self._w_i_init, features, gates), name="w_i")
-        self.w_h = tf.Variable(self._draw(self._w_h_init, self._hidden_size, gates), name="w_h")
+        self.w_h = tf.Variable(self._draw(self._w_h_init, self._widths()[0], gates), name="w_h")
+        if self._projection_units:
+            values = self._draw(self._w_i_init, self._hidden_size, self._projection_units)
+            self.w_p = tf.Variable(values, name="w_p")
         for param, shape in self._shapes().items():
             if param.endswith("gamma"):
                 initial = snt.initializers.Constant(settings.initial_gamma(param))
@@ -169,6 +176,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
             self.w_h,
             {name: [getattr(self, _VARIABLES[name])] for name in self._shapes()},
             self._offset_variable(),
+            getattr(self, "w_p", None),
         )
         return cell, inputs, self._noise(inputs, is_training)
 
@@ -183,7 +191,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
             if self._dropconnect
             else None,
             zoneout=noise.zoneout_weights(
-                xp, self._zoneout, is_training, x, self._hidden_size, fresh
+                xp, self._zoneout, is_training, x, self._widths()[0], fresh
             ),
         )
 
@@ -197,5 +205,4 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
 
     def initial_state(self, batch_size: Any) -> Any:
         """A state of zeros."""
-        shape = [batch_size, self._hidden_size]
-        return self._state([tf.zeros(shape, self._dtype) for _ in KINDS[self._kind].states])
+        return self._state([tf.zeros([batch_size, n], self._dtype) for n in self._widths()])

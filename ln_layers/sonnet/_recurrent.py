@@ -28,6 +28,7 @@ class _Lstm(Base):
         normalize_input: bool = True,
         normalize_carry: bool = True,
         cell_clip: float | None = None,
+        projection_units: int | None = None,
         zoneout: float = 0.0,
         dropconnect: float = 0.0,
         input_offset: bool | str = "fixed",
@@ -36,13 +37,20 @@ class _Lstm(Base):
         seed: int | None = None,
     ) -> None:
         shared = arguments.given(locals())
-        for own in ("forget_bias", "offset_init", "normalize_carry", "cell_clip"):
+        for own in (
+            "forget_bias",
+            "offset_init",
+            "normalize_carry",
+            "cell_clip",
+            "projection_units",
+        ):
             del shared[own]
         super().__init__(**shared)
         self._forget_bias = forget_bias
         self._offset_init = offset_init or snt.initializers.RandomNormal(0, settings.OFFSET_STDDEV)
         self._normalize_carry = bool(normalize_carry)
         self._cell_clip = forms.check_clip(self._family, cell_clip, normalize_carry)
+        self._projection_units = forms.check_projection(self._family, projection_units)
 
     def _create_offsets(self, *bias_shape: int) -> None:
         i, f, g, o = tf.split(self._draw(self._b_init, *bias_shape), 4)
@@ -130,8 +138,8 @@ class LayerNormLSTM(_Lstm, _Core):
         scale_init: For the norms' scales. By default the recurrent one is 0.1 and the others 1.
         offset_init: For the state norm's offset. By default N(0, 0.1²).
         eps: Added to each variance.
-        normalize_input, normalize_carry, zoneout, dropconnect, input_offset, norm_placement:
-            As in `ln_layers.LayerNormLSTMCell`.
+        normalize_input, normalize_carry, zoneout, dropconnect, input_offset, norm_placement,
+        cell_clip, projection_units: As in `ln_layers.LayerNormLSTMCell`.
         seed: For zoneout and DropConnect.
     """
 

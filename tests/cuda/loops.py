@@ -7,6 +7,7 @@ import re
 CAUSES = {
     "the dtype is float64",
     "the sequence is empty",
+    "h is projected",
     "the weights do not fit on chip",
     "the batch is too large to gain",
     "the card has no cooperative launch",

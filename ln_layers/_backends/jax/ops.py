@@ -60,7 +60,9 @@ def split(x: jax.Array, parts: int) -> list[jax.Array]:
     return [x[..., i * width : (i + 1) * width] for i in range(parts)]
 
 
-def scan(body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array]) -> tuple:
+def scan(
+    body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array], outputs: int
+) -> tuple:
     carry = explicit.split_like_rows(carry, timed["xw"])
     return jax.lax.scan(body, manual.varying(carry, timed), timed)
 

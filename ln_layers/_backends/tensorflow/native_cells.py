@@ -24,7 +24,7 @@ from ln_layers._types import (
 _CELL = "states:num_states params:num_params zoneout:num_zoneout xw"
 _LOOP = f"{_CELL} recurrent_kernel dropout:num_dropout mask:num_mask"
 _OFFSET = "input_offset:num_input_offset"
-_LAST = f"reset:num_reset {_OFFSET}"
+_LAST = f"reset:num_reset {_OFFSET} projection_kernel:num_projection_kernel"
 _SAVED = "saved_products saved_h saved_c"
 _GRADIENTS = "dstates:num_states dparams:num_params dxw dhu"
 _PRIMALS = "states", "params", "xw", "input_offset"
@@ -34,7 +34,9 @@ _STEP_GRAD_OUTPUTS = Signature(_GRADIENTS)
 _SEQUENCE_INPUTS = Signature(f"{_LOOP} {_LAST}")
 _SEQUENCE_OUTPUTS = Signature(f"y last_states:num_states {_SAVED}")
 _SEQUENCE_GRAD_INPUTS = Signature(f"{_LOOP} dy dlast_states:num_states {_SAVED} {_LAST}")
-_SEQUENCE_GRAD_OUTPUTS = Signature(f"{_GRADIENTS} h_in")
+_SEQUENCE_GRAD_OUTPUTS = Signature(
+    f"{_GRADIENTS} h_in projection_in:num_projection_kernel dprojected:num_projection_kernel"
+)
 
 
 def _parameter_names(cell: CellOptions) -> list[str]:
@@ -137,9 +139,13 @@ def _sequence_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | Non
             outputs = kernels.ops.ln_layers_sequence(**arguments, save=True)._asdict()
     saved = {name: outputs[name] for name in _SAVED.split()}
     results = kernels.ops.ln_layers_sequence_grad(**arguments, **saved, dy=dy, dlast_states=dlast)
-    dkernel = _kernel_gradient(results.h_in, results.dhu, only(arguments["mask"]))
-    doffset = _offset_gradient(op, _SEQUENCE_INPUTS, results.dxw)
-    named = _by_input(results) | {"recurrent_kernel": dkernel, "input_offset": doffset}
+    mask = only(arguments["mask"])
+    projections = zip(results.projection_in, results.dprojected, strict=True)
+    named = _by_input(results) | {
+        "recurrent_kernel": _kernel_gradient(results.h_in, results.dhu, mask),
+        "projection_kernel": [_kernel_gradient(left, d, mask) for left, d in projections],
+        "input_offset": _offset_gradient(op, _SEQUENCE_INPUTS, results.dxw),
+    }
     return _SEQUENCE_INPUTS.flatten(op, named)
 
 
@@ -165,13 +171,24 @@ def _sequence_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Ten
 
     def forward(primals: Named) -> tuple[Named, Named]:
         rebuilt = _from_op(SequenceInputs, {**inputs, **primals}, cell)
-        results = standard_sequence.sequence(ops, rebuilt, cell, options, hu_offset=primals["hu"])
-        return {"dy": results.y, "dlast_states": results.last_states}, {"h_in": results.h_in}
+        handles = {"hu": primals["hu"]} | dict(
+            zip(["projected"], primals["projected"], strict=False)
+        )
+        results = standard_sequence.sequence(ops, rebuilt, cell, options, handles=handles)
+        operands = results.operands | {
+            "projection_in": listed(results.operands.get("projection_in"))
+        }
+        return {"dy": results.y, "dlast_states": results.last_states}, operands
 
-    primals = {name: inputs[name] for name in (*_PRIMALS, "recurrent_kernel")}
+    primals = {name: inputs[name] for name in (*_PRIMALS, "recurrent_kernel", "projection_kernel")}
+    projected = _SEQUENCE_GRAD_OUTPUTS.read(op, op.outputs)["dprojected"]
     results = gradients.second_order(
         forward,
-        {**primals, "hu": tf.zeros_like(inputs["xw"])},
+        {
+            **primals,
+            "hu": tf.zeros_like(inputs["xw"]),
+            "projected": list(map(tf.zeros_like, projected)),
+        },
         {name: inputs[name] for name in ("dy", "dlast_states")},
         _SEQUENCE_GRAD_OUTPUTS.read(op, cotangents),
     )

@@ -82,28 +82,32 @@ def amax(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
     return tf.reduce_max(x, axes, keepdims=True)
 
 
-def scan(body: Callable, carry: list[tf.Tensor], timed: dict[str, tf.Tensor]) -> tuple:
-    """As `jax.lax.scan`, for outputs like carry[0]. ONNX and LiteRT convert only this form."""
-    steps, h = size(timed["xw"], 0), carry[0]
+def scan(
+    body: Callable, carry: list[tf.Tensor], timed: dict[str, tf.Tensor], outputs: int
+) -> tuple:
+    """ONNX and LiteRT convert only this form of loop."""
+    steps, likes = size(timed["xw"], 0), carry[:outputs]
     arrays = {
         name: tf.TensorArray(value.dtype, steps, element_shape=value.shape[1:]).unstack(value)
         for name, value in timed.items()
     }
 
-    def step(t: tf.Tensor, history: tf.TensorArray, old: list[tf.Tensor]) -> tuple:
-        new, output = body(old, {name: array.read(t) for name, array in arrays.items()})
+    def step(t: tf.Tensor, histories: list[tf.TensorArray], old: list[tf.Tensor]) -> tuple:
+        new, given = body(old, {name: array.read(t) for name, array in arrays.items()})
         for after, before in zip(new, old, strict=True):
             after.set_shape(before.shape)
-        return t + 1, history.write(t, output), new
+        return t + 1, [h.write(t, y) for h, y in zip(histories, given, strict=True)], new
 
-    _, history, last = tf.while_loop(
+    empty = [tf.TensorArray(like.dtype, steps, element_shape=like.shape) for like in likes]
+    _, histories, last = tf.while_loop(
         lambda t, *_: t < steps,
         step,
-        (tf.constant(0), tf.TensorArray(h.dtype, steps, element_shape=h.shape), carry),
+        (tf.constant(0), empty, carry),
         maximum_iterations=steps,  # XLA needs it to differentiate the loop.
     )
-    stacked = history.stack()
-    stacked.set_shape([timed["xw"].shape[0], *h.shape])
+    stacked = [history.stack() for history in histories]
+    for whole, like in zip(stacked, likes, strict=True):
+        whole.set_shape([timed["xw"].shape[0], *like.shape])
     return last, stacked
 
 

@@ -71,15 +71,18 @@ def flip(x: torch.Tensor, axis: int) -> torch.Tensor:
     return x.flip(axis)
 
 
-def scan(body: Callable, carry: list[torch.Tensor], timed: dict[str, torch.Tensor]) -> tuple:
-    """As `jax.lax.scan`, for outputs like carry[0]."""
+def scan(
+    body: Callable, carry: list[torch.Tensor], timed: dict[str, torch.Tensor], outputs: int
+) -> tuple:
     # Indexing instead would give each step a gradient the size of the whole sequence.
     steps = zip(*[value.unbind() for value in timed.values()], strict=True)
     history = []
     for now in steps:
         carry, output = body(carry, dict(zip(timed, now, strict=True)))
         history.append(output)
-    return carry, torch.stack(history) if history else carry[0][None][:0]
+    if not history:
+        return carry, [like[None][:0] for like in carry[:outputs]]
+    return carry, [torch.stack(each) for each in zip(*history, strict=True)]
 
 
 def is_fixed_in_a_loop(value: torch.Tensor) -> bool:

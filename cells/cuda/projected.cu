@@ -1,0 +1,242 @@
+#include "cells/cuda/guard.cuh"
+#include "cells/cuda/projected.h"
+#include "cells/cuda/visit.cuh"
+
+namespace ln::cuda {
+namespace {
+
+struct Args {
+  Job job;  // whose units are the projection's
+  int64_t turn;
+  const void* result;  // of the product that gives h, or its gradient
+  void* factor;        // of the next product
+  int cell_units;
+  void* dc;  // P [B, cell_units], the running gradient of c
+  Teams teams;
+};
+
+// One block's visit to a row of h, with the turns of Job. Each element belongs to one thread.
+template <class T, class P = Wide<T>>
+class OutputVisit : Visit<P> {
+  using Base = Visit<P>;
+  using Base::job, Base::units, Base::row, Base::step, Base::first, Base::flags_, Base::input_;
+
+ public:
+  LN_DEVICE OutputVisit(const Args& a, int64_t row, int64_t step)
+      : Base(a.job, row, step, a.turn == 0), a_(a) {
+    Base::FetchMask();
+  }
+
+  LN_DEVICE void Forward() const {
+    const LnCellTensors& t = job.t;
+    for (int j = threadIdx.x; j < units; j += blockDim.x) {
+      P h = Load(first ? t.states[0] : t.new_states[0], row, j);
+      if (flags_.live && flags_.reset) h = 0;
+      if (step >= 0) Store(t.saved_states[0], input_, j, h);
+      if (flags_.live) {
+        const P projected = Load(a_.result, row, j);
+        h = Storage<T>::Round(job.p.zoneout ? Zoneout<Math>(Kept(j), h, projected) : projected);
+      }
+      Store(t.new_states[0], row, j, h);
+      Store(a_.factor, row, j, h * Dropout(j));
+      if (Base::HasOutput()) Store(t.y, Base::output_, j, Base::OutputIsState() ? h : 0);
+    }
+  }
+
+  LN_DEVICE void Backward(Member<P>& me) const {
+    const LnCellTensors& t = job.t;
+    P* const dh = static_cast<P*>(job.gradients[0]) + row * units;
+    const auto later = first ? typename Base::Flags{} : Base::FetchFlags(input_ + job.input.step);
+    for (int j = threadIdx.x; j < units; j += blockDim.x) {
+      if (first) dh[j] = Load(t.dnew_states[0], row, j);
+      if (later.live) dh[j] = later.reset ? 0 : dh[j] + Load(a_.result, row, j) * Dropout(j);
+    }
+    const bool has_dy = Base::HasOutput() && Base::OutputIsState();
+    if (job.p.max_gradient_growth != 0) Guard(me, dh, later.live && !later.reset, has_dy);
+    for (int j = threadIdx.x; j < units; j += blockDim.x) {
+      if (has_dy) dh[j] += Load(t.dy, Base::output_, j);
+      if (step < 0) {
+        Store(t.dstates[0], row, j, dh[j]);
+        continue;
+      }
+      const P dprojected = flags_.live ? dh[j] * (1 - Kept(j)) : 0;
+      if (flags_.live) dh[j] = job.p.zoneout ? dh[j] * Kept(j) : 0;
+      Store(a_.factor, row, j, dprojected);
+      Store(t.dprojected, input_, j, dprojected);
+      Store(t.h_in, input_, j, flags_.live ? Load(t.saved_states[0], input_, j) * Dropout(j) : 0);
+    }
+  }
+
+ private:
+  LN_DEVICE P Load(const void* tensor, int64_t at, int j) const {
+    return Widen(static_cast<const T*>(tensor)[at * units + j]);
+  }
+  LN_DEVICE void Store(void* tensor, int64_t at, int j, P value) const {
+    if (tensor) static_cast<T*>(tensor)[at * units + j] = Narrow<T>(value);
+  }
+  LN_DEVICE P Dropout(int j) const { return job.t.dropout ? Load(job.t.dropout, row, j) : 1; }
+  LN_DEVICE P Kept(int j) const {
+    if (job.p.zoneout == LN_ZONEOUT_NONE) return 0;
+    const bool scalar = job.p.zoneout == LN_ZONEOUT_SCALAR;
+    return Load(job.t.zoneout, scalar ? 0 : input_, scalar ? 0 : j);
+  }
+
+  // The Euclidean norm of `count` values and `more` others.
+  template <class Values, class Others>
+  static LN_DEVICE P Norm(Member<P>& me, int count, Values values, int more, Others others) {
+    return LengthFrom<P>([&](P scale) LN_INLINED {
+      const auto square = [&](P value) LN_INLINED { return (value * scale) * (value * scale); };
+      P squares[1] = {};
+      for (int j = threadIdx.x; j < count; j += blockDim.x) squares[0] += square(values(j));
+      for (int j = threadIdx.x; j < more; j += blockDim.x) squares[0] += square(others(j));
+      me.Sum(squares);
+      return squares[0];
+    });
+  }
+
+  // As BackwardVisit::FinishLaterStep. Before the cell's first visit, dc is still the caller's.
+  LN_DEVICE void Guard(Member<P>& me, P* dh, bool flows, bool has_dy) const {
+    P* const dc = static_cast<P*>(a_.dc) + row * a_.cell_units;
+    const T* const incoming = static_cast<const T*>(job.t.dnew_states[1]) + row * a_.cell_units;
+    P largest = first ? 0 : static_cast<const P*>(job.largest)[row];
+    if (first || flows) {
+      const P length = Norm(
+          me, units, [&](int j) LN_INLINED { return dh[j]; }, a_.cell_units,
+          [&, this](int j) LN_INLINED { return first ? Widen(incoming[j]) : dc[j]; });
+      if (first && length > largest) largest = length;
+      const P bound = static_cast<P>(job.p.max_gradient_growth) * largest;
+      if (!first && Exceeds(length, bound)) {
+        for (int j = threadIdx.x; j < units; j += blockDim.x) dh[j] *= bound / length;
+        for (int j = threadIdx.x; j < a_.cell_units; j += blockDim.x) dc[j] *= bound / length;
+      }
+    }
+    const auto dy = [&, this](int j) LN_INLINED { return Load(job.t.dy, Base::output_, j); };
+    const P entering = has_dy ? Norm(me, units, dy, 0, dy) : 0;
+    // All threads store the same number. If it is new, a sum's barrier has followed every load.
+    static_cast<P*>(job.largest)[row] = entering > largest ? entering : largest;
+  }
+
+  const Args& a_;
+};
+
+template <class T, Direction kDirection>
+__global__ void __launch_bounds__(kUsualThreads) ProjectedRows(const Args a) {
+  Member<Wide<T>> me(a.teams);
+  for (int64_t row = blockIdx.x; row < a.job.p.batch; row += gridDim.x) {
+    if constexpr (kDirection == kForward) {
+      OutputVisit<T>(a, row, a.turn - 1).Forward();
+    } else {
+      OutputVisit<T>(a, row, a.job.p.steps - 1 - a.turn).Backward(me);
+    }
+  }
+}
+
+template <Direction kDirection>
+auto FunctionFor(int32_t dtype) -> void (*)(Args) {
+  if (dtype == LN_FLOAT32) return ProjectedRows<float, kDirection>;
+  if (dtype == LN_FLOAT64) return ProjectedRows<double, kDirection>;
+  if (dtype == LN_FLOAT16) return ProjectedRows<__half, kDirection>;
+  return ProjectedRows<__nv_bfloat16, kDirection>;
+}
+
+LnCellProblem OverOutputs(LnCellProblem p) {
+  if (p.projection > 1 << 26) {
+    throw Error(LN_INVALID_ARGUMENT, "projection must be at most 2^26 on a GPU");
+  }
+  p.units = p.projection;
+  return p;
+}
+
+// The cell's output has a gradient at each unmasked step, and none of the loop's options.
+LnCellProblem OverTheCell(LnCellProblem p) {
+  p.projection = p.zoneout = 0;
+  p.max_gradient_growth = 0;
+  p.return_sequences = p.zero_masked_output = 1;
+  return p;
+}
+
+}  // namespace
+
+ProjectedLoop::ProjectedLoop(const LnCellProblem& p, Direction direction, Arena& arena)
+    : direction_(direction),
+      multiplier_(arena),
+      outer_(OverOutputs(p), {}),
+      cell_(OverTheCell(p), {}),
+      stepper_(cell_.p, direction, arena),
+      cell_bytes_(p.batch * p.units * ElementBytes(p.dtype)),
+      gates_(arena.TakeAligned(KindOf(p).gates * cell_bytes_)),
+      output_(arena.TakeAligned(cell_bytes_)),
+      zeros_(arena.TakeAligned(cell_bytes_)),
+      result_(arena.TakeAligned(p.batch * p.projection * ElementBytes(p.dtype))),
+      factor_(arena.TakeAligned(p.batch * p.projection * ElementBytes(p.dtype))) {
+  outer_.TakeRowBuffers(direction, arena);
+  cell_.TakeRowBuffers(direction, arena);
+  cell_.projected = true;
+  cell_.output = {0, 1, 0};  // Its dy is one step's.
+}
+
+void ProjectedLoop::Run(const LnCellTensors& t, const LnRuntime& runtime) {
+  outer_.t = t;
+  LnCellTensors& inner = cell_.t = t;
+  inner.zoneout = inner.dropout = inner.y = inner.dstates[0] = nullptr;
+  inner.states[0] = inner.dnew_states[0] = zeros_;
+  inner.dy = inner.new_states[0] = output_;
+  inner.h_in = t.projection_in;
+  // Going back it loads an h that an LSTM has no use for, so any tensor of that size will do.
+  inner.saved_states[0] = direction_ == kForward ? nullptr : t.saved_states[1];
+  Zero(zeros_, cell_bytes_, runtime.stream);
+  stepper_.Begin(runtime.stream);
+  if (cell_.p.batch > 0) {
+    direction_ == kForward ? RunForward(runtime.stream) : RunBackward(runtime.stream);
+  }
+  stepper_.End(cell_, runtime.stream);
+}
+
+void ProjectedLoop::RunForward(void* stream) const {
+  const int64_t units = cell_.p.units, width = outer_.p.units;
+  for (int64_t turn = 0; turn <= cell_.p.steps; ++turn) {
+    if (turn > 0) {
+      Multiply(factor_, outer_.t.recurrent_kernel, gates_, width, GateWidth(cell_.p), stream);
+    }
+    stepper_.Launch(cell_, turn, gates_, nullptr, stream);
+    if (turn > 0) Multiply(output_, outer_.t.projection_kernel, result_, units, width, stream);
+    VisitOutputs(turn, stream);
+  }
+}
+
+void ProjectedLoop::RunBackward(void* stream) const {
+  const int64_t units = cell_.p.units, width = outer_.p.units;
+  for (int64_t turn = 0; turn <= cell_.p.steps; ++turn) {
+    if (turn > 0) {
+      Multiply(gates_, outer_.t.recurrent_kernel, result_, GateWidth(cell_.p), width, stream);
+    }
+    VisitOutputs(turn, stream);
+    if (turn < cell_.p.steps) {
+      Multiply(factor_, outer_.t.projection_kernel, output_, width, units, stream);
+    }
+    stepper_.Launch(cell_, turn, zeros_, gates_, stream);
+  }
+}
+
+void ProjectedLoop::VisitOutputs(int64_t turn, void* stream) const {
+  const LnCellProblem& p = outer_.p;
+  const Teams teams = Teams::Contiguous(kUsualThreads);
+  const auto function =
+      direction_ == kForward ? FunctionFor<kForward>(p.dtype) : FunctionFor<kBackward>(p.dtype);
+  const Args args = {
+      outer_, turn, result_, factor_, static_cast<int>(cell_.p.units), cell_.gradients[1], teams};
+  Kernel<Args>("the projection's kernel", function, teams.threads(),
+               teams.SharedBytes(WideBytes(p.dtype)))
+      .Launch(std::min<int64_t>(p.batch, 1024), args, stream);
+}
+
+// Going back, each product is by the transposed weights.
+void ProjectedLoop::Multiply(const void* a, const void* b, void* c, int64_t depth, int64_t columns,
+                             void* stream) const {
+  const LnCellProblem& p = cell_.p;
+  multiplier_.Enqueue({p.dtype, p.allow_tf32 != 0, false, direction_ == kBackward, p.batch, columns,
+                       depth, a, b, c},
+                      stream);
+}
+
+}  // namespace ln::cuda
