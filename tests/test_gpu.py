@@ -13,7 +13,7 @@ from ln_layers._backends.tensorflow import native
 from ln_layers._backends.tensorflow.loading import kernels
 from tests.install.scenarios import native_op_types
 from tests.support import reference
-from tests.support.compare import GATES, STATES, TOLERANCE, assert_close, random_mask
+from tests.support.compare import STATES, TOLERANCE, assert_close, random_mask
 
 KIND = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
 DEVICE = f"/device:{KIND}:0"
@@ -102,7 +102,7 @@ def test_norm(shape, axis, rms, dtype, jit):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("whole_sequence", [False, True], ids=["cell", "sequence"])
-@pytest.mark.parametrize("kind", GATES)
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
 def test_recurrent_layer(kind, whole_sequence, dtype, jit):
     rng, (batch, steps, features, units) = np.random.default_rng(0), (5, 6, 7, 33)
     x, dy = (rng.normal(size=(batch, steps, n)).astype(dtype) for n in (features, units))

@@ -11,6 +11,9 @@ from ln_layers._tables import KINDS
 # norm zero variance, so each multiplies the gradient by 1 / sqrt(ε).
 RECURRENT_GAMMA = 0.1
 OFFSET_STDDEV = 0.1
+# Where h U shares a norm with x W, no gamma damps it alone. Its elements start near 0.15 at any
+# width, and the recurrence is chaotic on a small input unless the input's offset outweighs them.
+SHARED_NORM_OFFSET = 0.25
 # The bound of max_gradient_growth="auto".
 GRADIENT_GROWTH = 1000.0
 
@@ -30,8 +33,10 @@ def input_offset(cell: str, features: int, units: int) -> np.ndarray:
     It is the same in every layer of this shape, so copying the trained weights copies the function.
     """
     kind, deviation = KINDS[cell], 2 / features**0.5
+    if kind.placement != "products":
+        deviation = max(deviation, SHARED_NORM_OFFSET)
     values = np.random.RandomState(0).normal(0, deviation, (kind.gates, units))
-    if kind.state_norm:
+    if kind.state_norm and kind.placement == "products":
         # That norm erases a size that enters before it, so the LSTM's is all in its output gate.
         # A small input also closes the forget gate somewhat, which lets a deep stack start.
         values[:3], values[3] = [[0], [-deviation], [0]], 1.5 * values[3]

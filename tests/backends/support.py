@@ -19,6 +19,19 @@ if BACKEND == "jax":
 LAYERS = {"lstm": ln_layers.LayerNormLSTM, "gru": ln_layers.LayerNormGRU}
 CELLS = {"lstm": ln_layers.LayerNormLSTMCell, "gru": ln_layers.LayerNormGRUCell}
 both_cells = pytest.mark.parametrize("kind", list(LAYERS))
+# Between them, each placement with and without a projection, and clipping.
+FORMS = [
+    ("lstm", {"norm_placement": "sum"}),
+    ("lstm", {"norm_placement": "gates", "cell_clip": 1.25}),
+    ("gru", {"norm_placement": "sum"}),
+    ("lstm", {"projection_units": 3}),
+    ("lstm", {"norm_placement": "gates", "projection_units": 8, "cell_clip": 0.75}),
+]
+every_form = pytest.mark.parametrize(
+    ("kind", "form"),
+    FORMS,
+    ids=lambda v: "-".join(map(str, v.values())) if isinstance(v, dict) else v,
+)
 both_paths = pytest.mark.parametrize(
     "path", [contextlib.nullcontext, ln_layers.standard_ops], ids=["native", "standard"]
 )
@@ -133,26 +146,33 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
     """As `differentiate` gives them, in float64, for a layer that returns its states."""
     cell, f64 = layer.cell, lambda value: None if value is None else array(value)
     kind = "lstm" if isinstance(cell, keras.layers.LSTMCell) else "gru"
+    two_norms = cell.norm_placement == "products"
     noise = {name: f64(value) for name, value in (noise._asdict() if noise else {}).items()}
     dropout, dropconnect = (
         1.0 if noise.get(n) is None else noise[n] for n in ("dropout", "dropconnect")
     )
-    norms = {"input": cell.normalize_input and cell.kernel_norm, "recurrent": cell.recurrent_norm}
+    if two_norms:
+        norms = {"input": cell.normalize_input and cell.kernel_norm}
+        norms["recurrent"] = cell.recurrent_norm
+    else:
+        norms = {"gate": getattr(cell, f"{cell.norm_placement}_norm")}
     weights = {f"{name}_gamma": [norm.gamma] for name, norm in norms.items() if norm}
     biases = [cell.bias, *(norm.beta for norm in norms.values() if norm)]
     weights["bias"] = [bias for bias in biases if bias is not None]
     if kind == "lstm":
         weights |= {"state_gamma": [cell.state_norm.gamma], "state_beta": [cell.state_norm.beta]}
+    if cell.projection_units:
+        weights["projection_kernel"] = [cell.projection_kernel]
     params = {name: sum(f64(w.value) for w in group) for name, group in weights.items()}
     if not weights["bias"]:
-        params["bias"] = np.zeros((2, 3 * cell.units))
+        params["bias"] = np.zeros((2, 3 * cell.units) if two_norms else 3 * cell.units)
 
     live = np.ones(x.shape[:2], bool) if flags.get("mask") is None else flags["mask"]
     x = np.where(live[..., None], f64(x), 0) * np.expand_dims(np.atleast_2d(dropout), 1)
     kernel, offset = f64(cell.kernel.value), getattr(cell.kernel_offset, "offset", None)
     growth = getattr(layer, "max_gradient_growth", None)
     y, last, backward = reference.sequence(
-        kind,
+        kind if two_norms else f"{kind}_{cell.norm_placement}",
         x @ kernel + (0 if offset is None else f64(offset.value)),
         f64(cell.recurrent_kernel.value) * dropconnect,
         [f64(state) for state in states],
@@ -164,6 +184,7 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
         max_gradient_growth=None if growth == "auto" else growth,  # That must not bind here.
         epsilon=cell.norm_epsilon,
         normalize_carry=cell.normalize_carry,
+        cell_clip=cell.cell_clip,
         **flags,
     )
     dy = f64(dy)

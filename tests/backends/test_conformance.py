@@ -16,6 +16,7 @@ from tests.backends.support import (
     both_cells,
     both_paths,
     differentiate,
+    every_form,
     kernels_used,
     normal,
     randomized,
@@ -119,16 +120,18 @@ def test_any_finite_row_is_normalised(dtype, rms, path):
 
 def check_sequence(layer, monkeypatch, path, training=False, gain=1, **flags):
     """Returns how often the guard acted."""
-    dtype, count = layer.compute_dtype, len(randomized(layer, SHAPE).state_size)
-    layer.cell.recurrent_norm.gamma.assign(gain * layer.cell.recurrent_norm.gamma.value)
-    x, states = normal(0, SHAPE), [normal(1 + i, (BATCH, UNITS), dtype) for i in range(count)]
+    dtype, widths = layer.compute_dtype, randomized(layer, SHAPE).state_size
+    for weight in layer.weights:
+        if weight.path.endswith(("recurrent_norm/gamma", "sum_norm/gamma", "gates_norm/gamma")):
+            weight.assign(gain * weight.value)
+    x = normal(0, SHAPE)
+    states = [normal(1 + i, (BATCH, width), dtype) for i, width in enumerate(widths)]
     if "mask" in flags:
         x = np.where(flags["mask"][..., None], array(x), np.nan)
     x = tensor(array(x), dtype)
-    shapes = [(BATCH, STEPS, UNITS) if layer.return_sequences else (BATCH, UNITS)]
-    dy, *dstates = (
-        normal(5 + i, s, dtype) for i, s in enumerate(shapes + [(BATCH, UNITS)] * count)
-    )
+    shapes = [(BATCH, STEPS, widths[0]) if layer.return_sequences else (BATCH, widths[0])]
+    shapes += [(BATCH, width) for width in widths]
+    dy, *dstates = (normal(5 + i, shape, dtype) for i, shape in enumerate(shapes))
     drawn, run = [None], recurrent.sequence
     monkeypatch.setattr(recurrent, "sequence", lambda *a: drawn.append(a[5]) or run(*a))
 
@@ -181,6 +184,30 @@ def test_cells(kind, path, monkeypatch):
     cell = CELLS[kind](UNITS, zoneout=0.25, input_offset=True, dropconnect=0.5, dtype="float64")
     layer = keras.layers.RNN(cell, return_sequences=True, return_state=True, dtype="float64")
     check_sequence(layer, monkeypatch, path)
+
+
+@both_paths
+@every_form
+def test_each_form_with_masks_resets_noise_and_the_guard(kind, form, path, monkeypatch):
+    options = dict.fromkeys(["dropout", "recurrent_dropout", "zoneout", "dropconnect"], 0.25)
+    options |= {"input_offset": True, "max_gradient_growth": 1, "return_sequences": True, "seed": 1}
+    layer = LAYERS[kind](UNITS, return_state=True, dtype="float64", **options, **form)
+    flags = steps_flagged(np.random.default_rng(0))
+    assert check_sequence(layer, monkeypatch, path, training=True, gain=6, **flags) > 0
+
+
+@every_form
+def test_each_form_runs_the_kernels_in_float32(kind, form, monkeypatch):
+    layer = LAYERS[kind](UNITS, return_state=True, go_backwards=True, **form)
+    check_sequence(layer, monkeypatch, contextlib.nullcontext)
+    assert "sequence_backward" in kernels_used(layer, normal(0, SHAPE, "float32"))
+
+
+@every_form
+def test_each_form_of_cell(kind, form, monkeypatch):
+    cell = CELLS[kind](UNITS, zoneout=0.25, dtype="float64", **form)
+    layer = keras.layers.RNN(cell, return_sequences=True, return_state=True, dtype="float64")
+    check_sequence(layer, monkeypatch, contextlib.nullcontext)
 
 
 @both_cells

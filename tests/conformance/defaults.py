@@ -17,9 +17,10 @@ import tensorflow as tf
 
 import ln_layers
 from tests.conformance.table import SHAPE
-from tests.support.tf_helpers import normal
 
-X, Y = normal(1, SHAPE, "float32"), normal(2, (SHAPE[0], 2), "float32")
+# NumPy's, since test_replicas.py needs TensorFlow to have run no op when it is imported.
+X = np.random.default_rng(1).normal(size=SHAPE).astype("float32")
+Y = np.random.default_rng(2).normal(size=(SHAPE[0], 2)).astype("float32")
 
 
 @keras.saving.register_keras_serializable("tests")

@@ -130,9 +130,21 @@ WITH_OPTIONS = [
         _GUARD,
     ),
 ]
-TABLE = PLAIN + WITH_OPTIONS
+_SUM = (("norm_placement", "sum"),)
+_SPEECH = ("norm_placement", "gates"), ("projection_units", 3), ("cell_clip", 1.5)
+FORMS = [
+    Entry(ln_layers.LayerNormLSTM, "LnLayersSequence", _layer, with_resets, _SPEECH),
+    Entry(ln_layers.LayerNormGRU, "LnLayersSequence", _layer, apply, _SUM),
+    Entry(ln_layers.LayerNormLSTMCell, "LnLayersCellStep", _cell, apply, _SUM + _SPEECH[1:]),
+    Entry(ln_layers.sonnet.LayerNormGRU, "LnLayersCellStep", _sonnet_rnn, _core, _SUM),
+    Entry(
+        ln_layers.sonnet.UnrolledLayerNormLSTM, "LnLayersSequence", _sonnet_rnn, _unrolled, _SPEECH
+    ),
+]
+TABLE = PLAIN + WITH_OPTIONS + FORMS
 # For the slowest suites: one layer and one module with the options are enough for every run.
 MORE_OPTIONS = [entry for entry in WITH_OPTIONS if entry.is_guarded or entry.call is apply]
+MORE_OPTIONS += FORMS[1:]
 KERAS = [entry for entry in TABLE if entry.is_keras]
 SONNET = [entry for entry in TABLE if not entry.is_keras]
 

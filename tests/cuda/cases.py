@@ -102,7 +102,7 @@ def products():
 def empty():
     for shape in [(0, 8, 1), (3, 0, 1), (3, 8, 0), (0, 0, 0)]:
         yield norm(shape)
-    for kind in abi.KINDS:
+    for kind in abi.DEFAULT_KINDS:
         yield step(kind, 0, 8)
         for batch, steps, every in itertools.product((0, 3), (0, 2), (True, False)):
             yield sequence(kind, batch, steps, 8, return_sequences=every, dropout=True)
@@ -114,19 +114,19 @@ def steps(dtype):
         {"normalize_input": i, "normalize_carry": c, "zoneout": z, "offset": int(c)}
         for i, c, z in itertools.product((True, False), (True, False), (None, "scalar", "each"))
     )
-    for kind, units in itertools.product(abi.KINDS, (1, 32, 33, 512, 513, 1400, 10000)):
+    for kind, units in itertools.product(abi.DEFAULT_KINDS, (1, 32, 33, 512, 513, 1400, 10000)):
         yield step(kind, 3, units, dtype, **next(options))
-    for kind in abi.KINDS:
+    for kind in abi.DEFAULT_KINDS:
         yield step(kind, 3, 40, dtype, normalize_input=False, spread=1e3)
         yield step(kind, 3, 40, dtype, input_offset=True)
 
 
-def sequences(dtype, count=16):
+def sequences(dtype, count=16, kinds=abi.DEFAULT_KINDS):
     """Random combinations of every option."""
     rng = np.random.default_rng(list(abi.DTYPES).index(dtype))
     switches = ["normalize_input", "normalize_carry", "dropout", "time_major", "reverse"]
     switches += ["zero_masked_output", "return_sequences", "in_place", "reset"]
-    for seed, kind in itertools.product(range(count), abi.KINDS):
+    for seed, kind in itertools.product(range(count), kinds):
         options = {name: bool(rng.integers(2)) for name in switches}
         options["zoneout"] = (None, "scalar", "each")[seed % 3]
         options |= {"mask": seed % 4 > 0, "save": seed % 7 != 6, "offset": int(rng.integers(2))}
@@ -136,15 +136,33 @@ def sequences(dtype, count=16):
         yield sequence(kind, 6, int(rng.integers(1, 7)), units, dtype, seed=seed, **options)
 
 
+def other_forms():
+    """The kinds with one norm, clipping and projection."""
+    dtypes = itertools.cycle(abi.DTYPES)
+    for kind, units in itertools.product(abi.OTHER_KINDS, (3, 33, 513, 1400, 10000)):
+        yield step(kind, 3, units, next(dtypes), input_offset=True, zoneout="each")
+    for kind in abi.OTHER_KINDS:
+        yield step(kind, 3, 70, rows={"xw": (0, 1e25)})
+        yield step(kind, 3, 70, rows={"hu": (1e4, 1), "xw": (0, 0)})
+    for dtype in ("float32", "bfloat16"):
+        yield from sequences(dtype, 4, abi.OTHER_KINDS)
+    for dtype in ("float32", "float64", "float16"):
+        for case in sequences(dtype, 4, ("lstm", "lstm_gates")):
+            projection = (5, 40)[case.keywords["seed"] % 2]
+            yield partial(case, projection=projection, cell_clip=0.75 * (dtype != "float16"))
+    for batch, steps in [(0, 2), (3, 0)]:
+        yield sequence("lstm_sum", batch, steps, 8, projection=3)
+
+
 def hard_cell_rows():
     """Rows whose squares overflow or underflow, or whose mean dwarfs their deviation."""
     largest = float(np.finfo(np.float32).max)
     rows = [(0, 1e15), (0, 1e25), (0, largest), (largest / 2, 1e34), (largest, 0), (1e4, 1)]
-    for kind, name, row in itertools.product(abi.KINDS, ("xw", "hu"), rows):
+    for kind, name, row in itertools.product(abi.DEFAULT_KINDS, ("xw", "hu"), rows):
         yield step(kind, 3, 70, rows={name: row})
     for row in rows[:3]:
         yield step("lstm", 3, 70, rows={"c": row})
-    for kind in abi.KINDS:
+    for kind in abi.DEFAULT_KINDS:
         yield step(kind, 3, 70, rows={"xw": (0, 1e-30), "hu": (1e-25, 1e-28)}, epsilon=0)
         yield step(kind, 3, 70, rows={"xw": (0, 1e-30)})
         yield step(kind, 3, 70, "bfloat16", rows={"xw": (0, 1e30)})
@@ -154,7 +172,7 @@ def hard_cell_rows():
 
 def guarded():
     """The bound is a ratio, so it holds at any scale of the loss."""
-    for kind, power in itertools.product(abi.KINDS, (-80, 0, 80)):
+    for kind, power in itertools.product(abi.DEFAULT_KINDS, (-80, 0, 80)):
         options = {"max_gradient_growth": 1, "loss_scale": 2.0**power}
         yield sequence(kind, 5, 6, 20, **options, mask=True, reset=True)
         yield sequence(kind, 5, 4, 40, **options, return_sequences=False, dropout=True)
@@ -170,16 +188,22 @@ def resident_sequences():
     """Every option, in each arithmetic. No size is a whole number of tiles."""
     for dtype in ("float32", "float16", "bfloat16"):
         yield from map(resident, sequences(dtype, count=5))
-    for kind in abi.KINDS:
+    for kind in abi.DEFAULT_KINDS:
         yield resident(sequence(kind, 5, 3, 33, allow_tf32=True, mask=True, save=False))
         yield resident(sequence(kind, 5, 3, 33, allow_tf32=True, zoneout="each", reset=True))
+
+
+def resident_forms():
+    for dtype in ("float32", "bfloat16"):
+        yield from map(resident, sequences(dtype, 2, abi.OTHER_KINDS))
+    yield resident(sequence("lstm", 5, 3, 33, cell_clip=0.75))
 
 
 def resident_edges():
     for case in guarded():
         if case.keywords["dtype"] != "float64" and case.keywords["loss_scale"] != 1:
             yield resident(case)
-    for kind in abi.KINDS:
+    for kind in abi.DEFAULT_KINDS:
         yield resident(sequence(kind, 3, 3, 20, spread=1e25, mask=True))
         yield resident(sequence(kind, 1, 1, 1, "float16"))
         yield resident(sequence(kind, 19, 3, 5, mask=True, reset=True, dropout=True))
@@ -188,13 +212,15 @@ def resident_edges():
 def resident_widths():
     """Two and four units a thread, and more than registers hold."""
     options = {"mask": True, "dropout": True, "max_gradient_growth": 1.5}
-    for kind, units in itertools.product(abi.KINDS, (257, 513, 1025)):
+    for kind, units in itertools.product(abi.DEFAULT_KINDS, (257, 513, 1025)):
         dtype = {257: "float32", 513: "bfloat16", 1025: "float16"}[units]
         yield resident(sequence(kind, 2, 2, units, dtype, seed=1, **options))
+    for kind in abi.OTHER_KINDS:
+        yield resident(sequence(kind, 2, 2, 257, "bfloat16", input_offset=True, **options))
 
 
 def large_sequences():
-    for kind in abi.KINDS:
+    for kind in abi.DEFAULT_KINDS:
         yield sequence(kind, 2, 2, 520, mask=True, dropout=True, in_place=True)
     yield sequence("lstm", 8200, 2, 3, "float64", mask=True)
 
@@ -214,6 +240,7 @@ GROUPS = {
             empty,
             products,
             large_sequences,
+            other_forms,
             hard_cell_rows,
             guarded,
         )
@@ -222,7 +249,8 @@ GROUPS = {
 
 
 RESIDENT_GROUPS = {
-    group.__name__: list(group()) for group in (resident_sequences, resident_edges, resident_widths)
+    group.__name__: list(group())
+    for group in (resident_sequences, resident_forms, resident_edges, resident_widths)
 }
 
 

@@ -41,7 +41,8 @@ def run_resident(library, group, orders=3):
 
 
 @pytest.mark.parametrize(
-    ("group", "multiprocessors"), [("resident_sequences", 4), ("resident_edges", 5)]
+    ("group", "multiprocessors"),
+    [("resident_sequences", 4), ("resident_forms", 4), ("resident_edges", 5)],
 )
 def test_matches_float64_with_the_same_bits_in_every_order(emulator, group, multiprocessors):
     """So few multiprocessors that a block has several tiles, and several rows."""

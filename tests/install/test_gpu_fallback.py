@@ -114,7 +114,7 @@ def test_only_the_cards_kernels_and_dtypes_in_use_are_checked(cards):
     lstm.build(X.shape)
     assert ops_of(lstm, "/GPU:1") == {"LnLayersSequence"}
     assert ops_of(ln_layers.layer_norm, "/CPU:0") == {"LnLayersNorm"}
-    assert cards.touched == [("/device:GPU:1", f"{kind} sequence", "bfloat16") for kind in KINDS]
+    assert set(cards.touched) == {("/device:GPU:1", f"{k} sequence", "bfloat16") for k in KINDS}
 
 
 @pytest.mark.parametrize("part", ["step", "sequence"])

@@ -18,7 +18,7 @@ from tests.support.abi_checks import (
 from tests.support.compare import GATES
 
 every_dtype = pytest.mark.parametrize("dtype", abi.DTYPES)
-both_cells = pytest.mark.parametrize("kind", abi.KINDS)
+every_kind = pytest.mark.parametrize("kind", abi.KINDS)
 
 # One shape for each kernel, and both sides of the boundaries between them.
 SHAPES = [
@@ -75,17 +75,19 @@ def test_empty_norm(library, shape):
 
 
 @every_dtype
-@both_cells
+@every_kind
 @pytest.mark.parametrize("units", [1, 5, 16, 37])
 def test_step(library, kind, units, dtype):
     check_step(library, kind, 35, units, dtype, input_offset=True)
     check_step(library, kind, 3, units, dtype, zoneout="each", normalize_input=False, offset=1)
     check_step(library, kind, 1, units, dtype, zoneout="scalar", normalize_carry=False)
     check_step(library, kind, 0, units, dtype)
+    if kind.startswith("lstm"):
+        check_step(library, kind, 4, units, dtype, cell_clip=0.75)
 
 
 @every_dtype
-@both_cells
+@every_kind
 def test_random_sequences(library, kind, dtype):
     flags = ["normalize_input", "normalize_carry", "mask", "dropout", "time_major", "reverse"]
     flags += ["zero_masked_output", "return_sequences", "in_place", "reset"]
@@ -113,7 +115,45 @@ def test_random_sequences(library, kind, dtype):
 
 
 @every_dtype
-@both_cells
+@pytest.mark.parametrize("kind", ["lstm", "lstm_sum", "lstm_gates"])
+def test_projected_sequences(library, kind, dtype):
+    flags = ["mask", "dropout", "time_major", "reverse", "zero_masked_output", "return_sequences"]
+    rng = np.random.default_rng(0)
+    for seed, batch in enumerate([0, 1, 2, 5, 7, 35]):
+        options = {flag: bool(rng.integers(2)) for flag in [*flags, "in_place", "reset"]}
+        options |= {"zoneout": [None, "scalar", "each"][seed % 3], "seed": seed}
+        options |= {"projection": [5, 37][seed % 2], "max_gradient_growth": [0, 1.5][seed > 2]}
+        # In 16 bits a rounded state can land on the other side of the bound.
+        options["cell_clip"] = 0.75 * (dtype in ("float32", "float64"))
+        check_sequence(library, kind, batch, 4, 21, dtype, **options)
+    check_sequence(library, kind, 3, 0, 8, dtype, projection=3)
+    check_sequence(library, kind, 3, 2, 8, dtype, projection=3, save=False)
+    check_sequence(library, kind, 2, 17, 37, "float64", projection=20)  # with packed weights
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "message"),
+    [
+        ("gru", {"projection": 2}, "projection must be .* got 2"),
+        ("lstm", {"projection": -2}, "projection must be .* got -2"),
+        ("lstm", {"cell_clip": -1.0}, "cell_clip must be .* got -1"),
+        ("lstm", {"projection": 2}, "projection_kernel is NULL"),
+    ],
+)
+def test_bad_forms(library, kind, fields, message):
+    t = CellTensors(library, "float32", 0, 0)
+    problem = t.set_up(kind, 1, 4, True, True, None, 1e-3)
+    t.output_states("new_")
+    for name in ("xw", "recurrent_kernel", "y"):
+        t.random(name, 64)
+    for name, value in {"steps": 1, **fields}.items():
+        setattr(problem, name, value)
+    with pytest.raises(abi.KernelError, match=message):
+        t.call("sequence_forward", problem)
+
+
+@every_dtype
+@every_kind
 def test_the_gradient_guard(library, kind, dtype):
     for seed, (sequences, zeros) in enumerate(itertools.product((False, True), repeat=2)):
         options = {"return_sequences": sequences, "zero_masked_output": zeros, "seed": seed}
@@ -121,13 +161,13 @@ def test_the_gradient_guard(library, kind, dtype):
         check_sequence(library, kind, 10, 5, 21, dtype, max_gradient_growth=1, **options)
 
 
-@both_cells
+@every_kind
 @pytest.mark.parametrize("scale", [2.0**-80, 2.0**80])
 def test_the_gradient_guard_ignores_the_scale_of_the_loss(library, kind, scale):
     check_sequence(library, kind, 10, 5, 21, max_gradient_growth=1, loss_scale=scale)
 
 
-@both_cells
+@every_kind
 def test_the_gradient_guard_changes_no_bit_of_a_healthy_gradient(library, kind):
     plain = check_sequence(library, kind, 10, 5, 21, mask=True)
     guarded = check_sequence(library, kind, 10, 5, 21, mask=True, max_gradient_growth=100)
@@ -160,7 +200,7 @@ def test_bad_matmul_arguments(library, problem, message):
         library.call("matmul", problem, abi.TENSORS["matmul"]())
 
 
-@both_cells
+@every_kind
 @pytest.mark.parametrize("units", [37, 64])
 def test_long_sequences_pack_the_weights_and_get_the_same_bits(library, kind, units):
     for batch in (1, 2, 9):

@@ -52,7 +52,8 @@ def test_the_norms_in_a_cell(library, kind, dtype):
     problem = t.set_up(kind, len(scales), 21, True, True, None, 0)
     shape = (len(scales), GATES[kind] * 21)
     xw = t.put("xw", t.rng.normal(size=shape) * scales).astype(float) / scales
-    hu = t.put("hu", t.rng.normal(size=shape) / scales).astype(float) * scales
+    others = 1 / scales if kind in abi.DEFAULT_KINDS else scales  # One norm takes both alike.
+    hu = t.put("hu", t.rng.normal(size=shape) * others).astype(float) / others
     new, backward = reference.step(kind, xw, hu, t.states, t.params, 0, True, None)
     t.output_states("new_")
     t.call("step_forward", problem)
@@ -63,7 +64,7 @@ def test_the_norms_in_a_cell(library, kind, dtype):
     t.output("dhu", shape)
     t.call("step_backward", problem)
     extreme_rows.assert_rows_close(t.buffers["dxw"], dxw / scales, dtype, "dxw")
-    extreme_rows.assert_rows_close(t.buffers["dhu"], dhu * scales, dtype, "dhu")
+    extreme_rows.assert_rows_close(t.buffers["dhu"], dhu / others, dtype, "dhu")
     t.expect_gradients(dstates, dparams, TOLERANCE[dtype])
 
 

@@ -24,7 +24,7 @@ def arguments(op):
         step = {**cell, "xw": ones([2, 3]), "hu": ones([2, 3])}
         return step if op == "cell_step" else {**step, "dnew_states": state}
     cell |= {"xw": ones([2, 4, 3]), "recurrent_kernel": ones([1, 3]), "dropout": [], "mask": []}
-    cell["reset"] = []
+    cell |= {"reset": [], "projection_kernel": []}
     saved = {"saved_products": ones(24), "saved_h": ones(8), "saved_c": ones(0)}
     return (
         cell

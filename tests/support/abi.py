@@ -22,6 +22,8 @@ DTYPES = {
     "bfloat16": ml_dtypes.bfloat16,
 }
 KINDS = tuple(_tables.KINDS)
+# The others share these two's loops, so they need not meet every size.
+DEFAULT_KINDS, OTHER_KINDS = KINDS[:2], KINDS[2:]
 
 
 def slots(kind):

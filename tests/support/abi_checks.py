@@ -136,13 +136,23 @@ def check_matmul(library, form, rows, depth, columns, dtype="float32", *, live=N
 
 class CellTensors(Tensors):
     def set_up(
-        self, kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon, gain=1
+        self,
+        kind,
+        batch,
+        units,
+        normalize_input,
+        normalize_carry,
+        zoneout,
+        epsilon,
+        gain=1,
+        projection=0,
     ):
         """Adds the states and parameters, and room for their gradients. Returns the problem."""
-        self.names, self.state_shape = "hc"[: STATES[kind]], (batch, units)
+        self.names, self.state_shape = "hc"[: STATES[kind]], (batch, projection or units)
+        self.shapes = {"h": self.state_shape, "c": (batch, units)}
         self.states = self.random_states("")
         self.params = random_params(self.rng, kind, units, self.dtype, normalize_input)
-        self.params["recurrent_gamma"] *= gain
+        self.params["recurrent_gamma" if kind in abi.DEFAULT_KINDS else "gate_gamma"] *= gain
         self.cancelling = float(units <= 2)
         for name, value in self.params.items():
             self.put(name, value, value.dtype.name)
@@ -157,6 +167,7 @@ class CellTensors(Tensors):
             batch=batch,
             units=units,
             epsilon=epsilon,
+            projection=projection,
         )
 
     def shift(self, xw, wanted):
@@ -170,11 +181,11 @@ class CellTensors(Tensors):
         return self.rng.random(shape) < 0.3 if mode == "each" else np.array(0.25)
 
     def random_states(self, prefix):
-        return [self.random(prefix + name, self.state_shape) for name in self.names]
+        return [self.random(prefix + name, self.shapes[name]) for name in self.names]
 
     def output_states(self, prefix):
         for name in self.names:
-            self.output(prefix + name, self.state_shape)
+            self.output(prefix + name, self.shapes[name])
 
     def expect_states(self, prefix, values, tolerance):
         for name, value in zip(self.names, values, strict=True):
@@ -197,6 +208,7 @@ def check_step(
     normalize_carry=True,
     zoneout=None,
     input_offset=False,
+    cell_clip=0,
     offset=0,
     spread=1.0,
     rows=None,
@@ -209,6 +221,7 @@ def check_step(
     """
     t = CellTensors(library, dtype, offset, seed)
     problem = t.set_up(kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon)
+    problem.cell_clip = cell_clip
     shape, tolerance = (batch, GATES[kind] * units), TOLERANCE[dtype]
     xw, hu = t.put("xw", spread * t.rng.normal(size=shape)), t.random("hu", shape)
     given = dict(zip(t.names, t.states, strict=True), xw=xw, hu=hu)
@@ -216,8 +229,9 @@ def check_step(
         given[name] = t.put(name, mean + size * t.rng.uniform(-1, 1, given[name].shape))
     xw, hu, t.states = given["xw"], given["hu"], [given[name] for name in t.names]
     weights = t.put("zoneout", t.zoneout_weights(zoneout, t.state_shape)) if zoneout else None
+    options = epsilon, normalize_carry, weights, cell_clip
     new, backward = reference.step(
-        kind, t.shift(xw, input_offset), hu, t.states, t.params, epsilon, normalize_carry, weights
+        kind, t.shift(xw, input_offset), hu, t.states, t.params, *options
     )
     t.output_states("new_")
     t.call("step_forward", problem)
@@ -245,6 +259,8 @@ def check_sequence(
     normalize_carry=True,
     zoneout=None,
     input_offset=False,
+    cell_clip=0,
+    projection=0,
     mask=False,
     reset=False,
     dropout=False,
@@ -267,7 +283,9 @@ def check_sequence(
     t = CellTensors(library, dtype, offset, seed)
     # The guard's cases need a gradient that grows.
     gain = 4 if max_gradient_growth == 1 else 1
-    problem = t.set_up(kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon, gain)
+    options = normalize_input, normalize_carry, zoneout, epsilon, gain, projection
+    problem, width = t.set_up(kind, batch, units, *options), projection or units
+    problem.cell_clip = cell_clip
     problem.steps, problem.time_major, problem.reverse = steps, time_major, reverse
     problem.zero_masked_output, problem.return_sequences = zero_masked_output, return_sequences
     problem.max_gradient_growth = max_gradient_growth
@@ -287,29 +305,34 @@ def check_sequence(
     live = put("mask", random_mask(t.rng, batch, steps), "uint8") if mask else None
     xw = spread * t.rng.normal(size=(batch, steps, gates))
     xw = put("xw", np.where(live[..., None], xw, np.nan) if mask else xw)
+    if projection:
+        kernel = t.rng.normal(size=(units, width)) / np.sqrt(units)
+        t.params["projection_kernel"] = t.put("projection_kernel", kernel)
     y, last, backward = reference.sequence(
         kind,
         t.shift(xw, input_offset),
-        t.put("recurrent_kernel", t.rng.normal(size=(units, gates)) / np.sqrt(units)),
+        t.put("recurrent_kernel", t.rng.normal(size=(width, gates)) / np.sqrt(width)),
         t.states,
         t.params,
         live,
         t.put("dropout", (t.rng.random(t.state_shape) < 0.8) / 0.8) if dropout else None,
-        put("zoneout", t.zoneout_weights(zoneout, (batch, steps, units))) if zoneout else None,
+        put("zoneout", t.zoneout_weights(zoneout, (batch, steps, width))) if zoneout else None,
         reverse,
         zero_masked_output,
         reset=put("reset", t.rng.random((batch, steps)) < 0.3, "uint8") if reset else None,
         max_gradient_growth=max_gradient_growth,
         epsilon=epsilon,
         normalize_carry=normalize_carry,
+        cell_clip=cell_clip,
     )
     wide, narrow = laid(xw).shape, laid(y).shape
+    each_unit = (*narrow[:2], units)
     t.output("y", narrow if return_sequences else t.state_shape)
     t.output_states("new_")
     if save:
         t.output("saved_products", wide)
         for name in t.names:
-            t.output("saved_" + name, narrow)
+            t.output("saved_" + name, narrow if name == "h" else each_unit)
     t.call("sequence_forward", problem)
     t.expect("y", laid(y) if return_sequences else y[:, -1:].sum(1), tolerance)
     t.expect_states("new_", last, tolerance)
@@ -327,13 +350,22 @@ def check_sequence(
     else:
         dy = np.zeros_like(y)
         dy[:, -1:] = t.put("dy", upstream(t.state_shape))[:, None]
-    grads = backward(dy, [t.put("dnew_" + name, upstream(t.state_shape)) for name in t.names])
+    grads = backward(dy, [t.put("dnew_" + n, upstream(t.shapes[n])) for n in t.names])
     if max_gradient_growth == 1 and batch * steps >= 20:
         assert grads["times_limited"], "this case never reaches the guard's bound"
     t.output("dxw", wide, over=in_place and "xw")
     t.output("dhu", wide, over=in_place and "saved_products")
     t.output("h_in", narrow, over=in_place and "saved_h")
+    if projection:
+        t.output("projection_in", each_unit)
+        t.output("dprojected", narrow)
     t.call("sequence_backward", problem)
+    if projection:  # The caller multiplies these two.
+        for name in ("projection_in", "dprojected"):
+            t.results[name] = library.memory.download(t.buffers[name])
+        factors = (t.results[name].astype(float) for name in ("projection_in", "dprojected"))
+        expected = grads["params"].pop("projection_kernel")
+        assert_close(np.einsum("bsh,bsp->hp", *factors), expected, tolerance, "dprojection_kernel")
     for name, key in [("dxw", "xw"), ("dhu", "hu"), ("h_in", "h_in")]:
         t.expect(name, laid(grads[key]), tolerance)
     t.expect_gradients(grads["states"], grads["params"], tolerance)

@@ -6,8 +6,8 @@ from tests.support.reference import f64
 
 # A few units of rounding in the 16-bit types; room for long sums in the others.
 TOLERANCE = {"float64": 1e-11, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
-GATES = {"lstm": 4, "gru": 3}
-STATES = {"lstm": 2, "gru": 1}
+GATES = {"lstm": 4, "gru": 3, "lstm_sum": 4, "lstm_gates": 4, "gru_sum": 3}
+STATES = {kind: 2 if kind.startswith("lstm") else 1 for kind in GATES}
 
 
 def assert_close(actual, expected, tolerance, name="value", scale=0.0):
@@ -30,14 +30,15 @@ def parameter_dtype(dtype):
 
 def random_params(rng, kind, units, dtype="float32", normalize_input=True):
     gates = GATES[kind] * units
+    two_norms = kind in ("lstm", "gru")
     params = {
-        "recurrent_gamma": rng.normal(0.5, 0.2, gates),
-        "bias": rng.normal(0, 0.3, gates if kind == "lstm" else (2, gates)),
+        "recurrent_gamma" if two_norms else "gate_gamma": rng.normal(0.5, 0.2, gates),
+        "bias": rng.normal(0, 0.3, (2, gates) if kind == "gru" else gates),
     }
-    if kind == "lstm":
+    if kind.startswith("lstm"):
         params["state_gamma"] = rng.normal(1, 0.2, units)
         params["state_beta"] = rng.normal(0, 0.3, units)
-    if normalize_input:
+    if normalize_input and two_norms:
         params["input_gamma"] = rng.normal(1, 0.2, gates)
     return {name: value.astype(parameter_dtype(dtype)) for name, value in params.items()}
 

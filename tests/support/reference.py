@@ -1,7 +1,7 @@
 """The equations in float64 NumPy, with gradients derived by hand. Shares no code with the library.
 
-Each function returns its results and a `backward` closure. Cell parameters are a dict with the
-field names of LnCellParams; leaving out `input_gamma` turns the input norm off.
+Each function returns its results and a `backward` closure. Kinds of cell and their parameters have
+the names in cells/ln_cells.h. Leaving out `input_gamma` turns the input norm off.
 """
 
 import numpy as np
@@ -41,30 +41,61 @@ def sigmoid(x):
     return 0.5 + 0.5 * np.tanh(0.5 * x)
 
 
-def _lstm(a, u, states, params, epsilon, normalize_carry):
+def _two_norms(xw, hu, params, epsilon):
+    """Returns the input's and the state's term, and backward(da, du) -> (dxw, dhu, dparams)."""
+    u, u_backward = norm(hu, params["recurrent_gamma"], None, -1, epsilon)
+    a, a_backward = norm(xw, params.get("input_gamma"), None, -1, epsilon)
+
+    def backward(da, du):
+        dhu, dgamma, _ = u_backward(du)
+        dparams = {"recurrent_gamma": dgamma}
+        if "input_gamma" in params:
+            da, dparams["input_gamma"], _ = a_backward(da)
+        return da, dhu, dparams
+
+    return a if "input_gamma" in params else xw, u, backward
+
+
+def _one_norm(xw, hu, params, epsilon, groups):
+    """The same, where the state's term is the norm of the sum and the input's is zero."""
+    grouped = (len(xw), groups, xw.shape[1] // groups)
+    unit, unit_backward = norm((xw + hu).reshape(grouped), epsilon=epsilon)
+    unit = unit.reshape(xw.shape)
+
+    def backward(_, du):
+        dsum = unit_backward((du * params["gate_gamma"]).reshape(grouped))[0].reshape(xw.shape)
+        return dsum, dsum, {"gate_gamma": (du * unit).sum(0)}
+
+    return np.zeros_like(xw), unit * params["gate_gamma"], backward
+
+
+def _lstm(a, u, states, params, epsilon, normalize_carry, cell_clip):
     c = states[1]
     zi, zf, zg, zo = np.split(a + u + params["bias"], 4, axis=-1)
     i, f, g, o = sigmoid(zi), sigmoid(zf), np.tanh(zg), sigmoid(zo)
     raw = f * c + i * g
     normed, norm_backward = norm(raw, params["state_gamma"], params["state_beta"], -1, epsilon)
+    bound = cell_clip or np.inf
+    inside, normed = np.abs(normed) <= bound, np.clip(normed, -bound, bound)
 
     def backward(dh, dc):
         dnormed = dh * o * (1 - np.tanh(normed) ** 2) + (dc if normalize_carry else 0)
-        draw, dgamma, dbeta = norm_backward(dnormed)
+        draw, dgamma, dbeta = norm_backward(dnormed * inside)
         draw = draw + (0 if normalize_carry else dc)
         dgates = [draw * g, draw * c, draw * i, dh * np.tanh(normed)]
         slopes = [i - i * i, f - f * f, 1 - g * g, o - o * o]
         dz = np.concatenate(dgates, -1) * np.concatenate(slopes, -1)
         dparams = {"bias": dz.sum(0), "state_gamma": dgamma, "state_beta": dbeta}
-        return dz, dz, [np.zeros_like(dh), draw * f], dparams
+        return dz, dz, [np.zeros_like(states[0]), draw * f], dparams
 
     return [o * np.tanh(normed), normed if normalize_carry else raw], backward
 
 
 def _gru(a, u, states, params, *_):
-    h = states[0]
-    az, ar, an = np.split(a + params["bias"][0], 3, axis=-1)
-    uz, ur, un = np.split(u + params["bias"][1], 3, axis=-1)
+    h, bias = states[0], params["bias"]
+    two_rows = bias.ndim == 2
+    az, ar, an = np.split(a + bias[0] if two_rows else a, 3, axis=-1)
+    uz, ur, un = np.split(u + (bias[1] if two_rows else bias), 3, axis=-1)
     z, r = sigmoid(az + uz), sigmoid(ar + ur)
     n = np.tanh(an + r * un)
 
@@ -72,33 +103,54 @@ def _gru(a, u, states, params, *_):
         dn = (dh - dh * z) * (1 - n**2)
         dz, dr = dh * (h - n) * (z - z * z), dn * un * (r - r * r)
         da, du = np.concatenate([dz, dr, dn], -1), np.concatenate([dz, dr, dn * r], -1)
-        return da, du, [dh * z], {"bias": np.stack([da.sum(0), du.sum(0)])}
+        dbias = np.stack([da.sum(0), du.sum(0)]) if two_rows else du.sum(0)
+        return da, du, [dh * z], {"bias": dbias}
 
     return [n + z * (h - n)], backward
 
 
-def step(kind, xw, hu, states, params, epsilon=1e-3, normalize_carry=True, zoneout=None):
-    """Returns the new states, and backward(dstates) -> (dxw, dhu, dstates, dparams)."""
+def step(
+    kind,
+    xw,
+    hu,
+    states,
+    params,
+    epsilon=1e-3,
+    normalize_carry=True,
+    zoneout=None,
+    cell_clip=None,
+):
+    """Returns the new states, and backward(dstates) -> (dxw, dhu, dstates, dparams).
+
+    `params` may hold a `projection_kernel`.
+    """
     states = [f64(s) for s in states]
     params = {name: f64(value) for name, value in params.items()}
     keep = 0.0 if zoneout is None else f64(zoneout)
-    a, a_backward = f64(xw), None
-    if "input_gamma" in params:
-        a, a_backward = norm(a, params["input_gamma"], None, -1, epsilon)
-    u, u_backward = norm(hu, params["recurrent_gamma"], None, -1, epsilon)
-    cell = {"lstm": _lstm, "gru": _gru}[kind]
-    new, cell_backward = cell(a, u, states, params, epsilon, normalize_carry)
+    family, _, placement = kind.partition("_")
+    if placement:
+        groups = {"sum": 1, "gates": 4}[placement]
+        a, u, norms_backward = _one_norm(f64(xw), f64(hu), params, epsilon, groups)
+    else:
+        a, u, norms_backward = _two_norms(f64(xw), f64(hu), params, epsilon)
+    cell = {"lstm": _lstm, "gru": _gru}[family]
+    (output, *others), cell_backward = cell(
+        a, u, states, params, epsilon, normalize_carry, cell_clip
+    )
+    projection = params.get("projection_kernel")
+    h = output if projection is None else output @ projection
 
     def backward(dnew):
         dh, *rest = (f64(d) for d in dnew)
-        dxw, du, dstates, dparams = cell_backward(dh * (1 - keep), *rest)
+        doutput, dprojection = dh * (1 - keep), {}
+        if projection is not None:
+            doutput, dprojection = doutput @ projection.T, {"projection_kernel": output.T @ doutput}
+        da, du, dstates, dparams = cell_backward(doutput, *rest)
         dstates[0] = dstates[0] + dh * keep
-        dhu, dparams["recurrent_gamma"], _ = u_backward(du)
-        if a_backward:
-            dxw, dparams["input_gamma"], _ = a_backward(dxw)
-        return dxw, dhu, dstates, dparams
+        dxw, dhu, dgammas = norms_backward(da, du)
+        return dxw, dhu, dstates, dparams | dgammas | dprojection
 
-    return [keep * states[0] + (1 - keep) * new[0], *new[1:]], backward
+    return [keep * states[0] + (1 - keep) * h, *others], backward
 
 
 def row_norms(*parts):
