@@ -1,4 +1,4 @@
-"""Fused layer norm, and layer-normalised LSTM and GRU, for Keras 3 and Sonnet."""
+"""Fused layer norm, and layer-normalised LSTM and GRU, for Keras 3, Sonnet and PyTorch."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         LayerNormLSTM,
         LayerNormLSTMCell,
         convert,
+        from_weights,
     )
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "LayerNormLSTMCell",
     "__version__",
     "convert",
+    "from_weights",
     "info",
     "layer_norm",
     "rms_norm",
@@ -40,7 +42,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Imports what needs a framework at its first use."""
-    if name == "sonnet":
+    if name in ("sonnet", "torch"):
         return importlib.import_module(f"ln_layers.{name}")
     if name in __all__:
         return getattr(importlib.import_module("ln_layers._keras"), name)

@@ -23,6 +23,13 @@ def test_the_forecast_is_as_good_as_keras(tmp_path, capsys):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_streaming_gives_the_whole_sequences_outputs(capsys):
+    importlib.import_module("examples.streaming").main()
+    accuracy, difference = (float(n.split()[-1]) for n in capsys.readouterr().out.splitlines()[-2:])
+    assert accuracy > 0.9
+    assert difference < 1e-4
+
+
 def test_the_agent_learns_to_remember(capsys):
     importlib.import_module("examples.episodes").main(updates=100)
     assert float(capsys.readouterr().out.split()[-1]) > 0.9  # Chance is 0.25.

@@ -34,11 +34,17 @@ def check_clip(family: str, cell_clip: Any, normalize_carry: bool) -> float | No
     return arguments.check_positive("cell_clip", cell_clip)
 
 
-def check_projection(family: str, projection_units: Any) -> int | None:
-    if projection_units is None:
+def check_carry(family: str, normalize_carry: Any) -> bool:
+    if not normalize_carry:
+        _for_the_lstm(family, "normalize_carry", normalize_carry)
+    return bool(normalize_carry)
+
+
+def check_projection(family: str, units: Any, name: str = "projection_units") -> int | None:
+    if units is None:
         return None
-    _for_the_lstm(family, "projection_units", projection_units)
-    return arguments.check_size("projection_units", projection_units)
+    _for_the_lstm(family, name, units)
+    return arguments.check_size(name, units)
 
 
 def _for_the_lstm(family: str, name: str, value: Any) -> None:

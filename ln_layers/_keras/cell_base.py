@@ -59,7 +59,7 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
         self.norm_beta_initializer = keras.initializers.get(norm_beta_initializer)
         self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
         self.normalize_input = bool(normalize_input)
-        self.normalize_carry = bool(normalize_carry)
+        self.normalize_carry = forms.check_carry(self._family, normalize_carry)
         self.cell_clip = forms.check_clip(self._family, cell_clip, normalize_carry)
         self.projection_units = forms.check_projection(self._family, projection_units)
         if self.projection_units:

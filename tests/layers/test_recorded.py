@@ -1,4 +1,4 @@
-"""Results recorded from TensorFlow Addons and Haste. They are not shipped, so may be absent."""
+"""Results recorded from other libraries. They are not shipped, so may be absent."""
 
 import keras
 import numpy as np
@@ -8,7 +8,7 @@ from keras.layers import RNN
 
 import ln_layers
 from tests.support import docs
-from tests.support.tf_helpers import ROOT, assert_all_close, both_cells, both_paths
+from tests.support.tf_helpers import ROOT, assert_all_close, both_paths
 
 RECORDED = ROOT.parent / "shared" / "reference"
 pytestmark = pytest.mark.skipif(not RECORDED.is_dir(), reason=f"{RECORDED} is absent")
@@ -45,32 +45,69 @@ def test_addons(name, fused, path):
     assert_all_close(actual, [file[key] for key in keys], 1e-4)
 
 
+SOURCES = {
+    "tf1_lstm_basic": {},
+    "tf1_lstm_projected": {"cell_clip": 1.2},
+    "torchaudio_lstm": {},
+    "dreamer_gru_v2": {},
+    "dreamer_gru_v3": {},
+    **{f"haste_{kind}_plain": {} for kind in ("lstm", "gru")},
+    **{f"haste_{kind}_zoneout": {"zoneout": 0.25} for kind in ("lstm", "gru")},
+}
+NOT_WEIGHTS = {"x", "h0", "c0", "y", "h", "c", "lengths", "zoneout", "epsilon", "cell_clip"}
+
+
+def imported(name, weights, **options):
+    source, dtype = "_".join(name.split("_")[:2]), "float32" if "tf1" in name else "float64"
+    options |= {"return_sequences": True, "return_state": True, **SOURCES[name]}
+    return ln_layers.from_weights(source, weights, dtype=dtype, **options)
+
+
+def recorded_weights(file):
+    return {key: file[key] for key in file if key not in NOT_WEIGHTS and not key.startswith("d")}
+
+
 @both_paths
 @cell_and_layer
-@both_cells
-@pytest.mark.parametrize(("name", "zoneout"), [("plain", 0.0), ("zoneout", 0.25)])
-def test_haste_by_the_documented_recipe(kind, name, zoneout, fused, path):
-    file = np.load(RECORDED / f"haste_{kind}_{name}.npz")
-    from_haste = docs.run("docs/migrating.md", "Haste")[f"from_haste_{kind}"]
-    common = {"dtype": "float64", "return_sequences": True, "return_state": True}
-    layer = from_haste(file, zoneout=zoneout, **common)
-    if not fused:
-        layer = RNN(layer.cell, **common)
+@pytest.mark.parametrize("name", SOURCES)
+def test_from_weights(name, fused, path):
+    file = np.load(RECORDED / f"{name}.npz")
+    weights = recorded_weights(file)
+    layer = imported(name, weights, unroll=not fused)
     keys = [key for key in ("x", "h0", "c0") if key in file]
     x, *initial = inputs = [tf.constant(file[key]) for key in keys]
+    mask = tf.sequence_mask(file["lengths"], x.shape[1]) if "lengths" in file else None
     with path(), tf.GradientTape() as tape:
         tape.watch(inputs)
-        y, *states = layer(x, initial_state=initial)
-    actual = [y, *tape.gradient(y, inputs + layer.weights, tf.constant(file["dy"]))]
-    # The recipe only moves numbers, so it maps gradients as it does weights.
-    gradients = {key[1:]: file[key] for key in file if key.startswith("d")}
-    dweights = from_haste(gradients, dtype="float64").get_weights()
-    expected = [file["y"], *(gradients[key] for key in keys), *dweights]
-    if kind == "lstm":
-        assert_all_close(states[1], file["c"], 1e-11)
-        for values in (actual, expected):
-            del values[-5], values[-3]  # The two betas that Haste lacks.
-    assert_all_close(actual, expected, 1e-11)
+        y, *states = layer(x, initial_state=initial, mask=mask)
+        loss = tf.reduce_sum(y * file["dy"])
+        if name.startswith(("tf1", "torchaudio")):
+            loss += tf.reduce_sum(states[1])
+    tolerance = 1e-4 if "tf1" in name else 1e-11
+    for key, value in zip("yhc", [y, *states], strict=False):
+        if key in file:
+            assert_all_close(value, file[key], tolerance)
+    dinputs, dweights = tape.gradient(loss, [inputs, layer.weights])
+    assert_all_close(dinputs, [file["d" + key] for key in keys], tolerance)
+
+    # The translation moves numbers, flips signs and adds constants, so less those constants it
+    # maps gradients as it does weights.
+    zeros = {key: 0 * value for key, value in weights.items()}
+    gradients = {key: file.get("d" + key, zero) for key, zero in zeros.items()}
+    mapped, constants = (imported(name, values).get_weights() for values in (gradients, zeros))
+    for weight, actual, a, b in zip(layer.weights, dweights, mapped, constants, strict=True):
+        if not (name.startswith("haste") and weight.name == "beta" and "state" not in weight.path):
+            assert_all_close(actual, a - b, tolerance)
+
+
+@pytest.mark.parametrize("name", ["basic", "projected"])
+def test_tensorflow_1_checkpoints_by_the_documented_lines(name):
+    file = np.load(RECORDED / f"tf1_lstm_{name}.npz")
+    (index,) = (RECORDED / "tf1_checkpoints").glob(f"**/*{name}*.index")
+    prefix = str(index.with_suffix(""))
+    weights = docs.run("docs/migrating.md", "TensorFlow 1", checkpoint=prefix)["weights"]
+    layers = (imported(f"tf1_lstm_{name}", w) for w in (weights, recorded_weights(file)))
+    assert_all_close(*(layer.get_weights() for layer in layers), 0)
 
 
 @pytest.fixture

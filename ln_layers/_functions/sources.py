@@ -1,0 +1,174 @@
+"""Other libraries' cells: what their weights are called, and how they map to ours."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Translation(NamedTuple):
+    family: str
+    weights: dict[str, np.ndarray]  # by the path of attributes from a Keras cell
+    settled: dict[str, Any]  # layer arguments that the weights decide
+    defaults: dict[str, Any]  # those that the user may change
+
+
+class _Weights:
+    """Hands out a source's weights by name, and checks their shapes."""
+
+    def __init__(self, source: str, given: Any, required: str, optional: str) -> None:
+        if not isinstance(given, Mapping):
+            raise TypeError(f"weights must map names to arrays, got a {type(given).__name__}")
+        known = sorted((required + " " + optional).split(), key=len, reverse=True)
+        self.arrays: dict[str, np.ndarray] = {}
+        self.keys: dict[str, str] = {}
+        self.bases: list[str] = []
+        scopes: dict[str, str] = {}
+        for key, value in given.items():
+            path = re.sub(r":\d+$", "", str(key)).replace(".", "/")
+            name = next((n for n in known if f"/{path}".endswith("/" + n.replace(".", "/"))), None)
+            if name is None:
+                raise ValueError(f"weights has {key!r}, which {source} lacks. It has {known}")
+            scopes[path[: -len(name)]] = key
+            if len(scopes) > 1 or name in self.keys:
+                other = self.keys.get(name, next(iter(scopes.values())))
+                raise ValueError(f"weights must be of one cell, got both {other!r} and {key!r}")
+            try:
+                self.arrays[name], self.keys[name] = np.asarray(value).astype("float64"), key
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise TypeError(f"weights[{key!r}] must be an array of numbers: {error}") from None
+        if missing := [name for name in required.split() if name not in self.arrays]:
+            raise ValueError(f"weights lacks {missing}, which {source} needs")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.arrays
+
+    def size(self, name: str, rank: int, axis: int, less: int = 0) -> int:
+        """A size that the other weights must agree with."""
+        key, shape = self.keys[name], self.arrays[name].shape
+        if len(shape) != rank or shape[axis] <= less:
+            raise ValueError(
+                f"weights[{key!r}] must have {rank} axes, with axis {axis} longer than {less}, got "
+                f"shape {shape}{self._basis()}"
+            )
+        self.bases.append(f"{key!r} of shape {shape}")
+        return shape[axis] - less
+
+    def take(self, name: str, *shape: int) -> np.ndarray:
+        if (found := self.arrays[name].shape) != shape:
+            raise ValueError(
+                f"weights[{self.keys[name]!r}] must have shape {shape}, got {found}{self._basis()}"
+            )
+        return self.arrays[name]
+
+    def _basis(self) -> str:
+        return f". The sizes come from {' and '.join(self.bases)}" if self.bases else ""
+
+
+def _reordered(value: np.ndarray, theirs: str, ours: str) -> np.ndarray:
+    gates = dict(zip(theirs, np.split(value, len(theirs), axis=-1), strict=True))
+    return np.concatenate([gates[gate] for gate in ours], axis=-1)
+
+
+_TF1_GATES = "input", "forget", "transform", "output"  # in our order
+
+
+def _tf1_lstm(w: _Weights) -> Translation:
+    units = width = w.size("state/gamma", 1, 0)
+    weights = {}
+    if projected := "projection/kernel" in w:
+        width = w.size("projection/kernel", 2, 1)
+        weights["projection_kernel"] = w.take("projection/kernel", units, width)
+    features = w.size("kernel", 2, 0, less=width)
+    kernel = _reordered(w.take("kernel", features + width, 4 * units), "igfo", "ifgo")
+    weights |= {"kernel": kernel[:features], "recurrent_kernel": kernel[features:]}
+    if "bias" in w:  # With layer_norm=True, LayerNormLSTMCell creates it and never adds it.
+        w.take("bias", 4 * units)
+    for part in ("gamma", "beta"):
+        each = [w.take(f"{gate}/{part}", units) for gate in _TF1_GATES]
+        weights[f"gates_norm.{part}"] = np.concatenate(each)
+        weights[f"state_norm.{part}"] = w.take(f"state/{part}", units)
+    weights["gates_norm.beta"][units : 2 * units] += 1  # its forget_bias
+    settled = {"norm_placement": "gates", "projection_units": width if projected else None}
+    return Translation("lstm", weights, settled, {"norm_epsilon": 1e-12, "use_bias": False})
+
+
+def _torchaudio_lstm(w: _Weights) -> Translation:
+    units, features = w.size("c_norm.weight", 1, 0), w.size("x2g.weight", 2, 1)
+    weights = {
+        "kernel": w.take("x2g.weight", 4 * units, features).T,
+        "recurrent_kernel": w.take("p2g.weight", 4 * units, units).T,
+        "sum_norm.gamma": w.take("g_norm.weight", 4 * units),
+        "sum_norm.beta": w.take("g_norm.bias", 4 * units),
+        "state_norm.gamma": w.take("c_norm.weight", units),
+        "state_norm.beta": w.take("c_norm.bias", units),
+    }
+    defaults = {"norm_epsilon": 1e-3, "use_bias": False}
+    return Translation("lstm", weights, {"norm_placement": "sum"}, defaults)
+
+
+def _dreamer_gru(w: _Weights) -> Translation:
+    units = max(w.size("layer_norm.weight", 1, 0) // 3, 1)
+    features = w.size("linear.weight", 2, 1, less=units)
+
+    def take(name: str, *shape: int) -> np.ndarray:
+        return _reordered(w.take(name, 3 * units, *shape).T, "rnz", "zrn")
+
+    gamma, bias = take("layer_norm.weight"), take("layer_norm.bias")
+    gamma[:units], bias[:units] = -gamma[:units], 1 - bias[:units]  # Its z is σ(1 − u).
+    kernel = take("linear.weight", units + features)
+    weights = {"kernel": kernel[units:], "recurrent_kernel": kernel[:units]}
+    weights |= {"sum_norm.gamma": gamma, "bias": bias}
+    defaults: dict[str, Any] = {"norm_epsilon": 1e-3}
+    if "linear.bias" in w:  # Version 2 has it, and version 3 does not.
+        weights["kernel_offset.offset"] = take("linear.bias")
+        defaults = {"norm_epsilon": 1e-5, "input_offset": True}
+    return Translation("gru", weights, {"norm_placement": "sum"}, defaults)
+
+
+def _haste(w: _Weights, theirs: str, ours: str) -> dict[str, np.ndarray]:
+    units, features = w.size("recurrent_kernel", 2, 0), w.size("kernel", 2, 0)
+
+    def take(name: str, *shape: int) -> np.ndarray:
+        return _reordered(w.take(name, *shape, len(ours) * units), theirs, ours)
+
+    weights = {"recurrent_kernel": take("recurrent_kernel", units), "bias": take("bias")}
+    weights["kernel_norm.gamma"], weights["recurrent_norm.gamma"] = take("gamma", 2)
+    return weights | {"kernel": take("kernel", features)}
+
+
+def _haste_lstm(w: _Weights) -> Translation:
+    weights = _haste(w, "igfo", "ifgo")
+    for part in ("gamma", "beta"):
+        weights[f"state_norm.{part}"] = w.take(f"{part}_h", len(weights["recurrent_kernel"]))
+    return Translation("lstm", weights, {"normalize_carry": False}, {"norm_epsilon": 1e-5})
+
+
+def _haste_gru(w: _Weights) -> Translation:
+    weights = _haste(w, "zrn", "zrn")
+    weights["bias"] = np.stack([weights["bias"], w.take("recurrent_bias", len(weights["bias"]))])
+    return Translation("gru", weights, {}, {"norm_epsilon": 1e-5})
+
+
+_TF1_NORMS = " ".join(f"{norm}/gamma {norm}/beta" for norm in (*_TF1_GATES, "state"))
+_HASTE = "kernel recurrent_kernel bias gamma"
+# Each with the names that it needs, and those that it may have.
+_SOURCES: dict[str, tuple[Callable[[_Weights], Translation], str, str]] = {
+    "tf1_lstm": (_tf1_lstm, f"kernel {_TF1_NORMS}", "bias projection/kernel"),
+    "torchaudio_lstm": (
+        _torchaudio_lstm,
+        "x2g.weight p2g.weight g_norm.weight g_norm.bias c_norm.weight c_norm.bias",
+        "",
+    ),
+    "dreamer_gru": (_dreamer_gru, "linear.weight layer_norm.weight layer_norm.bias", "linear.bias"),
+    "haste_lstm": (_haste_lstm, f"{_HASTE} gamma_h beta_h", ""),
+    "haste_gru": (_haste_gru, f"{_HASTE} recurrent_bias", ""),
+}
+
+
+def translate(source: str, weights: Mapping[str, Any]) -> Translation:
+    if not isinstance(source, str) or source not in _SOURCES:
+        raise ValueError(f"source must be one of {list(_SOURCES)}, got {source!r}")
+    function, required, optional = _SOURCES[source]
+    return function(_Weights(source, weights, required, optional))
