@@ -1,6 +1,7 @@
 """Reports which kernels are in use."""
 
 import platform
+import sys
 from typing import Any
 
 from ln_layers import _backends
@@ -25,6 +26,8 @@ def _recurrence() -> str:
 def info() -> dict[str, Any]:
     """Versions, which kernels Keras' backend uses, and why not where it does not.
 
+    In a program that uses `ln_layers.torch` and no Keras, the backend is PyTorch.
+
     This initialises the backend's devices, and checks the kernels on the current one.
 
     >>> sorted(info().keys() & {"native", "cuda", "xla"})
@@ -35,9 +38,8 @@ def info() -> dict[str, Any]:
         `xla_problem` give the reason for each that is false. `instruction_set` names the CPU code,
         and `recurrence` tells which loop runs sequences on the GPU.
     """
-    import keras
-
-    xp = _backends.of_keras()
+    xp, with_keras = _backends.in_use()
+    keras = sys.modules["keras"] if with_keras else None
     on, problem = xp.native.device(None), xp.native.problem()
     cuda_problem = "the native kernels are not in use" if problem else libraries.cuda_problem
     if not cuda_problem and on.kind != "cuda":
@@ -50,8 +52,8 @@ def info() -> dict[str, Any]:
         "ln_layers": __version__,
         "tensorflow": None,
         **details,
-        "keras": keras.__version__,
-        "keras_backend": keras.backend.backend(),
+        "keras": keras and keras.__version__,
+        "keras_backend": keras and keras.backend.backend(),
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
         "mode": libraries.mode,

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 import ln_layers
 from examples.translate import cli
-from tests.support import docs, reference
-from tests.support.tf_helpers import ROOT, assert_all_close, native_ops, normal, randomize
+from tests.support import docs
+from tests.support.tf_helpers import ROOT, assert_all_close, native_ops, normal
 
 
 def readme(names):
@@ -52,28 +52,6 @@ def rebuilt(names):
     assert len(names["model"].weights) == 4 * 9 + 2
 
 
-def haste(names):
-    shapes = {"kernel": (3, 6), "recurrent_kernel": (2, 6), "gamma": (2, 6)}
-    shapes |= {"bias": (6,), "recurrent_bias": (6,)}
-    layer = names["from_haste_gru"]({name: np.ones(shape) for name, shape in shapes.items()})
-    assert layer(tf.ones([4, 5, 3])).shape == (4, 2)
-
-
-def dreamer(names):
-    layer, x = names["dreamer"], normal(0, (2, 3, 5), "float32")
-    layer(x)
-    kernel, bias, gamma, beta = (w.astype(np.float64) for w in randomize(layer).get_weights())
-    h = np.zeros((2, 32))
-    for step in x.numpy().swapaxes(0, 1):
-        gates = np.concatenate([step, h], 1) @ kernel + bias
-        gates = (gates - gates.mean(1, keepdims=True)) / np.sqrt(gates.var(1, keepdims=True) + 1e-3)
-        r, n, z = np.split(gates * gamma + beta, 3, 1)
-        update = reference.sigmoid(z - 1)
-        h = update * np.tanh(reference.sigmoid(r) * n) + (1 - update) * h
-    assert_all_close(layer(x), h, 1e-5)
-    assert set(native_ops(layer, x)) == {"LnLayersNorm"}
-
-
 CHECKS = {
     ("README.md", "ln-layers"): readme,
     ("docs/api.md", "Norms"): residual,
@@ -83,11 +61,12 @@ CHECKS = {
     ("docs/rnn.md", "Resets"): packed,
     ("docs/rnn.md", "Sonnet"): unrolled,
     ("docs/migrating.md", "TensorFlow Addons"): rebuilt,
-    ("docs/migrating.md", "Haste"): haste,
-    ("docs/migrating.md", "Dreamer's GRU"): dreamer,
 }
-# These need Addons' files, and run in layers/test_recorded.py.
-ELSEWHERE = {("docs/migrating.md", "From a Keras file"), ("docs/migrating.md", "From a checkpoint")}
+# These need other libraries' weights, and run in layers/test_recorded.py and test_forms.py.
+NEED_WEIGHTS = "From a Keras file", "From a checkpoint", "PyTorch", "TensorFlow 1"
+ELSEWHERE = {("docs/migrating.md", heading) for heading in NEED_WEIGHTS}
+# And these in tests/backends, on their own backend.
+ELSEWHERE |= {("docs/torch.md", "PyTorch modules"), ("docs/backends.md", "In Flax")}
 
 
 def test_every_section_with_code_has_a_check():

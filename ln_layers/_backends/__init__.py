@@ -1,5 +1,6 @@
 """One package for each framework, each a `Backend` of `ln_layers._backend`."""
 
+import importlib.util
 import sys
 from typing import Any
 
@@ -36,6 +37,17 @@ def of_keras() -> Backend:
     import keras
 
     return named(keras.backend.backend())
+
+
+def in_use() -> tuple[Backend, bool]:
+    """Keras' backend, or PyTorch for a program without Keras; and whether it is Keras'."""
+    if sys.modules.get("keras"):
+        return of_keras(), True
+    if "ln_layers.torch" in sys.modules:
+        return named("torch"), False
+    if not importlib.util.find_spec("keras") and importlib.util.find_spec("torch"):
+        return named("torch"), False
+    return of_keras(), True
 
 
 def of(*values: Any) -> Backend:

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(BACKEND == "tensorflow", reason="tests/install h
 @pytest.fixture
 def native(monkeypatch):
     native = _backends.of_keras().native
+    assert native.problem() is None  # On JAX, this registers the handlers.
     card = native.device(None)._replace(kind="cuda")
     monkeypatch.setattr(native, "_described" if BACKEND == "torch" else "device", lambda _: card)
     monkeypatch.setattr(checks, "_verdicts", {})

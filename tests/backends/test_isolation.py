@@ -57,10 +57,15 @@ def run(script, *arguments, **environment):
 
 
 def test_with_no_tensorflow(tmp_path):
-    # PyTorch needs no compiler either.
-    extra = {"CXX": "absent", "LN_LAYERS_CACHE": str(tmp_path)} if BACKEND == "torch" else {}
-    run("import sys; sys.modules['tensorflow'] = None" + TRAIN, tmp_path, **extra)
-    assert not list(tmp_path.glob("*.so"))
+    extra = {"CXX": "absent"} if BACKEND == "torch" else {}  # PyTorch needs no compiler either.
+    run(
+        "import sys; sys.modules['tensorflow'] = None" + TRAIN,
+        tmp_path,
+        LN_LAYERS_CACHE=str(cache := tmp_path / "cache"),
+        **extra,
+    )
+    compiled = [path.name[:10] for path in cache.glob("*.so")]
+    assert compiled == ([] if BACKEND == "torch" else ["xla-jaxlib"])
 
 
 def test_a_saved_file_loads_no_tensorflow_adapter_and_opens_on_tensorflow(tmp_path):
@@ -77,5 +82,11 @@ def test_saved_models_sonnet_and_the_functions_work_on_tensorflow():
 def test_the_gpu_checks_fit_runs_on_the_cpu():
     plan = gpu_check.Plan(fit=(("device", "cpu"), ("sizes", (4, 3, 16)), ("updates", 2)))
     rows = gpu_check.fit_on(BACKEND, None, plan)
-    assert list(rows) == ["norm", "lstm", "gru"]
+    assert {name.split(",")[0] for name in rows} == {"norm", "lstm", "gru"}
     assert all(row["ratio"] == row["ours"] / row["Keras"] for row in rows.values())
+
+
+@pytest.mark.skipif(BACKEND != "torch", reason="is PyTorch's")
+def test_the_gpu_checks_modules_run_on_the_cpu():
+    plan = gpu_check.Plan(fit=(("device", "cpu"),), sequences=((2, 3, 8),), module_seconds=0.01)
+    assert list(gpu_check.time_modules(None, plan)) == ["LSTM 2×3×8", "GRU 2×3×8"]

@@ -12,7 +12,7 @@ import pytest
 import ln_layers
 from tests.backends.support import Wrapper, both_paths, normal, only_on, randomized
 from tests.backends.support import framework as jax
-from tests.support import abi
+from tests.support import abi, docs
 from tests.support.compare import assert_close
 
 only_on("jax")
@@ -279,3 +279,17 @@ def test_the_gpu_handlers_may_be_recorded_in_a_cuda_graph(tmp_path):
             1,
             1,
         ]
+
+
+def test_the_documented_flax_module_trains():
+    names = docs.run("docs/backends.md", "In Flax")
+    nnx, model, x = names["nnx"], names["Encoder"](5, 4), normal(0, (2, 3, 5), "float32")
+    layer = model.run.__self__
+
+    def loss(weights):
+        return layer.stateless_call(weights, layer.non_trainable_variables, x)[0].sum()
+
+    found = nnx.jit(nnx.grad(lambda model: model(x, training=True).sum()))(model)
+    expected = jax.grad(loss)([v.value for v in layer.trainable_variables])
+    for actual, wanted in zip(jax.tree.leaves(found), expected, strict=True):
+        assert_close(actual, wanted, 1e-5)

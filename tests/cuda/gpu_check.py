@@ -72,6 +72,8 @@ class Plan:
     )
     # Longer than the resident kernel's bound on its other waits.
     crowded_seconds: float = 20
+    # How long each of ln_layers.torch's modules is timed for. With 0 they are left out.
+    module_seconds: float = 0.5
     # For `fit`: the backends to look for, the device that they must use, a shape, and the updates.
     backends: tuple = ("tensorflow", "jax", "torch")
     fit: tuple = (("device", "cuda"), ("sizes", (32, 50, 256)), ("updates", 10))
@@ -207,7 +209,7 @@ def sequence_times(run):
     ratios = {}
     for dtype in ("float32", "float16"):
         rows = run.report.section(f"Sequences in {dtype}, ms forward / forward plus backward")
-        for kind, sizes in itertools.product(abi.KINDS, run.plan.sequences):
+        for kind, sizes in itertools.product(abi.DEFAULT_KINDS, run.plan.sequences):
             shape = "×".join(map(str, sizes))
             run.report.attempt(f"{kind} {dtype} {shape}", partial(time, kind, *sizes, dtype))
         ratios[dtype] = [row["ratio"] for row in rows if "ratio" in row]
@@ -221,7 +223,16 @@ def sequence_times(run):
 
 
 def fit_on(backend, library, plan):
-    """Runs a copy of the package that holds `library`, and a CPU library."""
+    return run_script("end_to_end.py", dict(plan.fit), library, KERAS_BACKEND=backend)
+
+
+def time_modules(library, plan):
+    given = {"device": dict(plan.fit)["device"], "shapes": plan.sequences}
+    return run_script("modules.py", given | {"seconds": plan.module_seconds}, library)
+
+
+def run_script(name, given, library, **environment):
+    """Runs it on a copy of the package that holds `library`, and a CPU library."""
     with tempfile.TemporaryDirectory() as folder:
         package = Path(folder, "ln_layers")
         shutil.copytree(ROOT / "ln_layers", package, ignore=shutil.ignore_patterns("lib"))
@@ -231,12 +242,12 @@ def fit_on(backend, library, plan):
         (lib / "libln_layers_cpu.so").symlink_to(cpu_library(library))
         if library:
             (lib / "libln_layers_cuda.so").symlink_to(library)
-        arguments = json.dumps({"folder": folder, **dict(plan.fit)})
+        arguments = json.dumps({"folder": folder, **given})
         # This process holds part of the card, so the frameworks must not claim most of it.
         modest = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         done = subprocess.run(
-            [sys.executable, ROOT / "tests/cuda/end_to_end.py", arguments],
-            env={**os.environ, **modest, "KERAS_BACKEND": backend},
+            [sys.executable, ROOT / "tests/cuda" / name, arguments],
+            env={**os.environ, **modest, **environment},
             capture_output=True,
             text=True,
         )
@@ -265,22 +276,35 @@ def unusable(name):
     return f"{name} is {version}, and ln-layers needs {floor}" if found < needed else None
 
 
-def end_to_end(run):
-    def fit(backend, rows):
-        if reason := unusable(backend) or unusable("keras"):
+def report_rows(run, title, name, packages, find):
+    rows = {}
+
+    def attempt():
+        if reason := next(filter(None, map(unusable, packages)), None):
             return f"skipped: {reason}"
-        found = fit_on(backend, run.library.c._name, run.plan)
-        if isinstance(found, str):
+        if isinstance(found := find(), str):
             return found
         rows.update(found)
         loops.judged(rows.get("the loops", ""), run.library.memory)
         return "ok"
 
+    run.report.section(title)
+    run.report.attempt(name, attempt)
+    for row in rows:
+        run.report.attempt(f"{row} on {name}", partial(rows.get, row))
+
+
+def modules(run):
+    if run.plan.module_seconds:
+        find = partial(time_modules, run.library.c._name, run.plan)
+        title = "ln_layers.torch beside cuDNN, ms for forward and backward"
+        report_rows(run, title, "torch.nn", ["torch"], find)
+
+
+def end_to_end(run):
     for backend in run.plan.backends:
-        run.report.section(f"`fit` on {backend}, ms for an update")
-        run.report.attempt(backend, partial(fit, backend, rows := {}))
-        for name in rows:
-            run.report.attempt(f"{name} on {backend}", partial(rows.get, name))
+        find = partial(fit_on, backend, run.library.c._name, run.plan)
+        report_rows(run, f"`fit` on {backend}, ms for an update", backend, [backend, "keras"], find)
 
 
 def sanitizers(run):
@@ -291,7 +315,7 @@ def sanitizers(run):
 
 
 # A fault in the resident kernel can end the CUDA context, so what does not use it comes first.
-SECTIONS = [results, norm_times, resident_results, sequence_times, end_to_end, sanitizers]
+SECTIONS = [results, norm_times, resident_results, sequence_times, modules, end_to_end, sanitizers]
 
 
 def build(architecture):

@@ -31,6 +31,7 @@ SMALL = gpu_check.Plan(
     norm_shapes=((10, 100),),
     sequences=((2, 8, 16),),
     backends=("absent",),
+    module_seconds=0,
     seconds=0,
 )
 

@@ -1,14 +1,15 @@
 """Reads and runs the code in the Markdown pages."""
 
+import importlib
 import re
+from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 import ln_layers
-from tests.support.tf_helpers import ROOT
 
+ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 
 
@@ -24,7 +25,9 @@ def blocks(page, heading):
 
 def run(page, heading, **given):
     """Runs a section's Python code, and returns the names that it leaves."""
-    assumed = {"keras": keras, "ln_layers": ln_layers, "np": np, "tf": tf}
+    assumed = {"keras": keras, "ln_layers": ln_layers, "np": np}
+    if keras.backend.backend() == "tensorflow":
+        assumed["tf"] = importlib.import_module("tensorflow")
     names = {"__name__": "docs", **({} if page == "README.md" else assumed), **given}
     for code in blocks(page, heading):
         exec(compile(code, f"{page}: {heading}", "exec"), names)

@@ -1,6 +1,8 @@
 """The kernels on PyTorch, and where they can run."""
 
 import functools
+import json
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,12 +69,29 @@ class _Kernel(derivatives.ReverseOnly):
         return None, *map(found.get, names)
 
 
-@torch.compiler.allow_in_graph
-def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -> tuple:
+def _differentiable(fields: Sequence, names: Sequence[str], tensors: Sequence) -> list:
     call = Call(*fields)
     # Not `requires_grad`, which is false under `torch.func.vmap` even if a gradient is coming.
-    outputs = _Kernel.apply(_Plan(call, names, torch.is_grad_enabled()), *tensors)
-    return tuple(outputs[: len(call.outputs)])
+    outputs = _Kernel.apply(_Plan(call, tuple(names), torch.is_grad_enabled()), *tensors)
+    return list(outputs[: len(call.outputs)])
+
+
+# `torch.export` drops a Function's backward, but keeps this operator whole, gradient and all.
+torch.library.define("ln_layers::apply", "(str call, Tensor[] tensors) -> Tensor[]")
+
+
+@torch.library.impl("ln_layers::apply", "CompositeImplicitAutograd")
+def _exported(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    (part, options, outputs, saved), names = json.loads(call)
+    fields = part, tuple(map(tuple, options)), tuple(outputs), tuple(saved)
+    return _differentiable(fields, names, tensors)
+
+
+@torch.compiler.allow_in_graph
+def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -> tuple:
+    if torch.compiler.is_exporting():
+        return tuple(torch.ops.ln_layers.apply(json.dumps([fields, names]), list(tensors)))
+    return tuple(_differentiable(fields, names, tensors))
 
 
 def _apply(call: Call, tensors: Tensors) -> Tensors:
@@ -99,6 +118,8 @@ def _described(chosen: torch.device) -> Device:
 
 
 def device(x: torch.Tensor | None) -> Device:
+    if x is None and not sys.modules.get("keras"):
+        return _described(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     return _described((ops.convert([]) if x is None else x).device)
 
 
@@ -126,10 +147,10 @@ def _has_kernel(has_kernel: Callable, xp: Any, part: str, dtype: str, on: torch.
 
 
 def can_run(has_kernel: Callable, xp: Any, part: str, x: torch.Tensor) -> bool:
-    # TorchScript can neither check nor save a custom gradient.
-    return not torch.jit.is_tracing() and bool(
-        _has_kernel(has_kernel, xp, part, operator.dtype(x), x.device)
-    )
+    # TorchScript can neither check nor save a custom gradient, and ONNX has none of our operators.
+    if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+        return False
+    return bool(_has_kernel(has_kernel, xp, part, operator.dtype(x), x.device))
 
 
 def can_compile(*_: Any) -> bool:

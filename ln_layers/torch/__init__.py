@@ -1,0 +1,10 @@
+"""Layer-normalised LSTM and GRU as plain `torch.nn.Module`s, which need no Keras or TensorFlow."""
+
+from ln_layers.torch._cells import LayerNormGRUCell, LayerNormLSTMCell
+from ln_layers.torch._layers import LayerNormGRU, LayerNormLSTM, _Direction
+
+__all__ = ["LayerNormGRU", "LayerNormGRUCell", "LayerNormLSTM", "LayerNormLSTMCell"]
+
+# Pickles then name this module, whichever file holds the class.
+for _class in LayerNormGRU, LayerNormGRUCell, LayerNormLSTM, LayerNormLSTMCell, _Direction:
+    _class.__module__ = __name__

@@ -1,0 +1,195 @@
+"""What a PyTorch program does with any module, done with `ln_layers.torch`'s."""
+
+import copy
+import io
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.backends.support import both_cells, kernels_used, only_on
+
+only_on("torch")
+
+import torch  # noqa: E402
+from torch.nn.utils import prune  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
+
+from tests.backends import modules  # noqa: E402
+from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, randomized  # noqa: E402
+from tests.backends.test_modules import assert_same  # noqa: E402
+from tests.support import docs  # noqa: E402
+
+ROOT = Path(__file__).parents[2]
+STORED = ROOT / "tests/conformance/fixtures/0.3-torch"
+NOISE = dict.fromkeys(["dropout", "recurrent_dropout", "zoneout", "dropconnect"], 0.3)
+X = normal(0, 4, 3, FEATURES, dtype=torch.float32)
+
+
+def made(kind="lstm", **options):
+    return randomized(STACKS[kind](FEATURES, 6, num_layers=2, bidirectional=True, **options))
+
+
+def results(module, call=None, x=X):
+    torch.manual_seed(0)
+    outputs = leaves((module if call is None else call)(x))
+    loss = sum(value.float().sin().sum() for value in outputs)
+    return [*outputs, *torch.autograd.grad(loss, list(module.parameters()))]
+
+
+@both_cells
+def test_copies(kind):
+    module, fresh, file = made(kind), STACKS[kind](FEATURES, 6, 2, bidirectional=True), io.BytesIO()
+    torch.save(module.state_dict(), file)
+    file.seek(0)
+    fresh.load_state_dict(torch.load(file))
+    for other in (fresh, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert_same(results(other), results(module), 0)
+
+
+@pytest.mark.parametrize(
+    "other", [{"norm_placement": "gates"}, {"norm_placement": "products"}, {"input_offset": False}]
+)
+def test_another_forms_weights_are_refused(other):
+    weights = made(norm_placement="sum").state_dict()
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        made(**{"norm_placement": "sum", **other}).load_state_dict(weights)
+
+
+def test_the_stored_files_open():
+    rebuilt, expected = modules.stored_modules(), list(np.load(STORED / "results.npz").values())
+    rebuilt.load_state_dict(torch.load(STORED / "state_dict.pt"))
+    for loaded in (rebuilt, torch.load(STORED / "modules.pt", weights_only=False)):
+        assert_same(modules.stored_results(loaded), expected, 1e-5)
+    exported = torch.export.load(STORED / "exported.pt2").module()
+    assert_same(modules.stored_results([exported]), expected[3:6], 1e-5)
+
+
+@pytest.mark.parametrize("name", NOISE)
+def test_noise_follows_the_mode_and_the_seed(name):
+    module = made(**{name: 0.3})
+    first = results(module)
+    assert not torch.equal(module(X)[0], first[0])
+    assert_same(results(module), first, 0)
+    assert not torch.equal(module.eval()(X)[0], first[0])
+    assert_same(module(X), module(X), 0)
+
+
+def test_initial_values_follow_the_seed_and_can_be_drawn_late():
+    torch.manual_seed(3)
+    module = STACKS["lstm"](FEATURES, 6, proj_size=2)
+    late = STACKS["lstm"](FEATURES, 6, proj_size=2, device="meta")
+    assert late(X.to("meta"))[0].shape == (4, 3, 2)
+    torch.manual_seed(3)
+    late.to_empty(device="cpu").reset_parameters()
+    assert_same(late.state_dict(), module.state_dict(), 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
+def test_to_a_dtype(dtype):
+    module = STACKS["gru"](FEATURES, 6)
+    expected, actual = module(X)[0], results(module.to(dtype), x=X.to(dtype))
+    assert {value.dtype for value in actual} == {dtype}
+    assert_same(actual[0], expected, 0.05)
+
+
+def test_autocast():
+    for module, x in [(STACKS["lstm"](FEATURES, 16, 2), X), (CELLS["gru"](FEATURES, 16), X[0])]:
+        expected = results(module, x=x)
+        with torch.autocast("cpu", torch.bfloat16):
+            actual = results(module, x=x)
+        assert (actual[0].dtype, actual[-1].dtype) == (torch.bfloat16, torch.float32)
+        assert_same(actual, expected, 0.15)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_draws_the_same_masks(reentrant):
+    module, x = made(**NOISE), X.clone().requires_grad_()
+
+    def gradient(call):
+        torch.manual_seed(0)
+        x.grad = None
+        call(lambda x: module(x)[0]).sin().sum().backward()
+        return x.grad
+
+    recomputed = gradient(lambda f: checkpoint(f, x, use_reentrant=reentrant))
+    assert_same(recomputed, gradient(lambda f: f(x)), 0)
+
+
+def test_compile_with_no_graph_break():
+    for module, x in [(made(proj_size=3, **NOISE), X), (CELLS["gru"](FEATURES, 6), X[0])]:
+        compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
+        assert_same(results(module, compiled, x), results(module, x=x), 1e-5)
+
+
+@pytest.mark.slow
+def test_compile_with_inductor():
+    module = made()
+    assert_same(results(module, torch.compile(module, fullgraph=True)), results(module), 1e-4)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_takes_any_size_and_trains(strict):
+    module, sizes = made(proj_size=3), {0: torch.export.Dim("steps"), 1: torch.export.Dim("batch")}
+    program = torch.export.export(module, (X,), dynamic_shapes=[sizes], strict=strict).module()
+    x = normal(1, 7, 2, FEATURES, dtype=torch.float32)
+    actual = dict(
+        zip(["y", "h", "c", *dict(program.named_parameters())], results(program, x=x), strict=True)
+    )
+    expected = dict(
+        zip(["y", "h", "c", *dict(module.named_parameters())], results(module, x=x), strict=True)
+    )
+    assert_same([actual[name] for name in expected], expected, 1e-6)
+    assert "sequence_backward" in kernels_used(lambda x: program(x)[0], x)
+
+
+def test_distributed_data_parallel(tmp_path):
+    module = made()
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        parallel = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(module))
+        for model in (module, parallel):
+            for _ in range(2):  # A second step fails if a parameter took no part in the first.
+                (model(X)[0].sin().sum() + model(2 * X)[0].sum()).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    assert_same(*([p.grad for p in model.parameters()] for model in (parallel, module)), 1e-6)
+
+
+def test_a_hook_on_a_weight_runs():
+    module = STACKS["gru"](FEATURES, 6)
+    prune.l1_unstructured(module.layers[0], "kernel", 0.5)
+    before = module(X)[0]
+    with torch.no_grad():
+        module.layers[0].kernel_orig.neg_()
+    assert not torch.allclose(module(X)[0], before)
+
+
+def test_the_documented_lines():
+    names = docs.run("docs/torch.md", "PyTorch modules")
+    assert names["output"].shape == (32, 50, 512)
+
+
+ALONE = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv[1:]))  # as if they were not installed
+import ln_layers.torch, torch
+from ln_layers.__main__ import main
+ln_layers.torch.LayerNormLSTM(3, 4)(torch.ones(2, 3))[0].sum().backward()
+assert ln_layers.info()["native"]
+del sys.argv[1:]
+assert main() == 0
+assert not any(map(sys.modules.get, ["keras", "tensorflow", "jax"]))
+"""
+
+
+@pytest.mark.parametrize("absent", [[], ["keras", "tensorflow"]], ids=["installed", "absent"])
+def test_it_needs_no_keras_no_tensorflow_and_no_compiler(absent, tmp_path):
+    environment = {"CXX": "absent", "LN_LAYERS_CACHE": tmp_path, "LN_LAYERS_KERNELS": "require"}
+    command = [sys.executable, "-c", ALONE, *absent]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert not list(tmp_path.iterdir())
