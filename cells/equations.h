@@ -1,8 +1,9 @@
 // The cells' element-wise maths, written once for the CPU and CUDA.
 //
-// V is a scalar on the GPU and a SIMD vector on the CPU. `Math` supplies static Sigmoid and Tanh
-// for it, and being a type of the backend's own, keeps instruction sets from sharing a symbol.
-// Norms need a whole row, so the backends apply them between these functions.
+// V is a scalar on the GPU and a SIMD vector on the CPU. `Math` is a type of the backend's own,
+// which keeps instruction sets from sharing a symbol. On the GPU it gives Activate its Sigmoid and
+// Tanh, where the CPU activates a whole row at a time. Norms need a whole row, so the backends
+// apply them between these functions.
 #ifndef LN_CELLS_EQUATIONS_H_
 #define LN_CELLS_EQUATIONS_H_
 
@@ -49,10 +50,15 @@ struct GruGates {
     V z, r, input_n, recurrent_n, h;
   };
 
+  // What `n` is the tanh of.
+  static LN_EQUATION V Candidate(V input_n, V r, V recurrent_n) {
+    return input_n + r * recurrent_n;
+  }
+
   // `z` and `r` are sums of the input and recurrent sides; `n` needs its two sides apart.
   static LN_EQUATION GruGates Activate(V z, V r, V input_n, V recurrent_n) {
     const V reset = Math::Sigmoid(r);
-    return {Math::Sigmoid(z), reset, Math::Tanh(input_n + reset * recurrent_n)};
+    return {Math::Sigmoid(z), reset, Math::Tanh(Candidate(input_n, reset, recurrent_n))};
   }
 
   LN_EQUATION V Output(V h) const { return z * h + (1 - z) * n; }

@@ -45,28 +45,36 @@ class ProductNorms {
         offset_(static_cast<const P*>(t.input_offset)),
         input_(width_, p.epsilon, t.params[kInputGamma]),
         recurrent_(width_, p.epsilon, t.params[kRecurrentGamma]),
-        scratch_(2, width_) {
-    Clear(scratch_[1], scratch_.stride());
-  }
+        shifted_(1, width_) {}
 
   LN_INLINE View Measure(const RowInputs<P>& in) const {
-    if (offset_) Add(in.xw, offset_, width_, scratch_[0]);
-    return {input_.Measure(offset_ ? scratch_[0] : in.xw), recurrent_.Measure(in.hu), bias_,
-            units_};
+    const P *xw = in.xw, *offset = offset_;
+    P* const shifted = shifted_[0];
+    const auto shift = [=](int64_t i, auto lanes) LN_ALWAYS_INLINE {
+      const Vec<P> x = lanes.Load(xw + i) + lanes.Load(offset + i);
+      kPadded.Store(shifted + i, x);
+      return x;
+    };
+    const auto recurrent = recurrent_.MomentsOf(in.hu);
+    const auto input = offset ? input_.Moments(shift) : input_.MomentsOf(xw);
+    return {input_.Measure(offset ? shifted : xw, input), recurrent_.Measure(in.hu, recurrent),
+            bias_, units_};
   }
 
   LN_INLINE void Backward(const View& view, const P* dinput, const P* drecurrent,
                           const RowGradients<P>& out, typename RowCell<P>::Sums sums) const {
-    input_.Backward(view.input, dinput, out.dxw, sums[kInputGamma], sums[kBias]);
-    recurrent_.Backward(view.recurrent, drecurrent, out.dhu, sums[kRecurrentGamma],
-                        kTwoRows ? sums[kBias] + width_ : scratch_[1]);
+    const auto input = input_.Slopes(view.input, dinput);
+    const auto recurrent = recurrent_.Slopes(view.recurrent, drecurrent);
+    input_.Backward(view.input, input, dinput, out.dxw, sums[kInputGamma], sums[kBias]);
+    recurrent_.template Backward<kTwoRows>(view.recurrent, recurrent, drecurrent, out.dhu,
+                                           sums[kRecurrentGamma], sums[kBias] + width_);
   }
 
  private:
   const int64_t units_, width_;
   const P *const bias_, *const offset_;
   const CellNorm<P> input_, recurrent_;
-  const Scratch<P> scratch_;  // xw with its offset, and sums that nobody reads
+  const Scratch<P> shifted_;  // xw with its offset
 };
 
 // LN(xw + offset + hu), over all the gates or over each. It counts as the recurrent side.
@@ -99,27 +107,33 @@ class SumNorms {
         width_(GateWidth(p)),
         bias_(static_cast<const P*>(t.params[kBias])),
         offset_(Parameter<P>::OrZeros(t.input_offset)),
-        sum_(1, width_) {
+        sum_(1, width_ + kLanes<P>) {
     for (int g = 0; g < kGroups; ++g) {
       norms_.emplace_back(Start(1), p.epsilon, static_cast<const P*>(t.params[kGamma]) + Start(g));
     }
   }
 
   LN_INLINE View Measure(const RowInputs<P>& in) const {
-    const P *xw = in.xw, *hu = in.hu;
-    const Parameter<P> offset = offset_;
-    P* const sum = sum_[0];
-    ForEachVector<P>(width_, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
-      kPadded.Store(sum + i, lanes.Load(xw + i) + lanes.Load(offset + i) + lanes.Load(hu + i));
-    });
-    return {MeasureEach(std::make_integer_sequence<int, kGroups>()), bias_, units_};
+    Sums<P, 2> moments[kGroups];
+    for (int g = 0; g < kGroups; ++g) {
+      const P *xw = in.xw + Start(g), *hu = in.hu + Start(g);
+      const Parameter<P> offset = offset_.From(Start(g));
+      P* const sum = sum_[0] + Start(g);
+      moments[g] = norms_[g].Moments([=](int64_t i, auto lanes) LN_ALWAYS_INLINE {
+        const Vec<P> x = lanes.Load(xw + i) + lanes.Load(offset + i) + lanes.Load(hu + i);
+        kPadded.Store(sum + i, x);
+        return x;
+      });
+    }
+    return {MeasureEach(moments, std::make_integer_sequence<int, kGroups>()), bias_, units_};
   }
 
   LN_INLINE void Backward(const View& view, const P*, const P* dgates, const RowGradients<P>& out,
                           typename RowCell<P>::Sums sums) const {
     for (int g = 0; g < kGroups; ++g) {
       const int64_t i = Start(g);
-      norms_[g].Backward(view.groups[g], dgates + i, out.dhu + i, sums[kGamma] + i,
+      const auto slopes = norms_[g].Slopes(view.groups[g], dgates + i);
+      norms_[g].Backward(view.groups[g], slopes, dgates + i, out.dhu + i, sums[kGamma] + i,
                          sums[kBias] + i);
     }
     Convert(out.dhu, width_, out.dxw);
@@ -129,8 +143,9 @@ class SumNorms {
   int64_t Start(int group) const { return group * (width_ / kGroups); }
 
   template <int... kGroup>
-  LN_INLINE auto MeasureEach(std::integer_sequence<int, kGroup...>) const {
-    return std::array{norms_[kGroup].Measure(sum_[0] + Start(kGroup))...};
+  LN_INLINE auto MeasureEach(const Sums<P, 2>* moments,
+                             std::integer_sequence<int, kGroup...>) const {
+    return std::array{norms_[kGroup].Measure(sum_[0] + Start(kGroup), moments[kGroup])...};
   }
 
   const int64_t units_, width_;

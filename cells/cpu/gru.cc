@@ -13,28 +13,34 @@ class Gru final : public RowCell<P> {
 
  public:
   Gru(const LnCellProblem& p, const LnCellTensors& t)
-      : units_(p.units), norms_(p, t), dgates_(2, GateWidth(p)) {}
+      : units_(p.units),
+        stride_(CeilDiv(p.units, kLanes<P>) * kLanes<P>),
+        norms_(p, t),
+        gates_(1, 4 * stride_),
+        dgates_(2, GateWidth(p)) {}
 
   void Forward(const RowInputs<P>& in, P* new_h, P*) override {
+    const P* const h = in.h;
     ForEachGates(in, [&](int64_t j, auto lanes, const Gates& gates, V) LN_ALWAYS_INLINE {
-      lanes.Store(new_h + j, gates.Output(lanes.Load(in.h + j)));
+      lanes.Store(new_h + j, gates.Output(lanes.Load(h + j)));
     });
   }
 
   void Backward(const RowInputs<P>& in, const RowGradients<P>& out,
                 typename RowCell<P>::Sums sums) override {
     const int64_t n = units_;
-    P *dinput = dgates_[0], *drecurrent = dgates_[1];
+    const P* const h = in.h;
+    P *const dinput = dgates_[0], *const drecurrent = dgates_[1], *const dh = out.dh;
     const View view = ForEachGates(
         in, [&](int64_t j, auto lanes, const Gates& gates, V recurrent_n) LN_ALWAYS_INLINE {
-          const auto d = gates.Backward(lanes.Load(in.h + j), recurrent_n, lanes.Load(out.dh + j));
+          const auto d = gates.Backward(lanes.Load(h + j), recurrent_n, lanes.Load(dh + j));
           lanes.Store(dinput + j, d.z);
           lanes.Store(dinput + n + j, d.r);
           lanes.Store(dinput + 2 * n + j, d.input_n);
           lanes.Store(drecurrent + j, d.z);
           lanes.Store(drecurrent + n + j, d.r);
           lanes.Store(drecurrent + 2 * n + j, d.recurrent_n);
-          lanes.Store(out.dh + j, d.h);
+          lanes.Store(dh + j, d.h);
         });
     norms_.Backward(view, dinput, drecurrent, out, sums);
   }
@@ -44,18 +50,32 @@ class Gru final : public RowCell<P> {
   template <class Body>
   LN_INLINE View ForEachGates(const RowInputs<P>& in, Body body) const {
     const View view = norms_.Measure(in);
-    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const auto a = [&](int gate) LN_ALWAYS_INLINE { return view.Input(gate, j, lanes); };
-      const auto u = [&](int gate) LN_ALWAYS_INLINE { return view.Recurrent(gate, j, lanes); };
-      const V recurrent_n = u(2);
-      body(j, lanes, Gates::Activate(a(0) + u(0), a(1) + u(1), a(2), recurrent_n), recurrent_n);
+    const int64_t units = units_, stride = stride_;
+    P *const z = gates_[0], *const r = z + stride, *const n = r + stride, *const u_n = n + stride;
+    LN_UNROLL
+    for (int g = 0; g < 2; ++g) {
+      ForEachVector<P>(units, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+        kPadded.Store((g ? r : z) + j, view.Input(g, j, lanes) + view.Recurrent(g, j, lanes));
+      });
+    }
+    Activations<P>::Sigmoid(z, 2 * stride);
+    ForEachVector<P>(units, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      const V recurrent = view.Recurrent(2, j, lanes);
+      kPadded.Store(u_n + j, recurrent);
+      kPadded.Store(n + j,
+                    Gates::Candidate(view.Input(2, j, lanes), kPadded.Load(r + j), recurrent));
+    });
+    Activations<P>::Tanh(n, units);
+    ForEachVector<P>(units, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      const Gates gates{kPadded.Load(z + j), kPadded.Load(r + j), kPadded.Load(n + j)};
+      body(j, lanes, gates, kPadded.Load(u_n + j));
     });
     return view;
   }
 
-  const int64_t units_;
+  const int64_t units_, stride_;  // the second in whole vectors
   const GateNorms<P, kKind> norms_;
-  const Scratch<P> dgates_;
+  const Scratch<P> gates_, dgates_;
 };
 
 }  // namespace

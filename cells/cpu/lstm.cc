@@ -21,75 +21,113 @@ class Lstm final : public RowCell<P> {
         state_beta_(static_cast<const P*>(t.params[kBeta])),
         norms_(p, t),
         state_norm_(p.units, p.epsilon, t.params[kGamma]),
-        gates_(CeilDiv(p.units, kLanes<P>), 4 * kLanes<P>),
+        stride_(CeilDiv(p.units, kLanes<P>) * kLanes<P>),
+        gates_(1, 4 * stride_),
         rows_(3, p.units),
         dgates_(1, GateWidth(p)) {}
 
   void Forward(const RowInputs<P>& in, P* new_h, P* new_c) override {
     const auto state = UpdateState(in).state;
+    const Stored gates{gates_[0], stride_};
+    const P* const squashed = Squash(state, normalize_carry_ ? new_c : rows_[2]);
     ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const V norm = Clipped(state(j, lanes) + lanes.Load(state_beta_ + j));
-      lanes.Store(new_h + j, GatesAt(j).Output(Math::Tanh(norm)));
-      lanes.Store(new_c + j, normalize_carry_ ? norm : lanes.Load(state.x + j));
+      lanes.Store(new_h + j, gates[j].Output(kPadded.Load(squashed + j)));
     });
+    if (!normalize_carry_) Convert(state.x, units_, new_c);
   }
 
   void Backward(const RowInputs<P>& in, const RowGradients<P>& out,
                 typename RowCell<P>::Sums sums) override {
     const int64_t n = units_;
     const Views views = UpdateState(in);
-    P *squashed = rows_[1], *dstate = rows_[2], *dgates = dgates_[0];
+    const Stored stored{gates_[0], stride_};
+    P *const dstate = rows_[2], *const dgates = dgates_[0];
+    const P *const squashed = Squash(views.state, dstate), *const c = in.c;
+    P *const dh = out.dh, *const dc = out.dc, *const new_h = out.new_h;
+    const bool carried = normalize_carry_, clips = clip_;
     ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const V norm = views.state(j, lanes) + lanes.Load(state_beta_ + j);
-      const V tanh = Math::Tanh(Clipped(norm));
-      V dnorm = GatesAt(j).NormGradient(tanh, lanes.Load(out.dh + j));
-      if (normalize_carry_) dnorm += lanes.Load(out.dc + j);
-      if (out.new_h) lanes.Store(out.new_h + j, GatesAt(j).Output(tanh));
-      kPadded.Store(squashed + j, tanh);
-      kPadded.Store(dstate + j, clip_ ? ClipGradient<Math>(norm, Splat(clip_), dnorm) : dnorm);
+      const V tanh = kPadded.Load(squashed + j);
+      V dnorm = stored[j].NormGradient(tanh, lanes.Load(dh + j));
+      if (carried) dnorm += lanes.Load(dc + j);
+      if (new_h) lanes.Store(new_h + j, stored[j].Output(tanh));
+      if (clips) {
+        const V norm = views.state(j, lanes) + lanes.Load(state_beta_ + j);
+        dnorm = ClipGradient<Math>(norm, Splat(clip_), dnorm);
+      }
+      kPadded.Store(dstate + j, dnorm);
     });
-    state_norm_.Backward(views.state, dstate, dstate, sums[kGamma], sums[kBeta]);
+    state_norm_.Backward(views.state, state_norm_.Slopes(views.state, dstate), dstate, dstate,
+                         sums[kGamma], sums[kBeta]);
     ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const Gates gates = GatesAt(j);
-      const V draw = lanes.Load(dstate + j) + (normalize_carry_ ? V{} : lanes.Load(out.dc + j));
-      const Gates d = gates.Backward(lanes.Load(in.c + j), kPadded.Load(squashed + j),
-                                     lanes.Load(out.dh + j), draw);
+      const Gates gates = stored[j];
+      const V draw = lanes.Load(dstate + j) + (carried ? V{} : lanes.Load(dc + j));
+      const Gates d =
+          gates.Backward(lanes.Load(c + j), kPadded.Load(squashed + j), lanes.Load(dh + j), draw);
       lanes.Store(dgates + j, d.i);
       lanes.Store(dgates + n + j, d.f);
       lanes.Store(dgates + 2 * n + j, d.g);
       lanes.Store(dgates + 3 * n + j, d.o);
-      lanes.Store(out.dh + j, V{});
-      lanes.Store(out.dc + j, draw * gates.f);
+      lanes.Store(dh + j, V{});
+      lanes.Store(dc + j, draw * gates.f);
     });
     norms_.Backward(views.gates, dgates, dgates, out, sums);
   }
 
  private:
+  using StateView = typename CellNorm<P>::View;
+
   struct Views {
     typename GateNorms<P, kKind>::View gates;
-    typename CellNorm<P>::View state;
+    StateView state;
   };
 
-  LN_INLINE V Clipped(V norm) const { return clip_ ? Clip<Math>(norm, Splat(clip_)) : norm; }
+  // The gates in scratch, with the three sigmoids side by side.
+  struct Stored {
+    P* data;
+    int64_t stride;
 
-  LN_INLINE Gates& GatesAt(uint64_t j) const {
-    return *reinterpret_cast<Gates*>(gates_[j / kLanes<P>]);
-  }
+    LN_INLINE P* Gate(int gate) const { return data + (gate < 2 ? gate : 5 - gate) * stride; }
+    LN_INLINE Gates operator[](int64_t j) const {
+      return {kPadded.Load(Gate(0) + j), kPadded.Load(Gate(1) + j), kPadded.Load(Gate(2) + j),
+              kPadded.Load(Gate(3) + j)};
+    }
+  };
 
   // Leaves the gates and the raw cell state in scratch.
-  Views UpdateState(const RowInputs<P>& in) const {
+  LN_INLINE Views UpdateState(const RowInputs<P>& in) const {
     const auto view = norms_.Measure(in);
-    const P* c = in.c;
-    P* raw = rows_[0];
-    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const auto gate = [&](int g) LN_ALWAYS_INLINE {
-        return view.Input(g, j, lanes) + view.Recurrent(g, j, lanes);
-      };
-      const Gates gates = Gates::Activate(gate(0), gate(1), gate(2), gate(3));
-      GatesAt(j) = gates;
-      kPadded.Store(raw + j, gates.Raw(lanes.Load(c + j)));
+    const Stored gates{gates_[0], stride_};
+    const int64_t n = units_;
+    LN_UNROLL
+    for (int g = 0; g < 4; ++g) {
+      ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+        kPadded.Store(gates.Gate(g) + j, view.Input(g, j, lanes) + view.Recurrent(g, j, lanes));
+      });
+    }
+    Math::Tanh(gates.Gate(2), n);
+    Math::Sigmoid(gates.data, 3 * gates.stride);
+    const P* const c = in.c;
+    P* const raw = rows_[0];
+    const auto moments = state_norm_.Moments([&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      const V value = lanes.Keep(gates[j].Raw(lanes.Load(c + j)));
+      kPadded.Store(raw + j, value);
+      return value;
     });
-    return {view, state_norm_.Measure(raw)};
+    return {view, state_norm_.Measure(raw, moments)};
+  }
+
+  // Writes the normalised cell state, and returns its tanh.
+  LN_INLINE const P* Squash(const StateView state, P* normalised) const {
+    const P *const beta = state_beta_, clip = clip_;
+    P* const squashed = rows_[1];
+    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      V norm = state(j, lanes) + lanes.Load(beta + j);
+      if (clip) norm = Clamp<P>(norm, Splat(-clip), Splat(clip));
+      lanes.Store(normalised + j, norm);
+      kPadded.Store(squashed + j, norm);
+    });
+    Math::Tanh(squashed, units_);
+    return squashed;
   }
 
   const int64_t units_;
@@ -98,6 +136,7 @@ class Lstm final : public RowCell<P> {
   const P* const state_beta_;
   const GateNorms<P, kKind> norms_;
   const CellNorm<P> state_norm_;
+  const int64_t stride_;  // whole vectors
   const Scratch<P> gates_, rows_, dgates_;
 };
 

@@ -20,6 +20,12 @@ class RecurrentMatrix {
   int64_t columns() const { return columns_; }
   int64_t panels() const { return CeilDiv(columns_, kPanel<P>); }
 
+  bool pairs() const { return pairs_; }
+  double bytes() const { return 1.0 * sizeof(P) * words_ * columns_; }
+
+  // Readies a row of the left factor, in padded scratch, for one Multiply.
+  void Prepare(P* row) const;
+
   // c = a times this matrix, in one of `parts` equal shares of the columns. A row of c must
   // have room for whole vectors.
   //
@@ -30,6 +36,8 @@ class RecurrentMatrix {
 
  private:
   const int64_t depth_, columns_;
+  const bool pairs_;         // see pairs.h
+  const int64_t words_;      // the depth, or the pairs in it
   const P* const unpacked_;  // or null
   const Scratch<P> packed_;
 };

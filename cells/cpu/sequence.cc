@@ -49,13 +49,14 @@ struct Tools {
 
   // Asks for what the next live row will touch. After the last comes the first of `later`.
   void FetchAfter(int64_t row, const RowState<P>* begin, const RowState<P>* end, int64_t step,
-                  int64_t later) const {
+                  int64_t later, const Rows<T>& outputs) const {
     while (++row <= end[-1].row && !grid.Live(row, step)) continue;
     if (row > end[-1].row) row = begin->row, step = later;
     if (step < 0 || step >= grid.p.steps) return;
     for (const Rows<T>* rows : {&xw, &saved_hu, &saved_h, &saved_c}) {
       rows->Fetch(grid.Input(row, step));
     }
+    if (grid.HasOutput(step)) outputs.Fetch(grid.Output(row, step));
   }
 
   bool OutputIsState(const RowState<P>& s, int64_t step) const {
@@ -84,7 +85,7 @@ class Forward final : public RowVisitor<P> {
           RoundTo<T>(s.projection.product, v_.width);
           Convert(s.projection.product, v_.width, computed);
         } else {
-          v_.FetchAfter(row, begin, end, done, next);
+          v_.FetchAfter(row, begin, end, done, next, y_);
           RunCell(s, at, computed);
         }
         v_.zoneout.Apply(at, s.h, computed, s.h);
@@ -110,7 +111,7 @@ class Forward final : public RowVisitor<P> {
   void Between(const RowState<P>* begin, const RowState<P>* end, int64_t step) const override {
     for (const RowState<P>* s = begin; s != end; ++s) {
       if (!v_.grid.Live(s->row, step)) continue;
-      v_.FetchAfter(s->row, begin, end, step, step + 1);
+      v_.FetchAfter(s->row, begin, end, step, step + 1, y_);
       RunCell(*s, v_.grid.Input(s->row, step), s->projection.left);
       RoundTo<T>(s->projection.left, v_.units);
     }
@@ -182,7 +183,7 @@ class Backward final : public RowVisitor<P> {
         dprojected_.Write(at, s.h);
         Clear(s.h, v_.width);
       } else {
-        v_.FetchAfter(row, begin, end, next, next - 1);
+        v_.FetchAfter(row, begin, end, next, next - 1, dy_);
         RunCell(s, at, s.h);
       }
       v_.zoneout.Restore(s.h);
@@ -192,7 +193,7 @@ class Backward final : public RowVisitor<P> {
   void Between(const RowState<P>* begin, const RowState<P>* end, int64_t step) const override {
     for (const RowState<P>* s = begin; s != end; ++s) {
       if (!v_.grid.Live(s->row, step)) continue;
-      v_.FetchAfter(s->row, begin, end, step, step - 1);
+      v_.FetchAfter(s->row, begin, end, step, step - 1, dy_);
       RunCell(*s, v_.grid.Input(s->row, step), s->projection.product);
     }
   }

@@ -2,10 +2,12 @@
 
 #include <array>
 
+#include "cells/cpu/pairs.h"
+
 namespace ln::LN_TARGET {
 namespace {
 
-template <class P, int Rows, int Vectors>
+template <class P, bool kPairs, int Rows, int Vectors>
 void MultiplyInRegisters(const Tile<P>& t) {
   constexpr int kStep = kLanes<P>;
   Vec<P> sums[Rows][Vectors];
@@ -29,9 +31,18 @@ void MultiplyInRegisters(const Tile<P>& t) {
     }
     LN_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Vec<P> value = Splat(a[r][k]);
-      LN_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] += value * weights[v];
+      if constexpr (kPairs) {
+        uint32_t pair;
+        std::memcpy(&pair, a[r] + k, sizeof pair);
+        LN_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+          sums[r][v] = AddPairProducts(sums[r][v], Splat(pair), weights[v]);
+        }
+      } else {
+        const Vec<P> value = Splat(a[r][k]);
+        LN_UNROLL
+        for (int v = 0; v < Vectors; ++v) sums[r][v] += value * weights[v];
+      }
     }
     b += row_stride;
   };
@@ -62,22 +73,22 @@ void MultiplyInRegisters(const Tile<P>& t) {
 template <class P>
 using Multiplier = void (*)(const Tile<P>&);
 
-template <class P, int Rows, int Vectors>
+template <class P, bool kPairs, int Rows, int Vectors>
 constexpr Multiplier<P> Choose() {
   if constexpr (Vectors * kLanes<P> <= TileColumns<P>(Rows)) {
-    return MultiplyInRegisters<P, Rows, Vectors>;
+    return MultiplyInRegisters<P, kPairs, Rows, Vectors>;
   } else {
     return nullptr;
   }
 }
 
-template <class P, int... I>
+template <class P, bool kPairs, int... I>
 constexpr std::array<Multiplier<P>, sizeof...(I)> Table(std::integer_sequence<int, I...>) {
-  return {Choose<P, I / 4 + 1, I % 4 + 1>()...};
+  return {Choose<P, kPairs, I / 4 + 1, I % 4 + 1>()...};
 }
 
-template <class P>
-constexpr auto kMultipliers = Table<P>(std::make_integer_sequence<int, 4 * kTileRows>());
+template <class P, bool kPairs = false>
+constexpr auto kMultipliers = Table<P, kPairs>(std::make_integer_sequence<int, 4 * kTileRows>());
 
 // Where the columns end inside a vector, c goes through a padded copy.
 template <class P>
@@ -102,6 +113,13 @@ template <class P>
 void Tile<P>::Multiply() const {
   if (columns % kLanes<P>) return MultiplyRagged(*this);
   kMultipliers<P>[4 * (rows - 1) + columns / kLanes<P> - 1](*this);
+}
+
+template <class P>
+void Tile<P>::MultiplyPairs() const {
+  if constexpr (kMayHavePairs && std::is_same_v<P, float>) {
+    kMultipliers<P, true>[4 * (rows - 1) + columns / kLanes<P> - 1](*this);
+  }
 }
 
 template <class P>

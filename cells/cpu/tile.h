@@ -77,6 +77,8 @@ struct Tile {
   Upcoming<P> upcoming = {};
 
   void Multiply() const;
+  // For factors in the pairs of pairs.h, which `depth` then counts, and whole vectors of columns.
+  void MultiplyPairs() const;
 };
 
 // body(first, count) for tiles of nearly equal height: 16 rows run as 6, 5, 5 and not as 6, 6, 4.

@@ -96,21 +96,28 @@ class Block {
     team_.Join(member, [&](int64_t phase, int part) {
       const int64_t turn = phase / 2 / products_, step = step_at(turn);
       const bool second = phase / 2 % products_;
-      if (phase % 2 == 0) {
-        return second ? visitor.Between(share(part), share(part + 1), step)
-                      : visitor.Visit(share(part), share(part + 1), step_at(turn - 1), step);
-      }
       // The projection comes second going forward, and first going back.
       const bool projects = products_ == 2 && second != backward;
+      const RecurrentMatrix<P>& matrix = projects ? weights_.projection : weights_.recurrent;
+      const auto operands = [&](const RowState<P>& s) {
+        return projects ? s.projection : s.recurrent;
+      };
+      if (phase % 2 == 0) {
+        const RowState<P>*begin = share(part), *end = share(part + 1);
+        second ? visitor.Between(begin, end, step)
+               : visitor.Visit(begin, end, step_at(turn - 1), step);
+        for (const RowState<P>* s = begin; matrix.pairs() && step != kNoStep && s != end; ++s) {
+          if (grid_.Live(s->row, step)) matrix.Prepare(operands(*s).left);
+        }
+        return;
+      }
       int64_t live = 0;
       for (const RowState<P>& state : rows_) {
         if (!grid_.Live(state.row, step)) continue;
-        const auto& operands = projects ? state.projection : state.recurrent;
-        factors[live] = operands.left;
-        results[live++] = operands.product;
+        factors[live] = operands(state).left;
+        results[live++] = operands(state).product;
       }
-      (projects ? weights_.projection : weights_.recurrent)
-          .Multiply({factors.data()}, {results.data()}, live, part, members(), turn % 2);
+      matrix.Multiply({factors.data()}, {results.data()}, live, part, members(), turn % 2);
     });
   }
 
@@ -135,14 +142,13 @@ void RunTimeLoop(const Grid& grid, const LnCellTensors& t, bool backward, const 
                  const MakeVisitor<P>& make_visitor) {
   const LnCellProblem& p = grid.p;
   const Weights<P> weights(p, t, backward, context);
-  const SequenceCosts costs{
-      p.batch,
-      p.steps,
-      weights.recurrent.panels(),
-      1.0 * sizeof(P) * (OutputWidth(p) * GateWidth(p) + p.units * p.projection),
-      1.0 * sizeof(P) * (p.units + GateWidth(p) + 2 * p.projection),
-      RowCycles(p) * (backward ? 2 : 1),
-      kVectorBytes};
+  const SequenceCosts costs{p.batch,
+                            p.steps,
+                            weights.recurrent.panels(),
+                            weights.recurrent.bytes() + weights.projection.bytes(),
+                            1.0 * sizeof(P) * (p.units + GateWidth(p) + 2 * p.projection),
+                            RowCycles(p) * (backward ? 2 : 1),
+                            kVectorBytes};
   const double cycles = WorthSharing(StepCycles(costs, 1, 1) * p.steps);
   const SequencePlan plan = PlanSequence(costs, Workers(context, cycles));
   const int64_t members = plan.blocks * plan.team;

@@ -20,6 +20,9 @@ set(ln_flags_avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512
 # On Arm, GCC's first scheduling pass hoists loads until the tile's sums no longer fit the registers.
 set_source_files_properties(cells/cpu/tile.cc PROPERTIES COMPILE_OPTIONS
                             $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+# GCC would put each chain of operations back together, which these interleave on purpose.
+set_source_files_properties(cells/cpu/activations.cc PROPERTIES COMPILE_OPTIONS
+                            $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
 set(LN_CPU_TARGETS ${ln_targets} CACHE STRING "Instruction sets to build, lowest first")
 
 add_library(ln_cpu_common OBJECT ${LN_API_SOURCES} ${ln_plain_sources})
@@ -32,7 +35,10 @@ foreach(target IN LISTS LN_CPU_TARGETS)
   target_compile_definitions(ln_cpu_${target} PRIVATE LN_TARGET=${target} LN_TARGET_${upper})
   target_compile_options(ln_cpu_${target} PRIVATE
                          ${ln_flags_${target}} -ffp-contract=fast -fno-math-errno -Wno-psabi)
-  if(NOT LN_SANITIZE)
+  if(LN_SANITIZE)
+    # This build is for the tests, which must reach cells/cpu/pairs.h on any processor.
+    target_compile_definitions(ln_cpu_${target} PRIVATE LN_EMULATE_PAIRS)
+  else()
     # The loops are vectorised by hand: -O3 only adds build time.
     target_compile_options(ln_cpu_${target} PRIVATE -O2)
   endif()

@@ -1,7 +1,7 @@
 // SIMD vectors for the instruction set that this translation unit is compiled for.
 //
 // Arithmetic uses the compiler's vector extensions. Intrinsics appear only where those give slow
-// code: square roots, partial loads and stores, and the 16-bit conversions in convert.h.
+// code: square roots, clamps, partial loads and stores, and the 16-bit conversions in convert.h.
 // Everything lives in the namespace LN_TARGET, so instruction sets share no symbol.
 #ifndef LN_OPS_CPU_SIMD_H_
 #define LN_OPS_CPU_SIMD_H_
@@ -80,6 +80,21 @@ LN_INLINE Vec<P> Sqrt(Vec<P> v) {
   LN_UNROLL
   for (int i = 0; i < kLanes<P>; ++i) v[i] = std::sqrt(v[i]);
   return v;
+#endif
+}
+
+// A NaN stays a NaN.
+template <class P>
+LN_INLINE Vec<P> Clamp(Vec<P> x, Vec<P> low, Vec<P> high) {
+#if defined(LN_TARGET_AVX512)
+  if constexpr (sizeof(P) == 4) return _mm512_min_ps(high, _mm512_max_ps(low, x));
+  if constexpr (sizeof(P) == 8) return _mm512_min_pd(high, _mm512_max_pd(low, x));
+#elif defined(LN_TARGET_AVX2)
+  if constexpr (sizeof(P) == 4) return _mm256_min_ps(high, _mm256_max_ps(low, x));
+  if constexpr (sizeof(P) == 8) return _mm256_min_pd(high, _mm256_max_pd(low, x));
+#else
+  x = low > x ? low : x;
+  return high < x ? high : x;
 #endif
 }
 

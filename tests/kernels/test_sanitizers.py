@@ -1,4 +1,7 @@
-"""Runs the other tests here against a build with ASan and UBSan."""
+"""Runs the other tests here against a build with ASan and UBSan.
+
+That build also emulates the bfloat16 dot instruction, so its path is tested on any processor.
+"""
 
 import os
 import subprocess
