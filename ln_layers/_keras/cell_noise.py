@@ -55,6 +55,7 @@ class CellNoise:
     def _dropout_mask_like(self, name: str, x: Tensor) -> Tensor:
         if not getattr(self, name):
             return None
+        x = _backends.unwrapped(x)  # A stateful layer's state is a variable.
         return self._lasting_mask(name, self._seeds(False)[0], keras.ops.shape(x), x)
 
     def _begin_loop(self, like: Tensor) -> Any:

@@ -21,7 +21,8 @@ class _Norm(NativeLayer):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()  # type: ignore[misc]
-        return {**config, "supports_masking": self.supports_masking}
+        # Otherwise the config is the stock layer's, and either class can be made from it.
+        return config if self.supports_masking else {**config, "supports_masking": False}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:

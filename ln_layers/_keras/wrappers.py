@@ -63,6 +63,15 @@ def _reverse_the_mask(method: Callable, rnn: RNN, /, *args: Any, **kwargs: Any) 
     return keras.tree.map_structure(lambda m: m if m is None else keras.ops.flip(m, 1), masks)
 
 
+@_around(Bidirectional, "compute_mask")
+def _mask_the_outputs_alone(method: Callable, both: Bidirectional, /, _: Any, mask: Any) -> Any:
+    """Keras' own fails on a stateful layer that returns its states."""
+    if not _is_adopted(both):
+        return method(both, _, mask)
+    mask = keras.tree.flatten(mask)[0] if both.return_sequences else None
+    return mask if both.merge_mode else (mask, mask)
+
+
 @_around(RNN, "call")
 def _start_a_sequence(
     method: Callable,

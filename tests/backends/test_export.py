@@ -30,7 +30,8 @@ def test_saved_model(used, tmp_path):
     model, x, y = used
     model.export(tmp_path, verbose=False)
     assert b"ln_layers_" not in (tmp_path / "saved_model.pb").read_bytes()
-    assert_close(tf.saved_model.load(tmp_path).serve(np.tile(x, (2, 1, 1)))[2:], y, 1e-5)
+    served = tf.saved_model.load(tmp_path)
+    assert_close(served.serve(np.tile(x, (2, 1, 1)))[2:], y, 1e-5)
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="is PyTorch's way")
@@ -43,7 +44,7 @@ def test_an_exported_program(used, tmp_path):
     assert_close(array(program.module()(framework.tensor(x))), y, 1e-5)
 
 
-@pytest.mark.skipif(BACKEND == "tensorflow", reason="is in tests/conformance")
+@pytest.mark.skipif(BACKEND != "torch", reason="is in tests/conformance, or needs jax2onnx")
 def test_onnx(used, tmp_path):
     model, x, y = used
     signature = [keras.InputSpec("float32", SHAPE)]
