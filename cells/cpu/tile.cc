@@ -122,45 +122,7 @@ void Tile<P>::MultiplyPairs() const {
   }
 }
 
-template <class P>
-void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
-                      int64_t depth, int64_t columns) {
-  // b is read a band of rows at a time, from left to right, while the next band is fetched.
-  constexpr int64_t kBand = 32;
-  const int64_t width = TileColumns<P>(rows), whole = columns & -kLanes<P>;
-  const int64_t lines = CeilDiv(CeilDiv(width * sizeof(P), 64), CeilDiv(rows, kTileRows));
-  for (int64_t k = 0; k < depth; k += kBand) {
-    const int64_t length = std::min(kBand, depth - k);
-    const P *top = b + k * b_stride, *next[kBand];
-    for (int64_t i = 0; i < length; ++i)
-      next[i] = b + std::min(k + kBand + i, depth - 1) * b_stride;
-    const auto multiply = [&](const Panels<P>& panels, int64_t column, int64_t count) {
-      Upcoming<P> upcoming{{next, column}, count};
-      ForEachTileOfRows(rows, [&](int64_t row, int64_t height) {
-        const Sum sum = k ? Sum::kContinue : Sum::kStart;
-        Tile<P>{a.From(row, k), panels, c.From(row, column), height, length,
-                count,          sum,    upcoming.Take(lines)}
-            .Multiply();
-      });
-    };
-    for (int64_t j = 0; j < whole; j += width) {
-      multiply({top + j, b_stride, kPanel<P>}, j, std::min(width, whole - j));
-    }
-    if (whole == columns) continue;
-    P tails[kBand * kLanes<P>];
-    const FirstLanes tail{static_cast<int>(columns - whole)};
-    for (int64_t i = 0; i < length; ++i) {
-      kPadded.Store(tails + i * kLanes<P>, tail.Load(top + i * b_stride + whole));
-    }
-    multiply({tails, kLanes<P>, 0}, whole, tail.count);
-  }
-}
-
-#define LN_INSTANTIATE(P)                                                                  \
-  template struct Tile<P>;                                                                 \
-  template void MultiplyUnpacked(RowList<const P>, const P*, int64_t, RowList<P>, int64_t, \
-                                 int64_t, int64_t)
-LN_INSTANTIATE(float);
-LN_INSTANTIATE(double);
+template struct Tile<float>;
+template struct Tile<double>;
 
 }  // namespace ln::LN_TARGET

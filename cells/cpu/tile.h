@@ -91,7 +91,7 @@ LN_INLINE void ForEachTileOfRows(int64_t rows, Body body) {
 }
 
 // c = a b, for `columns` columns of a row-major `b` where it lies. With few rows, that is faster
-// than packing it first.
+// than packing all of it first.
 template <class P>
 void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
                       int64_t depth, int64_t columns);

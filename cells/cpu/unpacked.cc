@@ -1,0 +1,79 @@
+// Products of a few rows, whose time goes on reading the right factor once.
+#include "cells/cpu/pack.h"
+#include "ops/cpu/scratch.h"
+
+namespace ln::LN_TARGET {
+namespace {
+
+// One tile of rows. b is read a band of rows at a time, from left to right, while the next band is
+// fetched. Rows a power of two apart share a cache set, so the band is no taller than a set.
+template <class P>
+void MultiplyInPlace(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
+                     int64_t depth, int64_t columns) {
+  constexpr int64_t kBand = 8;
+  const int64_t width = TileColumns<P>(rows), whole = columns & -kLanes<P>;
+  for (int64_t k = 0; k < depth; k += kBand) {
+    const int64_t length = std::min(kBand, depth - k);
+    const P *top = b + k * b_stride, *next[kBand];
+    for (int64_t i = 0; i < length; ++i)
+      next[i] = b + std::min(k + kBand + i, depth - 1) * b_stride;
+    const auto multiply = [&](const Panels<P>& panels, int64_t column, int64_t count) {
+      const Upcoming<P> upcoming{{next, column}, count};
+      const Sum sum = k ? Sum::kContinue : Sum::kStart;
+      Tile<P>{a.From(0, k), panels, c.From(0, column), rows, length, count, sum, upcoming}
+          .Multiply();
+    };
+    for (int64_t j = 0; j < whole; j += width) {
+      multiply({top + j, b_stride, kPanel<P>}, j, std::min(width, whole - j));
+    }
+    if (whole == columns) continue;
+    P tails[kBand * kLanes<P>];
+    const FirstLanes tail{static_cast<int>(columns - whole)};
+    for (int64_t i = 0; i < length; ++i) {
+      kPadded.Store(tails + i * kLanes<P>, tail.Load(top + i * b_stride + whole));
+    }
+    multiply({tails, kLanes<P>, 0}, whole, tail.count);
+  }
+}
+
+// Several tiles of rows, which share small blocks of b that are packed as they are needed.
+template <class P>
+void MultiplyByBlocks(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
+                      int64_t depth, int64_t columns) {
+  constexpr int64_t kBand = 48, kWidth = 4096 / sizeof(P);
+  const Scratch<P> block(CeilDiv(std::min(kWidth, columns), kPanel<P>), PanelStride<P>(kBand));
+  for (int64_t first = 0; first < columns; first += kWidth) {
+    const int64_t width = std::min(kWidth, columns - first);
+    for (int64_t k = 0; k < depth; k += kBand) {
+      const int64_t length = std::min(kBand, depth - k);
+      const auto source = [&](int64_t i) { return b + (k + i) * b_stride + first; };
+      const Panels<P> panels = Pack(source, length, width, false, block[0]);
+      const Sum sum = k ? Sum::kContinue : Sum::kStart;
+      ForEachTileOfRows(rows, [&](int64_t row, int64_t height) {
+        for (int64_t j = 0; j < width; j += kPanel<P>) {
+          const int64_t count = std::min<int64_t>(kPanel<P>, width - j);
+          Tile<P>{
+              a.From(row, k), panels.From(0, j), c.From(row, first + j), height, length, count, sum}
+              .Multiply();
+        }
+      });
+    }
+  }
+}
+
+}  // namespace
+
+template <class P>
+void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
+                      int64_t depth, int64_t columns) {
+  const auto multiply = rows <= kTileRows ? MultiplyInPlace<P> : MultiplyByBlocks<P>;
+  multiply(a, b, b_stride, c, rows, depth, columns);
+}
+
+#define LN_INSTANTIATE(P)                                                                  \
+  template void MultiplyUnpacked(RowList<const P>, const P*, int64_t, RowList<P>, int64_t, \
+                                 int64_t, int64_t)
+LN_INSTANTIATE(float);
+LN_INSTANTIATE(double);
+
+}  // namespace ln::LN_TARGET
