@@ -11,7 +11,7 @@ EDITABLE_ENV := LN_LAYERS_CUDA_ARCHS=$${LN_LAYERS_CUDA_ARCHS:-none}
 endif
 
 NATIVE := $(shell find ops cells -type f)
-CPP = $(shell find ops cells tests -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
+CPP = $(shell find ops cells tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: setup demo test test-tensorflow test-jax test-torch test-slow lint format bench wheel gpu-check
 

@@ -26,7 +26,7 @@ def _environment() -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--suite", action="append", choices=SUITES, help="default: all")
+    parser.add_argument("--suite", action="append", choices=SUITES, help="default: headline")
     parser.add_argument("--rounds", type=int, default=3, help="the fewest turns of a contender")
     parser.add_argument(
         "--fastest",
@@ -42,7 +42,7 @@ def main() -> None:
     environment, tables = _environment(), []
     print(header := ", ".join(f"{k}: {v}" for k, v in environment.items()) + "\n")
     with contextlib.closing(Harness(options.rounds, options.fastest)) as harness:
-        for suite in options.suite or SUITES:
+        for suite in options.suite or ["headline"]:
             for table in SUITES[suite](harness):
                 print(table.markdown(), flush=True)
                 tables.append(table)

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 THREADS = len(os.sched_getaffinity(0))
-ROUND_SECONDS = 2  # A case whose rounds are shorter gets more of them.
+ROUND_SECONDS = 1  # A case whose rounds are shorter gets more of them.
 CALM = 0.02  # The share of a turn's processor time that a virtual machine's host may take.
 
 Turn = tuple[float, list[float]]  # That share, and the seconds of each call.
@@ -46,6 +46,7 @@ PROCESSES: dict[str, tuple[str, str, dict[str, str]]] = {
     "sonnet": ("tensorflow", "sonnet", {}),
     "torch": ("pytorch", "torch", {}),
     "torch-thp": ("pytorch", "torch", {"THP_MEM_ALLOC_ENABLE": "1"}),
+    "torch-modules": ("torch_modules", "torch", {"LN_LAYERS_KERNELS": "require"}),
     "onnxruntime": ("onnxruntime", "onnxruntime", {}),
     "roofline": ("roofline", "numpy", {}),
 }
@@ -95,6 +96,19 @@ def _take_turn(name: str) -> Turn:
         _runs[name]()
         times.append(time.perf_counter() - start)
     return (_stolen_seconds() - stolen) / (THREADS * sum(times)), times
+
+
+def _alternate(names: list[str]) -> dict[str, Turn]:
+    """One call of each in turn, for half a second or three rounds."""
+    times: dict[str, list[float]] = {name: [] for name in names}
+    stolen, began = _stolen_seconds(), time.perf_counter()
+    while len(times[names[0]]) < 3 or time.perf_counter() - began < 0.5:
+        for name in names:
+            start = time.perf_counter()
+            _runs[name]()
+            times[name].append(time.perf_counter() - start)
+    share = (_stolen_seconds() - stolen) / (THREADS * (time.perf_counter() - began))
+    return {name: (share, taken) for name, taken in times.items()}
 
 
 def calm_median(turns: list[Turn]) -> float:
@@ -150,8 +164,13 @@ class Harness:
         while self._pools:
             self._pools.popitem()[1].shutdown()
 
-    def time(self, contenders: dict[str, Contender], **case: Any) -> dict[str, float]:
-        """The milliseconds of each installed contender, once their results agree."""
+    def time(
+        self, contenders: dict[str, Contender], alternate: bool = False, **case: Any
+    ) -> dict[str, float]:
+        """The milliseconds of each installed contender, once their results agree.
+
+        With `alternate`, they share a process, and a turn is a single call.
+        """
         present = {name: c for name, c in contenders.items() if c.installed}
         references: dict[str, tuple[str, list[np.ndarray]]] = {}
         for name, contender in present.items():
@@ -163,6 +182,11 @@ class Harness:
         rounds, start = 0, time.perf_counter()
         while rounds < self.rounds or time.perf_counter() - start < self.rounds * ROUND_SECONDS:
             rounds += 1
+            if alternate and present:
+                (process,) = {contender.process for contender in present.values()}
+                for name, turn in self._call(process, _alternate, list(present)).items():
+                    turns[name].append(turn)
+                continue
             for name, contender in present.items():
                 time.sleep(0.03)  # The last contender's threads stop spinning.
                 turns[name].append(self._call(contender.process, _take_turn, name))

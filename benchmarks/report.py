@@ -34,6 +34,11 @@ class Table:
                 values[case] = min(top) / min(bottom)
         return values
 
+    def summary(self, name: str) -> str:
+        values = self.ratio(name).values()
+        mean, low, high = (f"{f(values):.2f}" for f in (statistics.geometric_mean, min, max))
+        return f"**{mean}** ({low} to {high})"
+
     def markdown(self) -> str:
         columns = list(dict.fromkeys(name for row in self.rows.values() for name in row))
         ratios = {name: values for name in self.ratios if (values := self.ratio(name))}
@@ -42,8 +47,7 @@ class Table:
             cells = [row.get(c) for c in columns] + [r.get(case) for r in ratios.values()]
             lines.append([case, *map(_number, cells)])
         if self.mean and ratios and len(self.rows) > 2:
-            means = (_number(statistics.geometric_mean(r.values())) for r in ratios.values())
-            lines.append(["geometric mean", *[""] * len(columns), *(f"**{m}**" for m in means)])
+            lines.append(["geometric mean", *[""] * len(columns), *map(self.summary, ratios)])
         heading = f"### {self.title} ({self.unit})" if self.unit else f"### {self.title}"
         return "\n".join([heading, "", *(f"| {' | '.join(line)} |" for line in lines), ""])
 

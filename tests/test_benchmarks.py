@@ -7,7 +7,7 @@ import pytest
 from benchmarks import report
 from benchmarks.contenders import data
 from benchmarks.harness import Contender, Harness, calm_median
-from benchmarks.suites import rnns, training
+from benchmarks.suites import cell_forms, rnns, training
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +39,13 @@ def test_the_keras_ops_baseline_is_the_same_cell(harness, cell):
     assert len(harness.time({"ours": ours, "baseline": baseline}, cell=cell, shape=(2, 3, 4))) == 2
 
 
+@pytest.mark.parametrize(("cell", "form"), cell_forms.FORMS.values(), ids=cell_forms.FORMS)
+def test_so_is_each_forms(harness, cell, form):
+    found = cell_forms.contenders(form, 4)
+    pair = {n: Contender("ln-layers", "rnn", found[n].options) for n in ("ln-layers", "Keras ops")}
+    assert len(harness.time(pair, alternate=True, cell=cell, shape=(2, 3, 4))) == 2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("model", training.MODELS)
 def test_the_whole_models_train(harness, model):
@@ -61,6 +68,9 @@ def test_ratios_take_the_best_setting_that_is_installed(tmp_path):
     ratios = {"best / ours": (["x", "y"], ["us"]), "x / ours": (["x"], ["us"])}
     table = report.Table("Title", "ms", rows, ratios)
     assert table.ratio("best / ours") == {"a": 4, "b": 1, "c": 2}
-    assert "| geometric mean |  |  |  | **2** | **2.83** |" in table.markdown()
+    assert (
+        "| geometric mean |  |  |  | **2.00** (1.00 to 4.00) | **2.83** (1.00 to 8.00) |"
+        in table.markdown()
+    )
     report.plot([table], tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -38,6 +38,6 @@ def norm(layer: str, shape: tuple) -> Run:
     return _runner(layers.norm(layer, shape), shape)
 
 
-def rnn(layer: str, cell: str, shape: tuple, normed: bool) -> Run:
-    run = _runner(layers.rnn(layer, cell, shape, normed), shape)
+def rnn(layer: str, cell: str, shape: tuple) -> Run:
+    run = _runner(layers.rnn(layer, cell, shape), shape)
     return lambda: run()[:2]

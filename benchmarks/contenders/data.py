@@ -29,14 +29,15 @@ def norm_weights(width: int) -> list[np.ndarray]:
     return [1 + 0.1 * normal(2, width), 0.1 * normal(3, width)]
 
 
-def rnn_weights(cell: str, units: int, normed: bool) -> list[np.ndarray]:
-    """In Keras' order. The input is as wide as the state."""
-    gates = (4 if cell == "lstm" else 3) * units
-    kernels = [normal(seed, units, gates) / np.float32(math.sqrt(units)) for seed in (4, 5)]
-    bias = 0.1 * (normal(6, gates) if cell == "lstm" else normal(6, 2, gates))
-    if not normed:
-        return [*kernels, bias]
-    gamma, beta = norm_weights(gates)
-    if cell == "gru":
-        return [*kernels, bias, gamma, 0.1 * gamma]
-    return [*kernels, bias, gamma, beta, 0.1 * gamma, beta, *norm_weights(units)]
+def offset(gates: int) -> np.ndarray:
+    return 0.2 * normal(7, gates)
+
+
+def rnn_weight(name: str, shape: tuple, damped: bool = False) -> np.ndarray:
+    """By its name in Keras. The gamma of h U is `damped`, as the layers start it."""
+    kernels = {"kernel": 4, "recurrent_kernel": 5, "projection_kernel": 8}
+    if name in kernels:
+        return normal(kernels[name], *shape) / np.float32(math.sqrt(shape[0]))
+    if name == "gamma":
+        return norm_weights(*shape)[0] * np.float32(0.1 if damped else 1)
+    return offset(*shape) if name == "offset" else 0.1 * normal(6, *shape)

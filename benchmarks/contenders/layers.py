@@ -21,13 +21,24 @@ def norm(layer: str, shape: tuple, axis: int = -1, dtype: str = "float32") -> ke
     return made
 
 
-def rnn(layer: str, cell: str, shape: tuple, normed: bool, **options: Any) -> keras.Layer:
+def rnn(layer: str, cell: str, shape: tuple, **options: Any) -> keras.Layer:
     """`layer` is a class name, with {} for LSTM or GRU. A cell is wrapped in `RNN`."""
-    kind, units = layer_class(layer.format(cell.upper())), shape[-1]
+    kind, (*lead, units) = layer_class(layer.format(cell.upper())), shape
+    features = options.pop("features", None) or units
     if layer.endswith("Cell"):
-        made = keras.layers.RNN(kind(units), return_sequences=True, **options)
+        made = keras.layers.RNN(kind(units, **options), return_sequences=True)
     else:
         made = kind(units, return_sequences=True, **options)
-    made.build(shape)
-    made.cell.set_weights(data.rnn_weights(cell, units, normed))
+    made.build((*lead, features))
+    weights = made.cell.weights
+    gammas = [weight for weight in weights if weight.name == "gamma"]
+    two_norms = len(gammas) > 1 and "norm_placement" not in options
+    for weight in weights:
+        value = data.rnn_weight(weight.name, weight.shape, two_norms and weight is gammas[1])
+        # With one norm, nothing else keeps these weights' recurrence from being chaotic.
+        weight.assign(
+            value / 4
+            if weight.name == "recurrent_kernel" and "norm_placement" in options
+            else value
+        )
     return made

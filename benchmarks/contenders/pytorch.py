@@ -8,11 +8,14 @@ import torch
 from benchmarks.contenders import data
 
 
-def _runner(forward: Callable, weights: list, shape: tuple, backward: bool) -> Callable[[], list]:
-    x = torch.tensor(data.normal(0, *shape), requires_grad=backward)
+def runner(
+    forward: Callable, weights: list, shape: tuple, backward: bool, width: int | None = None
+) -> Callable[[], list]:
+    """`width` is that of the output, if it is not the input's."""
+    x = torch.tensor(data.normal(0, *shape), dtype=weights[0].dtype, requires_grad=backward)
     if not backward:
         return torch.inference_mode()(lambda: [forward(x)])
-    dy = torch.tensor(data.normal(1, *shape))
+    dy = torch.tensor(data.normal(1, *shape[:-1], width or shape[-1]), dtype=x.dtype)
 
     def run() -> list:
         y = forward(x)
@@ -29,18 +32,34 @@ def norm(shape: tuple, backward: bool, chain: int = 1) -> Callable[[], list]:
             x = torch.nn.functional.layer_norm(x, shape[-1:], *weights, data.EPSILON)
         return x
 
-    return _runner(forward, weights, shape, backward)
+    return runner(forward, weights, shape, backward)
 
 
-def rnn(cell: str, shape: tuple, backward: bool = True) -> Callable[[], list]:
-    units = shape[-1]
-    layer = getattr(torch.nn, cell.upper())(units, units, batch_first=True)
-    kernel, recurrent_kernel, bias = data.rnn_weights(cell, units, normed=False)
-    biases = [bias, np.zeros_like(bias)] if cell == "lstm" else list(bias)
+def rnn(
+    cell: str,
+    shape: tuple,
+    backward: bool = True,
+    dtype: str = "float32",
+    projection_units: int = 0,
+    features: int | None = None,
+) -> Callable[[], list]:
+    units, features = shape[-1], features or shape[-1]
+    projection = {"proj_size": projection_units} if projection_units else {}
+    layer = getattr(torch.nn, cell.upper())(features, units, batch_first=True, **projection)
     order = [0, 1, 2, 3] if cell == "lstm" else [1, 0, 2]  # Keras has z before r.
-    values = [kernel.T, recurrent_kernel.T, *biases]
-    for weight, value in zip(layer.parameters(), values, strict=True):
-        gates = np.split(value, len(order))
-        weight.data.copy_(torch.tensor(np.concatenate([gates[i] for i in order])))
-    run = _runner(lambda x: layer(x)[0], list(layer.parameters()), shape, backward)
-    return lambda: run()[:2]
+    gates, width = len(order) * units, projection_units or units
+    bias = data.rnn_weight("bias", (gates,) if cell == "lstm" else (2, gates))
+    values = [data.rnn_weight("kernel", (features, gates)).T]
+    values += [data.rnn_weight("recurrent_kernel", (width, gates)).T]
+    values += [bias, np.zeros_like(bias)] if cell == "lstm" else list(bias)
+    for weight, value in zip(layer.parameters(), values, strict=False):
+        parts = np.split(value, len(order))
+        weight.data.copy_(torch.tensor(np.concatenate([parts[i] for i in order])))
+    if projection_units:
+        layer.weight_hr_l0.data.copy_(
+            torch.tensor(data.rnn_weight("projection_kernel", (units, width)).T)
+        )
+    weights = list(layer.to(getattr(torch, dtype)).parameters())
+    run = runner(lambda x: layer(x)[0], weights, (*shape[:2], features), backward, width)
+    # NumPy has no bfloat16, so those results cannot be sampled.
+    return lambda: run()[: 2 * (dtype == "float32")]

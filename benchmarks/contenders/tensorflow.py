@@ -79,19 +79,21 @@ def rnn(
     layer: str,
     cell: str,
     shape: tuple,
-    normed: bool,
     backward: bool = True,
     xla: bool = False,
     reset: bool = False,
     padded: bool = False,
+    dtype: str = "float32",
     **options: Any,
 ) -> Run:
-    made = layers.rnn(layer, cell, shape, normed, **options)
+    policy = {} if dtype == "float32" else {"dtype": f"mixed_{dtype}"}
+    made = layers.rnn(layer, cell, shape, **options, **policy)
     # About one step in 20.
     flags = {"reset": _tensor(2, shape[:2]) > 1.645} if reset else {}
     if padded:
         flags["mask"] = tf.constant(data.half_mask(*shape[:2]))
-    x, dy = _tensor(0, shape), _tensor(1, shape) if backward else None
+    x = _tensor(0, (*shape[:2], options.get("features", shape[2])), dtype)
+    dy = _tensor(1, made.compute_output_shape(x.shape), dtype) if backward else None
     run = _runner(lambda x: made(x, training=backward, **flags), made.trainable_weights, x, dy, xla)
     # Libraries lay out their weights differently, so only y and dx are compared.
     return lambda: run()[:2]

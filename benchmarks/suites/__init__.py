@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 
 from benchmarks.harness import Harness
 from benchmarks.report import Table
-from benchmarks.suites.backends import jax, torch
+from benchmarks.suites.backends import alternating, jax, modules, torch
+from benchmarks.suites.cell_forms import forms
+from benchmarks.suites.headline import bfloat16, headline
 from benchmarks.suites.norms import norm, roofline, variants
 from benchmarks.suites.peaks import memory
 from benchmarks.suites.rnns import cells, options, rnn, serving
@@ -13,6 +15,11 @@ from benchmarks.suites.training import models
 SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
     suite.__name__: suite
     for suite in (
+        headline,
+        bfloat16,
+        forms,
+        modules,
+        alternating,
         roofline,
         models,
         norm,

@@ -12,7 +12,7 @@ WIDE_SHAPES = [(1, 100, 1024), (8, 100, 512), (32, 50, 1024)]
 
 
 def _rnn(process: str, layer: str, normed: bool, xla: bool = False) -> Contender:
-    options = {"layer": layer, "normed": normed, "xla": xla or process == "keras-xla"}
+    options = {"layer": layer, "xla": xla or process == "keras-xla"}
     return Contender(process, "rnn", options, agrees=f"normed={normed}")
 
 

@@ -1,0 +1,43 @@
+"""`ln_layers.torch`, and its cells as one would write them with PyTorch's ops."""
+
+from collections.abc import Callable
+
+import torch
+from torch.nn.functional import layer_norm
+
+import ln_layers.torch
+from benchmarks.contenders import data, pytorch
+
+
+def _by_hand(cell: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
+    """The input's side is done for all steps at once, as a careful author would."""
+    gates, bias, epsilon = cell.offset.shape, cell.gate_bias, data.EPSILON
+    input_bias, recurrent_bias = (bias, None) if cell.kind == "lstm" else bias
+    inputs = layer_norm(x @ cell.kernel + cell.offset, gates, cell.input_gamma, input_bias, epsilon)
+    h = c = x.new_zeros(len(x), cell.hidden_size)
+    outputs = []
+    for a in inputs.unbind(1):
+        u = layer_norm(
+            h @ cell.recurrent_kernel, gates, cell.recurrent_gamma, recurrent_bias, epsilon
+        )
+        if cell.kind == "lstm":
+            i, f, g, o = (a + u).chunk(4, 1)
+            raw = f.sigmoid() * c + i.sigmoid() * g.tanh()
+            c = layer_norm(raw, raw.shape[1:], cell.state_gamma, cell.state_beta, epsilon)
+            h = o.sigmoid() * c.tanh()
+        else:
+            (a_z, a_r, a_n), (u_z, u_r, u_n) = a.chunk(3, 1), u.chunk(3, 1)
+            h = torch.lerp((a_n + (a_r + u_r).sigmoid() * u_n).tanh(), h, (a_z + u_z).sigmoid())
+        outputs.append(h)
+    return torch.stack(outputs, 1)
+
+
+def rnn(cell: str, shape: tuple, by_hand: bool = False) -> Callable[[], list]:
+    torch.manual_seed(0)
+    units = shape[-1]
+    module = getattr(ln_layers.torch, f"LayerNorm{cell.upper()}")(units, units, batch_first=True)
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        return _by_hand(module.layers[0], x) if by_hand else module(x)[0]
+
+    return pytorch.runner(forward, list(module.parameters()), shape, True)
