@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import commands
+from .grid import STEPS
 from .messages import UserError, say
 from .settings import BEAM, CELLS, MAX_BEAM, MAX_UNITS, NORMS, Architecture, Recipe, Run
 
@@ -85,9 +86,8 @@ def _parser() -> argparse.ArgumentParser:
         "--dropout", type=_DROPOUT, metavar="P", help="default: by the passes over the corpus"
     )
     beam(train)
-    existing = train.add_mutually_exclusive_group()
-    existing.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
-    existing.add_argument("--overwrite", action="store_true", help="replace the model in --out")
+    train.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
+    train.add_argument("--overwrite", action="store_true", help="replace the model in --out")
 
     translate = command(commands.translate)
     folder(translate, "--model")
@@ -104,7 +104,9 @@ def _parser() -> argparse.ArgumentParser:
     stability = command(commands.stability)
     corpus(stability, "--train")
     folder(stability, "--out", "the folder for the plots")
-    stability.add_argument("--steps", type=_COUNT, default=300, metavar="N", help="default: 300")
+    stability.add_argument(
+        "--steps", type=_COUNT, default=STEPS, metavar="N", help=f"default: {STEPS}"
+    )
 
     demo = command(commands.demo)
     folder(demo, "--out")

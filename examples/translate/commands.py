@@ -26,7 +26,14 @@ def train(arguments: Namespace) -> None:
         if out.holds_model() or out.replacement.holds_model():
             raise UserError(f"--out {out.path} holds a model; add --resume or --overwrite")
         _refuse_stray_files(out, "add --overwrite or choose another")
-    pairs, dev = _train_and_dev(arguments.train, arguments.dev)
+    # At once, so that however early this run dies, --resume will not take the old model for it.
+    announced = arguments.overwrite and not arguments.resume and out.announce_replacement()
+    try:
+        pairs, dev = _train_and_dev(arguments.train, arguments.dev)
+    except UserError:
+        if announced:
+            out.replacement.path.rmdir()
+        raise
     _train(arguments, pairs, dev, " and ".join(Path(name).name for name in arguments.train))
 
 
@@ -44,7 +51,7 @@ def demo(arguments: Namespace) -> None:
     unset = dict.fromkeys(
         ["epochs", "cell", "norm", "units", "seed", "learning_rate", "dropout", "resume"]
     )
-    flags = Namespace(**vars(arguments), **unset, beam=BEAM)
+    flags = Namespace(**vars(arguments), **unset, overwrite=True, beam=BEAM)
     _train(flags, *hold_out(grammar.generate(DEMO_PAIRS)), DEMO_CORPUS)
     print("These scores are on synthetic text. For real text, run `train --train tatoeba`.")
 
@@ -59,7 +66,7 @@ def translate(arguments: Namespace) -> None:
     from . import plots
     from .translator import Translator
 
-    translator, count = Translator.load(folder, arguments.beam), 0
+    translator, count = Translator.load(folder.path, arguments.beam), 0
     # read1 returns what has arrived: a line from a slow pipe, thousands to batch from a file.
     read = functools.partial(sys.stdin.buffer.read1, CHUNK_BYTES)  # type: ignore[union-attr]
     for lines in read_lines(iter(read, b""), "standard input"):
@@ -79,12 +86,12 @@ def evaluate(arguments: Namespace) -> None:
     pairs = _read("--data", arguments.data, "test")
     from .translator import Translator, scores
 
-    translator = Translator.load(folder, arguments.beam)
+    translator = Translator.load(folder.path, arguments.beam)
     print(scores(translator.translate([pair.source for pair in pairs]), pairs))
 
 
 def stability(arguments: Namespace) -> None:
-    """Train with and without the norm in hard settings, and plot the outcome."""
+    """Train deep seq2seq models with and without the norm, and plot the outcome."""
     pairs, dev = _train_and_dev(arguments.train, None)
     arguments.out.mkdir(parents=True, exist_ok=True)
     from .stability import compare
@@ -141,12 +148,20 @@ def _resume(
 def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name: str) -> None:
     home = ModelFolder(arguments.out)
     home.finish_moving()
-    if arguments.resume:
-        out = home.replacement if home.replacement.checkpoint.exists() else home
+    out = home.replacement if home.replacement.path.is_dir() else home
+    resume = arguments.resume and (out.checkpoint.exists() or not arguments.overwrite)
+    if resume:
+        if out is not home and not out.checkpoint.exists():
+            raise UserError(
+                f"the --overwrite of {home.path} stopped before its first checkpoint; add "
+                f"--overwrite to start it again, or delete {out.path} to resume the old model"
+            )
         architecture, vocabulary, run = _resume(arguments, pairs, out)
         checkpoint = out.read_arrays(out.checkpoint)
     else:
-        out = home.replacement if home.files() or home.replacement.files() else home
+        if home.announce_replacement() or out is not home:
+            out = home.replacement
+            out.checkpoint.unlink(missing_ok=True)  # That of an earlier one, which was given up.
         architecture, vocabulary, run = _start(arguments, pairs)
     if arguments.minutes or arguments.epochs:
         run.minutes, run.epochs = arguments.minutes, arguments.epochs
@@ -159,7 +174,7 @@ def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name
 
     trainer = Trainer(architecture, Recipe(seed=run.seed), len(vocabulary), examples)
     loop = Loop(trainer, examples, dev_examples, run, out)
-    if arguments.resume:
+    if resume:
         with reading(out.checkpoint):
             loop.restore(checkpoint)
         say(f"Resuming from step {run.step}, after {run.seconds / 60:.1f} minutes.")

@@ -48,7 +48,11 @@ def read_pairs(paths: Sequence[Path]) -> list[Pair]:
 
     pairs = [Pair(*cells[:2]) for cells in good.values()]
     if len(pairs) > 1 and all(map(_COLUMN_NAME.fullmatch, pairs[0])):
-        say(f"{name}: skipped the header {' / '.join(pairs.pop(0))}")
+        first, second = pairs.pop(0)
+        say(f"{name}: skipped the header {first} / {second}")
+        if first.lower() in ("target", "tgt", "trg") or second.lower() in ("source", "src"):
+            say(f"{name}: by that header, the second column is the source")
+            pairs = [Pair(target, source) for source, target in pairs]
     return pairs
 
 

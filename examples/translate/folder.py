@@ -5,18 +5,19 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from . import migrations
 from .files import replacing
 from .messages import UserError
 from .settings import Architecture, Run
 from .vocabulary import Vocabulary
 
-FORMAT = 2
+FORMAT = 3
 
 Arrays = dict[str, np.ndarray]
 Variables = Mapping[str, Any]  # Of tf.Variable or of arrays, by name.
@@ -86,6 +87,13 @@ class ModelFolder:
         with replacing(self.description) as file:
             file.write(json.dumps(description, indent=2).encode() + b"\n")
 
+    def announce_replacement(self) -> bool:
+        """Makes the replacement's folder if one is needed, and returns whether it did."""
+        if self.replacement.path.is_dir() or not self.files():
+            return False
+        self.replacement.path.mkdir()
+        return True
+
     def adopt_replacement(self) -> None:
         self.finish_moving()
         self.replacement.path.rename(self._moving)
@@ -112,13 +120,15 @@ class ModelFolder:
         """Returns the architecture, and the name of the corpus that it was trained on."""
         with reading(self.description):
             stored = json.loads(self.description.read_bytes())
-            if stored["format"] not in (1, FORMAT):
+            if stored["format"] not in range(1, FORMAT + 1):
                 raise UserError(
                     f"{self.path} has format {stored['format']!r}, and this release reads formats "
                     f"up to {FORMAT}; use a newer ln-layers"
                 )
-            layout = 1 if stored["format"] == 1 else stored["layout"]
-            architecture = Architecture(stored["cell"], stored["norm"], stored["units"], layout)
+            stored = migrations.description(stored)
+            architecture = Architecture(
+                **{field.name: stored[field.name] for field in fields(Architecture)}
+            )
             return architecture, stored["trained_on"]
 
     def read_vocabulary(self) -> Vocabulary:

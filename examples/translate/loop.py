@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
-from . import plots
+from . import migrations, plots
 from .batches import Batches
 from .folder import Arrays, ModelFolder, assign
 from .messages import UserError, say
@@ -45,14 +45,16 @@ class Loop:
         self._best_accuracy = 0.0
 
     def restore(self, checkpoint: Arrays) -> None:
+        checkpoint = migrations.checkpoint(
+            checkpoint, self._run, self._weights, self._trainer.rotation
+        )
         best = {n.removeprefix(BEST): a for n, a in checkpoint.items() if n.startswith(BEST)}
-        if not best and self._run.dev_losses:  # Format 1 kept only its last weights.
-            best = {name: checkpoint[name] for name in self._weights}
-            self._run.best_step = self._run.step
         if best:  # Scored again, because --dev may have changed.
             assign(self._weights, best)
             self._best, self._best_accuracy = best, self._trainer.score(self._dev)[1]
-        self._trainer.restore({n: a for n, a in checkpoint.items() if not n.startswith(BEST)})
+        assign(
+            self._trainer.variables, {n: a for n, a in checkpoint.items() if not n.startswith(BEST)}
+        )
 
     def fit(self) -> None:
         """Leaves the best weights in the model. Ctrl-C or SIGTERM saves before it stops."""
@@ -70,7 +72,7 @@ class Loop:
                 self._save()
         plots.losses(run, out.plot)
         if signals:
-            say(f"Saved step {run.step} in {out.path}. Train again with --resume to go on.")
+            say(f"Saved step {run.step} in {out.path}. Repeat the command with --resume to go on.")
             raise SystemExit(128 + signals[0])
         if self._best and run.best_step != run.step:
             say(f"Kept the weights of step {run.best_step}, which did best on the dev set.")

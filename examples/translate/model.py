@@ -28,7 +28,7 @@ def recurrent_layer(architecture: Architecture, units: int, **options: object) -
         layers = {"lstm": keras.layers.LSTM, "gru": keras.layers.GRU}
     else:
         layers = {"lstm": ln_layers.LayerNormLSTM, "gru": ln_layers.LayerNormGRU}
-        options["input_offset"] = False  # The model folder holds none.
+        options["input_offset"] = "fixed" if architecture.offset else False
     return layers[architecture.cell](units, return_sequences=True, return_state=True, **options)
 
 
@@ -65,30 +65,36 @@ class FeedForward(keras.Layer):
 class Seq2Seq(keras.Model):
     """No layer's input depends on its own earlier output, so each runs a sentence in one call.
 
-    Layout 1 has one encoder layer, one attention head, and a second recurrent layer in place of
-    the feed-forward one. Shapes use B for sentences, S and T for source and target steps, and H
-    for units.
+    Shapes use B for sentences, S and T for source and target steps, and H for units.
     """
+
+    ENCODERS, HEADS = 2, 4
 
     def __init__(self, architecture: Architecture, subwords: int) -> None:
         super().__init__()
         self.architecture = architecture
-        units, old = architecture.units, architecture.layout == 1
+        units = architecture.units
         # One table embeds the source and the target, and scores the output.
         self.table = self.add_weight(
             (subwords, units), keras.initializers.RandomNormal(stddev=0.1), name="table"
         )
         self.encoders = [
             keras.layers.Bidirectional(recurrent_layer(architecture, units // 2))
-            for _ in range(1 if old else 2)
+            for _ in range(self.ENCODERS)
         ]
         self.lower = recurrent_layer(architecture, units)
-        self.upper = recurrent_layer(architecture, units) if old else FeedForward(architecture)
+        self.upper = self._make_upper()
         self.query = self.add_weight((units, units), "glorot_uniform", name="query")
-        self.heads = 1 if old else math.gcd(units, 4)
+        self.heads = math.gcd(units, self.HEADS)
         for layer in (*self.encoders, self.lower, self.upper):
             layer.build((None, None, units))
         self.built = True
+
+    def _make_upper(self) -> keras.Layer:
+        return FeedForward(self.architecture)
+
+    def _run_upper(self, x: tf.Tensor, state: State, training: bool) -> tuple[tf.Tensor, State]:
+        return self.upper(x), []
 
     def named_weights(self) -> dict[str, tf.Variable]:
         """The weights by their names in weights.npz, which owe nothing to Keras' own naming."""
@@ -111,7 +117,7 @@ class Seq2Seq(keras.Model):
             memory += drop(encoded)
         half = len(final) // 2
         state = [tf.concat(both, -1) for both in zip(final[:half], final[half:], strict=True)]
-        return memory, [state, state] if self.architecture.layout == 1 else [state]
+        return memory, [state]
 
     def decode(
         self,
@@ -131,11 +137,8 @@ class Seq2Seq(keras.Model):
         lower, *lower_state = self.lower(embedded, initial_state=state[0], training=training)
         context, attention = self._attend(lower, source, memory)
         # Sums give the output a short path to each source word, which is learnt sooner.
-        informed = drop(lower) + context
-        if self.architecture.layout == 1:
-            upper, *upper_state = self.upper(informed, initial_state=state[1], training=training)
-            return drop(informed + upper), [lower_state, upper_state], attention
-        return drop(self.upper(informed)), [lower_state], attention
+        features, upper_state = self._run_upper(drop(lower) + context, state[1:], training)
+        return drop(features), [lower_state, *upper_state], attention
 
     def _attend(
         self, lower: tf.Tensor, source: tf.Tensor, memory: tf.Tensor
@@ -170,3 +173,9 @@ class Seq2Seq(keras.Model):
     def logits(self, features: tf.Tensor) -> tf.Tensor:
         """Scores features [N, H] against every subword."""
         return tf.matmul(features, self.table, transpose_b=True)
+
+
+def build_model(architecture: Architecture, subwords: int) -> Seq2Seq:
+    from .migrations.network import FirstSeq2Seq
+
+    return (FirstSeq2Seq if architecture.layout == 1 else Seq2Seq)(architecture, subwords)

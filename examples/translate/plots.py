@@ -45,42 +45,31 @@ def attention(source: list[str], target: list[str], weights: np.ndarray, path: P
     _save(figure, path)
 
 
-def stability(trials: Sequence[Mapping], unigram: float, path: Path) -> None:
-    """A dot for each run. One that diverged is a cross on the top edge."""
-    cells, settings, contenders, seeds = (
-        list(dict.fromkeys(trial[key] for trial in trials))
-        for key in ("cell", "setting", "contender", "seed")
+def stability(
+    sweeps: Sequence[Mapping], rates: Sequence[float], unigram: float, path: Path
+) -> None:
+    """A heat map for each cell and contender. Anything worse than `unigram` has its colour."""
+    cells, contenders = (
+        list(dict.fromkeys(s[key] for s in sweeps)) for key in ("cell", "contender")
     )
-    figure = Figure((10, 6), layout="constrained")
-    grid = figure.subplots(2, len(cells), sharex=True, sharey="row", squeeze=False)
-    for trial in trials:
-        n = contenders.index(trial["contender"])
-        within = (n + 0.25 + 0.5 * (seeds.index(trial["seed"]) + 0.5) / len(seeds)) / len(
-            contenders
-        )
-        x = settings.index(trial["setting"]) + 0.8 * (within - 0.5)
-        values = trial["dev_loss"], max(trial["gradient_norms"])
-        for axes, y in zip(grid[:, cells.index(trial["cell"])], values, strict=True):
-            if trial["diverged"]:
-                axes.plot(x, 1, f"xC{n}", transform=axes.get_xaxis_transform(), clip_on=False)
-            else:
-                axes.plot(x, y, f"oC{n}", markersize=5, alpha=0.8)
-    for cell, (top, bottom) in zip(cells, grid.T, strict=True):
-        lost = [trial["diverged"] for trial in trials if trial["cell"] == cell]
-        top.set_title(f"{cell}: {sum(lost)} of {len(lost)} runs diverged")
-        baseline = top.axhline(unigram, color="gray", linestyle=":")
-        bottom.set_yscale("log")
-        bottom.set_xticks(range(len(settings)), settings)
-        bottom.set_xlim(-0.5, len(settings) - 0.5)
-        for axes in (top, bottom):
-            axes.grid(axis="y", alpha=0.3)
-            for left in range(1, len(settings), 2):
-                axes.axvspan(left - 0.5, left + 0.5, color="0.95", zorder=0)
-    grid[0, 0].set_ylabel("dev loss, nats a byte")
-    grid[1, 0].set_ylabel("largest gradient norm")
-    dots = [grid[0, 0].plot([], f"oC{n}")[0] for n in range(len(contenders))]
-    labels = [*contenders, "byte frequencies alone"]
-    figure.legend([*dots, baseline], labels, loc="outside lower center", ncols=len(labels))
+    figure = Figure((11, 0.6 + 2.2 * len(cells)), layout="constrained")
+    maps = figure.subplots(len(cells), len(contenders), sharex=True, sharey=True, squeeze=False)
+    best = min(unigram - 0.1, *(min(s["means"]) for s in sweeps))
+    for (row, column), axes in np.ndenumerate(maps):
+        own = [s for s in sweeps if (s["cell"], s["contender"]) == (cells[row], contenders[column])]
+        own.sort(key=lambda s: s["depth"])
+        means = np.array([s["means"] for s in own])
+        shown = np.minimum(means, unigram)
+        image = axes.imshow(shown, "viridis_r", aspect="auto", vmin=best, vmax=unigram)
+        for (y, x), mean in np.ndenumerate(means):
+            colour = "white" if mean > (best + unigram) / 2 else "black"
+            axes.text(x, y, f"{mean:.2f}", ha="center", va="center", color=colour)
+        axes.set_xticks(range(len(rates)), [f"{rate:g}" for rate in rates])
+        axes.set_yticks(range(len(own)), [s["depth"] for s in own])
+        axes.set_title(f"{cells[row]}: {contenders[column]}")
+    figure.supxlabel("learning rate")
+    figure.supylabel("layers")
+    figure.colorbar(image, ax=maps, label="dev loss, nats a subword")
     _save(figure, path)
 
 

@@ -18,6 +18,7 @@ class Architecture:
     norm: str = "fused"
     units: int = 256
     layout: int = 2  # Models of format 1 have layout 1.
+    offset: bool = True  # Whether our layers have their input's offset. Not before format 3.
 
     def __post_init__(self) -> None:
         if self.cell not in CELLS or self.norm not in NORMS:

@@ -1,102 +1,114 @@
-"""Two experiments: training in hard settings, and an untrained layer's gradient after padding."""
+"""Two experiments: seq2seq training over a grid, and a new layer's gradient after padding."""
 
 import itertools
 import json
 import math
+import multiprocessing
+import os
 import re
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import keras
 import numpy as np
-import tensorflow as tf
 from tqdm import tqdm
 
-from . import plots, stress
+from . import grid, plots
 from .corpus import Pair
 from .files import replacing
-
-SEEDS = (0, 1, 2)
-PADDINGS = (0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 300, 1000)
+from .messages import UserError
+from .vocabulary import END, PAD, Vocabulary
 
 
 def compare(train: Sequence[Pair], dev: Sequence[Pair], steps: int, out: Path) -> None:
     """Runs both experiments, prints a table, and writes the plots and their numbers to `out`."""
-    train_text, dev_text = _text(train), _text(dev)
-    total = len(stress.CELLS) * len(stress.SETTINGS) * len(stress.CONTENDERS) * len(SEEDS)
-    trials = list(tqdm(_trials(train_text, dev_text, steps), total=total, unit="run"))
-    unigram = unigram_loss(train_text, dev_text)
-    padding = {
-        f"{cell}, {start} initialisation": gradient_norms_after_padding(layer, options)
-        for cell, (_, layer) in stress.CELLS.items()
-        for start, options in (("usual", stress.ADDONS), ("default", stress.PLAIN))
-    }
+    vocabulary = Vocabulary.learn(train, grid.SUBWORDS)
+    train_ids, dev_ids = _ids(vocabulary, train), _ids(vocabulary, dev)[: grid.DEV_PAIRS]
+    # The slowest first, so that the workers end together.
+    networks = list(itertools.product(grid.DEPTHS[::-1], grid.CONTENDERS, grid.CELLS))
+    plan = grid.RATES, grid.SEEDS, steps, train_ids, dev_ids
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 4), context, _use_one_thread) as pool:
+        started = [pool.submit(_sweep, *network, *plan) for network in networks]
+        padding = pool.submit(_padding, grid.CELLS, grid.PADDINGS)
+        sweeps = [future.result() for future in tqdm(started, unit="network")]
+    unigram = unigram_loss(train_ids[:, 1], dev_ids[:, 1])
+    results = {"steps": steps, "rates": grid.RATES, "sweeps": sweeps, "unigram_loss": unigram}
+    results |= {"paddings": grid.PADDINGS, "gradient_norms": padding.result()}
     with replacing(out / "stability.json") as file:
-        results = {
-            "trials": trials,
-            "unigram_loss": unigram,
-            "paddings": PADDINGS,
-            "gradient_norms": padding,
-        }
         # JSON has no NaN or Infinity, so they are written as null.
         file.write(re.sub("NaN|Infinity", "null", json.dumps(results)).encode())
-    plots.stability(trials, unigram, out / "stability.png")
-    plots.padding(PADDINGS, padding, out / "padding.png")
+    plots.stability(sweeps, grid.RATES, unigram, out / "stability.png")
+    plots.padding(grid.PADDINGS, padding.result(), out / "padding.png")
 
-    print(f"Dev loss in nats a byte after {steps} steps, as a mean over seeds {SEEDS}.")
-    print(f"Byte frequencies alone give {unigram:.2f}.\n\n{table(trials)}\n")
+    print(f"Best rate, and its dev loss after {steps} and {grid.LONGER * steps} steps.")
+    print(f"Subword frequencies alone give {unigram:.2f} nats.\n\n{table(sweeps)}\n")
     print(f"Plots: {out / 'stability.png'} and {out / 'padding.png'}")
 
 
-def _text(pairs: Sequence[Pair]) -> np.ndarray:
-    return np.frombuffer("".join(f"{p.source}\t{p.target}\n" for p in pairs).encode(), np.uint8)
+def _ids(vocabulary: Vocabulary, pairs: Sequence[Pair]) -> np.ndarray:
+    """[pairs, 2, time], of those that fit."""
+    kept = [e for e in vocabulary.examples(pairs, "stability") if max(map(len, e)) < grid.LENGTH]
+    if not kept:
+        raise UserError(f"--train has too few pairs of under {grid.LENGTH} subwords a side")
+    rows = [[[*ids, END, *[PAD] * (grid.LENGTH - 1 - len(ids))] for ids in pair] for pair in kept]
+    return np.array(rows, np.int32)
 
 
-def _trials(train: np.ndarray, dev: np.ndarray, steps: int) -> Iterator[dict]:
-    for cell, name, contender in itertools.product(
-        stress.CELLS, stress.SETTINGS, stress.CONTENDERS
-    ):
-        setting = stress.SETTINGS[name]
-        norm = "none" if stress.CONTENDERS[contender] is None else "fused"
-        labels = {"cell": cell, "setting": name, "contender": contender, "norm": norm}
-        for run in stress.runs(setting, cell, contender, train, dev, SEEDS, steps):
-            yield {**labels, "rate": setting.rate, **run}
+def _use_one_thread() -> None:
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", TF_NUM_INTEROP_THREADS="1")
+
+
+def mean_loss(losses: Sequence[float]) -> float:
+    """Over seeds. One that ended in NaN makes it infinite."""
+    return statistics.fmean(losses) if all(map(math.isfinite, losses)) else math.inf
+
+
+def _sweep(
+    depth: int,
+    contender: str,
+    cell: str,
+    rates: Sequence[float],
+    seeds: Sequence[int],
+    steps: int,
+    train: np.ndarray,
+    dev: np.ndarray,
+) -> dict:
+    """One network's dev loss for each rate and seed, and for its best rate after a longer run."""
+    from .stress import Runs
+
+    runs = Runs(cell, contender, depth, train=train, dev=dev)
+    losses = [[runs.dev_loss(rate, seed, steps) for seed in seeds] for rate in rates]
+    means = list(map(mean_loss, losses))
+    best = rates[int(np.argmin(means))]
+    longer = [runs.dev_loss(best, seed, grid.LONGER * steps) for seed in seeds]
+    labels = {"cell": cell, "contender": contender, "depth": depth}
+    return labels | {"losses": losses, "means": means, "best_rate": best, "longer": longer}
+
+
+def _padding(cells: Sequence[str], paddings: Sequence[int]) -> dict[str, list[float]]:
+    from .stress import ADDONS, gradient_norms_after_padding
+
+    return {
+        f"{cell}, {start}": gradient_norms_after_padding(cell, options, paddings)
+        for cell in cells
+        for start, options in (("Addons' values", ADDONS), ("defaults", {}))
+    }
 
 
 def unigram_loss(train: np.ndarray, dev: np.ndarray) -> float:
-    """The loss of a model that knows each byte's frequency, and so uses no context."""
-    counts = np.bincount(train, minlength=stress.BYTES) + 1
-    return float(-np.log(counts / counts.sum())[dev].mean())
+    """The loss of a model that knows each subword's frequency, and so uses no context."""
+    counts = np.bincount(train[train != PAD], minlength=dev.max() + 1) + 1
+    return float(-np.log(counts / counts.sum())[dev[dev != PAD]].mean())
 
 
-def table(trials: Sequence[dict]) -> str:
-    """In Markdown: the mean dev loss of the runs that did not diverge, and how many did."""
-
-    def summary(runs: list[dict]) -> str:
-        kept = [run["dev_loss"] for run in runs if not run["diverged"]]
-        parts = [f"{np.mean(kept):.2f}"] if kept else []
-        if lost := len(runs) - len(kept):
-            parts.append(f"{lost} diverged")
-        return ", ".join(parts)
-
-    rows = [["", *stress.CONTENDERS], ["---", *["--:"] * len(stress.CONTENDERS)]]
-    for label, row in itertools.groupby(trials, lambda t: f"{t['cell']}, {t['setting']}"):
-        columns = itertools.groupby(row, lambda t: t["contender"])
-        rows.append([label, *(summary(list(runs)) for _, runs in columns)])
-    return "\n".join(f"| {' | '.join(f'{text:<16}' for text in row)} |" for row in rows)
-
-
-def gradient_norms_after_padding(layer_class: type, options: dict) -> list[float]:
-    """At initialisation, of mean(h²) after some unmasked all-zero steps and ten random ones."""
-    keras.utils.set_random_seed(0)
-    layer = layer_class(stress.UNITS, **options)
-    inputs = tf.random.normal([8, 10, stress.UNITS])
-    norms = []
-    for padding in PADDINGS:
-        with tf.GradientTape() as tape:
-            h = layer(tf.pad(inputs, [[0, 0], [padding, 0], [0, 0]]), training=True)
-            loss = tf.reduce_mean(h**2)
-        gradients = tape.gradient(loss, layer.trainable_weights)
-        # Squares are summed in float64, so that only the gradient itself can overflow.
-        norms.append(math.sqrt(sum(np.square(g, dtype=np.float64).sum() for g in gradients)))
-    return norms
+def table(sweeps: Sequence[dict]) -> str:
+    """In Markdown."""
+    rows: dict[tuple, list[str]] = {}
+    for s in sorted(sweeps, key=lambda s: (grid.CELLS.index(s["cell"]), s["depth"])):
+        text = f"{s['best_rate']:g}: {min(s['means']):.2f}, {mean_loss(s['longer']):.2f}"
+        rows.setdefault((s["cell"], s["depth"]), []).append(text)
+    lines = [["Layers", *grid.CONTENDERS], ["---", *["--:"] * len(grid.CONTENDERS)]]
+    lines += [[f"{cell}, {depth}", *row] for (cell, depth), row in rows.items()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -11,8 +11,7 @@ import ln_layers
 
 from . import embeddings
 from .batches import IDS, Batch
-from .folder import Arrays, assign
-from .model import Dropout, Seq2Seq, no_dropout
+from .model import Dropout, build_model, no_dropout
 from .optimizer import Optimizer
 from .settings import Architecture, Recipe
 from .vocabulary import PAD, Example
@@ -33,13 +32,15 @@ class Trainer:
     ) -> None:
         keras.utils.set_random_seed(recipe.seed)
         self.recipe = recipe
-        self.model = Seq2Seq(architecture, subwords)
+        self.model = build_model(architecture, subwords)
         self._seeds = keras.random.SeedGenerator(recipe.seed)
-        self._weights = self.model.named_weights()
+        weights = self.model.named_weights()
+        self._weights = {name: weight for name, weight in weights.items() if weight.trainable}
         self._optimizer = Optimizer(self._weights, recipe)
         # All that training changes, by its name in checkpoint.npz.
         self.variables = {"seeds": self._seeds.state.value}
-        self.variables |= self._weights | self._optimizer.variables
+        self.variables |= weights | self._optimizer.variables
+        self.rotation = self._optimizer.rotation
         self._rates = tf.constant(sampling_rates(examples, subwords, recipe.sampled_subwords))
         scalar = tf.TensorSpec([], tf.float32)
         specs = [IDS, IDS, scalar, scalar]
@@ -53,12 +54,6 @@ class Trainer:
         table = self._weights["table"]
         counted = embeddings.from_counts(examples, tuple(table.shape), self.recipe.seed)
         table.assign(0.1 * counted + 0.2 * table)
-
-    def restore(self, arrays: Arrays) -> None:
-        rotation = self._optimizer.rotation
-        if not rotation.keys() & arrays.keys():  # Format 1 has Adam's moments in the plain axes.
-            arrays = arrays | {name: variable.numpy() for name, variable in rotation.items()}
-        assign(self.variables, arrays)
 
     def step(
         self, batch: Batch, step: int, rate: float, dropout: float = 0.0

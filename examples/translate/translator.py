@@ -1,6 +1,8 @@
 """A trained model, from text to text."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
@@ -10,9 +12,9 @@ from .batches import to_ragged
 from .corpus import Pair
 from .folder import ModelFolder, assign, reading
 from .messages import warn
-from .model import Seq2Seq
+from .model import Seq2Seq, build_model
 from .search import BeamSearch
-from .settings import BEAM
+from .settings import BEAM, MAX_BEAM
 from .text import clean
 from .vocabulary import END, MAX_LENGTH, Vocabulary
 
@@ -27,10 +29,14 @@ class Translator:
         self._batch_size = HYPOTHESES // beam
 
     @classmethod
-    def load(cls, folder: ModelFolder, beam: int = BEAM) -> "Translator":
+    def load(cls, path: str | os.PathLike, beam: int = BEAM) -> "Translator":
+        """Opens the folder that `train` wrote."""
+        if not isinstance(beam, int) or not 1 <= beam <= MAX_BEAM:
+            raise ValueError(f"beam must be a whole number from 1 to {MAX_BEAM}, got {beam!r}")
+        folder = ModelFolder(Path(path))
         architecture, _ = folder.read_description()
         vocabulary, weights = folder.read_vocabulary(), folder.read_arrays(folder.weights)
-        model = Seq2Seq(architecture, len(vocabulary))
+        model = build_model(architecture, len(vocabulary))
         with reading(folder.weights):
             assign(model.named_weights(), weights)
         return cls(model, vocabulary, beam)
@@ -39,6 +45,8 @@ class Translator:
         self, lines: Sequence[str], batch_size: int | None = None, first_line: int = 1
     ) -> list[str]:
         """Returns one line for each line, translated sentence by sentence; a blank stays blank."""
+        if isinstance(lines, str):
+            raise TypeError(f"lines must be a list of strings, got the string {lines[:50]!r}")
         sources = [self._encode(line, n) for n, line in enumerate(lines, first_line)]
         distinct = sorted(dict.fromkeys(ids for line in sources for ids in line), key=len)
         size, translations = batch_size or self._batch_size, {}

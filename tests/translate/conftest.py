@@ -1,19 +1,26 @@
 import io
+import json
 import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from examples.translate import grammar
 from examples.translate.cli import main
 from examples.translate.trainer import Trainer
 
-# Written by format 1. Never regenerate it: a new format gets a new folder beside it.
-STORED_MODEL = Path(__file__).parent / "format_1"
-STORED_MODEL_2 = Path(__file__).parent / "format_2"
+# Each was written by its format. Never regenerate one: a new format gets a new folder.
+OLD_MODELS = [Path(__file__).parent / f"format_{number}" for number in (1, 2)]
+STORED_MODEL = Path(__file__).parent / "format_3"
+KNOWN = {
+    "The cat sees my dog.": "Le chat voit mon chien.",
+    "Your cows don't like the tree.": "Tes vaches n'aiment pas l'arbre.",
+    "Does the queen want our green apple?": "Est-ce que la reine veut notre pomme verte ?",
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -89,3 +96,17 @@ def assert_refused(result, *words):
     assert line.startswith("error: ")
     for word in words:
         assert str(word) in line
+
+
+def rewrite(path, change):
+    with np.load(path) as stored:
+        arrays = dict(stored)
+    change(arrays)
+    np.savez(path, **arrays)
+
+
+def rewrite_run(folder, **fields):
+    def change(arrays):
+        arrays["run"] = json.dumps(json.loads(arrays["run"].item()) | fields).encode()
+
+    rewrite(folder / "checkpoint.npz", change)

@@ -1,7 +1,6 @@
 """A model folder is never lost, and never said to hold what it does not."""
 
 import errno
-import json
 import shutil
 import signal
 from pathlib import Path
@@ -9,44 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from examples.translate import grammar
-from examples.translate.corpus import fingerprint
+from examples.translate import commands
 from examples.translate.folder import ModelFolder
 
-from .conftest import STORED_MODEL, STORED_MODEL_2, assert_refused, at_step, contents, tsv
+from .conftest import OLD_MODELS, assert_refused, at_step, contents, rewrite, rewrite_run
 
 SMALL = ("--epochs", 1, "--units", 8, "--beam", 1)
-
-
-def rewrite(path, change):
-    with np.load(path) as stored:
-        arrays = dict(stored)
-    change(arrays)
-    np.savez(path, **arrays)
-
-
-def rewrite_run(folder, **fields):
-    def change(arrays):
-        arrays["run"] = json.dumps(json.loads(arrays["run"].item()) | fields).encode()
-
-    rewrite(folder / "checkpoint.npz", change)
-
-
-@pytest.mark.parametrize("original", [STORED_MODEL, STORED_MODEL_2], ids=lambda path: path.name)
-def test_a_stored_model_resumes_with_what_it_had_learnt(original, cli, tmp_path):
-    folder = ModelFolder(shutil.copytree(original, tmp_path / "model"))
-    pairs, data = grammar.generate(20), tmp_path / "pairs.tsv"
-    data.write_text(tsv(pairs), encoding="utf-8")
-    rewrite_run(folder.path, corpus=fingerprint(pairs))  # Its own corpus is not stored.
-    step = folder.read_run().step
-    flags = ("--train", data, "--dev", data, "--out", folder.path, "--resume", "--epochs", step + 3)
-    result = cli("train", *flags, "--dropout", 0)
-    assert result.status == 0
-    assert float(result.out.split("BLEU|")[1].split()[2]) > 90
-    assert folder.read_run().step == step + 3
-    assert max(folder.read_run().losses[step:]) < 0.3
-    assert json.loads(folder.description.read_text())["format"] == 2
-    assert folder.read_description() == ModelFolder(original).read_description()
 
 
 def test_the_old_model_stays_until_its_replacement_has_finished(train, stored, monkeypatch):
@@ -65,22 +32,37 @@ def test_the_old_model_stays_until_its_replacement_has_finished(train, stored, m
     assert train(stored, "--overwrite", *SMALL).status == 130
     assert contents(stored) == old
 
-    assert "Resuming from step 2," in train(stored, "--resume", "--beam", 1).err
+    assert "Resuming from step 2," in train(stored, "--overwrite", *SMALL, "--resume").err
     assert folder.read_description()[0].units == 8
     assert sorted(stored.iterdir()) == sorted(folder.files())
+
+
+@pytest.mark.parametrize("dies_in", ["_train_and_dev", "_start"])
+def test_resume_does_not_take_the_old_model_for_one_that_died_early(
+    dies_in, train, stored, monkeypatch
+):
+    old = contents(stored)
+    with monkeypatch.context() as patch:
+        patch.setattr(commands, dies_in, lambda *_: signal.raise_signal(signal.SIGINT))
+        assert train(stored, "--overwrite", *SMALL).status == 130
+    assert_refused(train(stored, "--resume"), "before its first checkpoint", "replacement.partial")
+    assert contents(stored) == old
+    if dies_in == "_start":
+        assert train(stored, "--overwrite", *SMALL, "--resume").status == 0
+        assert ModelFolder(stored).read_description()[0].units == 8
 
 
 @pytest.mark.parametrize("moves", range(4))
 def test_a_stop_among_the_last_renames_leaves_the_whole_new_model(moves, stored, monkeypatch):
     folder, replace, left = ModelFolder(stored), Path.replace, [None] * moves
-    shutil.copytree(STORED_MODEL_2, folder.replacement.path)
+    shutil.copytree(OLD_MODELS[1], folder.replacement.path)
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", lambda *paths: left.pop() or replace(*paths))
         with pytest.raises(IndexError):
             folder.adopt_replacement()
-    assert {file.name: file.read_bytes() for file in folder.files()} == contents(STORED_MODEL_2)
+    assert {file.name: file.read_bytes() for file in folder.files()} == contents(OLD_MODELS[1])
     folder.finish_moving()
-    assert contents(stored) == contents(STORED_MODEL_2)
+    assert contents(stored) == contents(OLD_MODELS[1])
 
 
 @pytest.mark.parametrize("name", ["loss.png", "model.json", "weights.npz"])

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from examples.translate import loop
-from examples.translate.folder import ModelFolder, assign
+from examples.translate.folder import ModelFolder
 from examples.translate.settings import Architecture, Recipe, Run
 
 EXAMPLES = [([4], [5])]
@@ -20,6 +20,7 @@ class Scripted:
     def __init__(self, stop_at=None):
         self.recipe, self.calls, self.stop_at = Recipe(warm_up_steps=1), [], stop_at
         self.variables = {"table": tf.Variable(0.0)}
+        self.rotation = {}
         self.model = SimpleNamespace(
             architecture=Architecture(), named_weights=lambda: self.variables
         )
@@ -32,9 +33,6 @@ class Scripted:
 
     def score(self, batches):
         return 1.0, 1 / (1 + abs(float(self.variables["table"]) - 6))
-
-    def restore(self, arrays):
-        assign(self.variables, arrays)
 
 
 @pytest.fixture

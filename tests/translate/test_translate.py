@@ -1,4 +1,4 @@
-"""The translate and evaluate commands, on a stored model that every release must open."""
+"""The translate and evaluate commands, on a stored model of today's format."""
 
 import itertools
 import json
@@ -12,33 +12,33 @@ import tensorflow as tf
 
 from examples.translate import grammar, search
 from examples.translate.corpus import Pair
-from examples.translate.folder import ModelFolder
 from examples.translate.model import Seq2Seq
 from examples.translate.settings import Architecture
 from examples.translate.translator import Translator, scores
 from examples.translate.vocabulary import END
+from tests.support import docs
 
-from .conftest import STORED_MODEL, STORED_MODEL_2, assert_refused, tsv
-
-KNOWN = {
-    "The cat sees my dog.": "Le chat voit mon chien.",
-    "Your cows don't like the tree.": "Tes vaches n'aiment pas l'arbre.",
-    "Does the queen want our green apple?": "Est-ce que la reine veut notre pomme verte ?",
-}
+from .conftest import KNOWN, STORED_MODEL, assert_refused, tsv
 
 
 @pytest.fixture(scope="module")
 def translator():
-    return Translator.load(ModelFolder(STORED_MODEL))
+    return Translator.load(str(STORED_MODEL))
 
 
 def test_the_stored_model_still_translates(translator):
     assert translator.translate(list(KNOWN)) == list(KNOWN.values())
 
 
-def test_the_stored_model_of_format_2_still_translates():
-    translator = Translator.load(ModelFolder(STORED_MODEL_2))
-    assert translator.translate(list(KNOWN)) == list(KNOWN.values())
+def test_the_documented_python_lines(tmp_path, monkeypatch):
+    shutil.copytree(STORED_MODEL, tmp_path / "runs/fr")
+    monkeypatch.chdir(tmp_path)
+    names = docs.run("docs/translate.md", "From Python")
+    assert len(names["translations"]) == 2
+    with pytest.raises(TypeError, match="lines must be a list"):
+        names["translator"].translate("The cat.")
+    with pytest.raises(ValueError, match=r"beam must be .* got 0"):
+        Translator.load("runs/fr", beam=0)
 
 
 def test_every_sentence_of_a_line_is_translated(translator):
@@ -161,8 +161,9 @@ def test_a_damaged_or_missing_file_is_named(name, cli, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 3}, "newer"),
-        ({"format": 2, "layout": 2}, "another model"),
+        ({"format": 4}, "newer"),
+        ({"layout": 1}, "another model"),
+        ({"offset": False}, "another model"),
         ({"units": 8}, "shape"),
         ({"units": 4096}, "shape"),
         ({"units": 10**12}, "to 4096, got 1000000000000"),
