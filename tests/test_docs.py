@@ -67,6 +67,7 @@ NEED_WEIGHTS = "From a Keras file", "From a checkpoint", "PyTorch", "TensorFlow 
 ELSEWHERE = {("docs/migrating.md", heading) for heading in NEED_WEIGHTS}
 # And these in tests/backends, on their own backend.
 ELSEWHERE |= {("docs/torch.md", "PyTorch modules"), ("docs/backends.md", "In Flax")}
+ELSEWHERE |= {("docs/translate.md", "From Python")}  # in tests/translate
 
 
 def test_every_section_with_code_has_a_check():

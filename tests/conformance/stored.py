@@ -15,11 +15,11 @@ import numpy as np
 import tensorflow as tf
 
 import ln_layers
-from tests.conformance.table import PLAIN, SHAPE, TABLE, WITH_OPTIONS
+from tests.conformance.table import FORMS, PLAIN, SHAPE, TABLE, WITH_OPTIONS
 from tests.support.tf_helpers import assert_all_close, normal, randomize
 
 # What each version's files hold.
-ENTRIES = {"0.1": PLAIN, "0.2": WITH_OPTIONS, "all": TABLE}
+ENTRIES = {"0.1": PLAIN, "0.2": WITH_OPTIONS, "0.3": FORMS, "all": TABLE}
 
 
 def keras_model(seed, version):
@@ -28,7 +28,7 @@ def keras_model(seed, version):
     outputs = [
         entry.call(entry.build("float32"), inputs) for entry in ENTRIES[version] if entry.is_keras
     ]
-    if version == "0.2":
+    if version in ("0.2", "0.3"):
         return randomize(keras.Model(inputs, outputs), seed)
     options = {"zoneout": 0.25, "norm_epsilon": 0.01, "use_bias": False, "normalize_input": False}
     both_ways = layers.Bidirectional(ln_layers.LayerNormGRU(2, return_sequences=True, **options))

@@ -83,7 +83,7 @@ def compare(method, call, weights, graph, steps=SHAPE[1]):
     assert_all_close((tf.function(run, autograph=False) if graph else run)(), expected, 1e-9)
 
 
-@each(TABLE)
+@each(TABLE, slow=MORE_OPTIONS)
 @pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
 @pytest.mark.parametrize("method", [penalty, forward_mode, recomputed])
 def test_derivatives(entry, method, graph):

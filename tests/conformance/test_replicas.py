@@ -67,7 +67,9 @@ def trainer(entry, strategy, dtype, shape, **options):
 
 
 @each(TABLE, slow=MORE_OPTIONS)
-@pytest.mark.parametrize("dtype", ["float64", "mixed_float16"])
+@pytest.mark.parametrize(
+    "dtype", ["float64", pytest.param("mixed_float16", marks=pytest.mark.slow)]
+)
 def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
     if entry.options and dtype != "float64":
         pytest.skip("tests/backends has the options in 16 bits, and this test is slow")
@@ -92,7 +94,7 @@ def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
                 assert_all_close(actual, standard(x, cut), 10 * TOLERANCE[compute])
 
 
-@each(KERAS, slow=[e for e in KERAS if e in MORE_OPTIONS or e.op == "LnLayersCellStep"])
+@each(KERAS, slow=[e for e in KERAS if e.options or e.op == "LnLayersCellStep"])
 def test_fit_with_an_uneven_last_batch(entry):
     x = normal(1, (9, *SHAPE[1:]), "float32").numpy()
 

@@ -21,7 +21,7 @@ def test_every_format_round_trips_through_a_fresh_process(tmp_path):
     assert run_python("-m", "tests.conformance.stored", "check", tmp_path, "all").split()[-1] == "8"
 
 
-@pytest.mark.parametrize("version", ["0.1", "0.2"])
+@pytest.mark.parametrize("version", ["0.1", "0.2", "0.3"])
 def test_the_files_of_every_version_open(version):
     assert stored.check(FIXTURES / version, version) == 6
 

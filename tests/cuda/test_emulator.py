@@ -109,7 +109,8 @@ TRIAL_REASONS = {
 }
 
 
-IN_EVERY_RUN = {"no barrier in a sum", "no tail guard on a row", "a wrong step tag", *TRIAL_REASONS}
+# The others test the emulator and the checks, which seldom change.
+IN_EVERY_RUN = {"a swapped fragment"}
 
 
 @pytest.mark.parametrize(

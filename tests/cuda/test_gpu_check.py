@@ -48,6 +48,7 @@ def run_main(library, make_device, *options):
 
 
 @pytest.mark.parametrize("peer", ["NumPy", "PyTorch"])
+@pytest.mark.slow
 def test_a_whole_run(emulator_build, tmp_path, peer):
     if peer == "PyTorch" and (not find_spec("torch") or find_spec("nvidia")):
         pytest.skip("needs a CPU build of PyTorch, which loads no cuBLAS of its own")
@@ -88,6 +89,7 @@ def run_on_card(emulator_build, tmp_path, card, **settings):
     return report
 
 
+@pytest.mark.slow
 def test_a_t4_passes_and_nothing_is_called_resident(emulator_build, tmp_path):
     t4 = {"architecture": 75, "multiprocessors": 40, "max_shared_bytes": 64 << 10}
     report = run_on_card(emulator_build, tmp_path, "75", **t4)
@@ -105,6 +107,7 @@ def test_a_t4_passes_and_nothing_is_called_resident(emulator_build, tmp_path):
     [({"cooperative": -1}, "cudaErrorCooperativeLaunchTooLarge"), ({"architecture": 75}, "sm_80")],
     ids=["a refused launch", "an old build on a new card"],
 )
+@pytest.mark.slow
 def test_a_refusal_without_cause_fails_the_run(emulator_build, tmp_path, settings, reason):
     report = run_on_card(emulator_build, tmp_path, "80", **settings)
     assert {"few", "in a graph", "gru float16 2×8×16"} <= set(report["failures"])

@@ -64,7 +64,12 @@ def use(folder, *path, **environment):
 def dist(tmp_path_factory):
     """What `make wheel` builds: an sdist, and a wheel from that."""
     project = checkout(tmp_path_factory.mktemp("release"))
-    call(sys.executable, project / "scripts/build_wheel.py", "--no-isolation", PYTHONPATH=ROOT)
+    # `make setup` has built every instruction set, so one will do here.
+    (settings := project.parent / "settings.cmake").write_text(
+        'set(LN_CPU_TARGETS baseline CACHE STRING "")'
+    )
+    script = project / "scripts/build_wheel.py"
+    call(sys.executable, script, "--no-isolation", PYTHONPATH=ROOT, CMAKE_TOOLCHAIN_FILE=settings)
     return {path.suffix: path for path in (project / "dist").iterdir()}
 
 
@@ -100,8 +105,8 @@ def test_the_wheel_runs_natively_with_no_compiler(installed, tmp_path):
     assert not (tmp_path / "cache").exists()
 
 
-def test_a_lower_instruction_set_can_be_forced(installed, tmp_path):
-    info = use(tmp_path, installed, CXX="absent", LN_LAYERS_ISA="baseline").value
+def test_a_lower_instruction_set_can_be_forced():
+    info = run(scenarios.use, path=[ROOT], LN_LAYERS_ISA="baseline").ok()
     assert (info["ran"], info["instruction_set"]) == (True, "baseline")
 
 
