@@ -164,13 +164,12 @@ class Harness:
         while self._pools:
             self._pools.popitem()[1].shutdown()
 
-    def time(
-        self, contenders: dict[str, Contender], alternate: bool = False, **case: Any
-    ) -> dict[str, float]:
+    def time(self, contenders: dict[str, Contender], /, **case: Any) -> dict[str, float]:
         """The milliseconds of each installed contender, once their results agree.
 
-        With `alternate`, they share a process, and a turn is a single call.
+        With `alternate=True`, they share a process, and a turn is a single call.
         """
+        alternate = case.pop("alternate", False)
         present = {name: c for name, c in contenders.items() if c.installed}
         references: dict[str, tuple[str, list[np.ndarray]]] = {}
         for name, contender in present.items():

@@ -24,7 +24,7 @@ def tones(rng: np.random.Generator, count: int, frames: int = 30) -> tuple[np.nd
 def main() -> None:
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
-    options = {"projection_units": PROJECTION, "return_sequences": True, "return_state": True}
+    options: dict = {"projection_units": PROJECTION, "return_sequences": True, "return_state": True}
     stack = [ln_layers.LayerNormLSTM(UNITS, **options) for _ in range(2)]
     classify = keras.layers.Dense(3)
 

@@ -26,8 +26,8 @@ def compare(train: Sequence[Pair], dev: Sequence[Pair], steps: int, out: Path) -
     vocabulary = Vocabulary.learn(train, grid.SUBWORDS)
     train_ids, dev_ids = _ids(vocabulary, train), _ids(vocabulary, dev)[: grid.DEV_PAIRS]
     # The slowest first, so that the workers end together.
-    networks = list(itertools.product(grid.DEPTHS[::-1], grid.CONTENDERS, grid.CELLS))
-    plan = grid.RATES, grid.SEEDS, steps, train_ids, dev_ids
+    networks: list[tuple] = list(itertools.product(grid.DEPTHS[::-1], grid.CONTENDERS, grid.CELLS))
+    plan: tuple = grid.RATES, grid.SEEDS, steps, train_ids, dev_ids
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(min(os.cpu_count() or 1, 4), context, _use_one_thread) as pool:
         started = [pool.submit(_sweep, *network, *plan) for network in networks]

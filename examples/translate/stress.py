@@ -69,7 +69,7 @@ class Runs:
     """Runs of one network, which share one compiled training loop."""
 
     def __init__(self, *network: Any, train: np.ndarray, dev: np.ndarray) -> None:
-        self._network = *network, max(SUBWORDS, int(train.max()) + 1, int(dev.max()) + 1)
+        self._network: tuple = *network, max(SUBWORDS, int(train.max()) + 1, int(dev.max()) + 1)
         self._model, self._train, self._dev = DeepSeq2Seq(*self._network), train, dev
         self._optimizer = keras.optimizers.Adam()
         self._optimizer.build(self._model.trainable_weights)

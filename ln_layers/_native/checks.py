@@ -80,7 +80,7 @@ def _cases(part: str) -> Iterator[_Case]:
         shapes = [(3, _UNITS), *products], list(kind.parameter_shapes(_UNITS, True).values())
         yield _Case(functools.partial(function, kind=name), *shapes)
         if (part, name) == ("sequence", "lstm"):  # A projection has a loop of its own.
-            yield _Case(functools.partial(function, kind=name, projected=True), *shapes)
+            yield _Case(functools.partial(_sequence, kind=name, projected=True), *shapes)
 
 
 PARTS = "norm", "step", "sequence"

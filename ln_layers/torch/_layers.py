@@ -87,7 +87,8 @@ class _Stack(nn.Module):
         self.input_size, self.hidden_size, self.proj_size = input_size, hidden_size, proj_size
         self.num_layers = arguments.check_size("num_layers", num_layers)
         self.bias, self.batch_first = bool(bias), bool(batch_first)
-        self.dropout = 1.0 if dropout == 1 else arguments.check_rate("dropout", dropout)
+        drops_all = dropout == 1 and dropout is not True  # torch.nn allows it.
+        self.dropout = 1.0 if drops_all else arguments.check_rate("dropout", dropout)
         self.bidirectional = bool(bidirectional)
         if self.dropout and self.num_layers == 1:
             warnings.warn(

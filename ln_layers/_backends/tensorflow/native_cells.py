@@ -67,8 +67,8 @@ def _attributes(cell: CellOptions) -> dict[str, Any]:
 
 def _cell_options(op: tf.Operation) -> CellOptions:
     stored = CellOptions(*map(op.get_attr, CellOptions._fields))
-    exact = {name: gradients.double_of(op, name) for name in ("epsilon", "cell_clip")}
-    return stored._replace(cell=tf.compat.as_str(stored.cell), **exact)
+    epsilon, clip = (gradients.double_of(op, name) for name in ("epsilon", "cell_clip"))
+    return stored._replace(cell=tf.compat.as_str(stored.cell), epsilon=epsilon, cell_clip=clip)
 
 
 def _sequence_options(op: tf.Operation) -> SequenceOptions:
