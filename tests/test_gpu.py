@@ -129,7 +129,12 @@ def test_recurrent_layer(kind, whole_sequence, dtype, jit):
     )
     kernel, zeros = reference.f64(cell.kernel), [np.zeros((batch, units))] * STATES[kind]
     expected, _, backward = reference.sequence(
-        kind, x @ kernel, cell.recurrent_kernel, zeros, values, mask
+        kind,
+        x @ kernel + cell.kernel_offset.offset.numpy(),
+        cell.recurrent_kernel,
+        zeros,
+        values,
+        mask,
     )
     grads = backward(dy, zeros)
     wanted = [grads["xw"] @ kernel.T, grads["recurrent_kernel"], *map(grads["params"].get, params)]
@@ -190,6 +195,6 @@ def test_layers_on_the_device_with_variables_and_optimizer_on_the_cpu():
     model.set_weights(start)
     with ln_layers.standard_ops():
         expected, _ = weights_after_a_step(model, "/CPU:0")
-    for before, after, wanted in zip(start, actual, expected, strict=True):
-        assert not np.array_equal(after, before)
+    for weight, before, after, wanted in zip(model.weights, start, actual, expected, strict=True):
+        assert np.array_equal(after, before) != weight.trainable
         assert_close(after, wanted, 1e-4)

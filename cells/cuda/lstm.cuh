@@ -41,29 +41,27 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
 
   template <class Share>
   LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) {
-    const auto dnorm = [&](auto unit) LN_INLINED {
-      const P dclipped =
-          Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) + (p.normalize_carry ? unit[kDc] : 0);
-      return p.cell_clip != 0 ? ClipGradient<Math>(Norm(unit), Bound(p), dclipped) : dclipped;
-    };
-    const auto dunit = [&](auto unit) LN_INLINED {
-      return RoundedProduct(dnorm(unit), unit.Parameter(kStateGamma));
-    };
     P means[2];
     SumOverRow(share, means, [&](auto unit, P* terms) LN_INLINED {
+      P dnorm =
+          Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) + (p.normalize_carry ? unit[kDc] : 0);
+      if (p.cell_clip != 0) dnorm = ClipGradient<Math>(Norm(unit), Bound(p), dnorm);
       const P normalised = state_[0].Normalise(unit[kRaw]);
-      terms[0] = dunit(unit);
+      terms[0] = RoundedProduct(dnorm, unit.Parameter(kStateGamma));
       terms[1] = terms[0] * normalised;
-      const P dparameters[] = {dnorm(unit) * normalised, dnorm(unit)};
+      const P dparameters[] = {dnorm * normalised, dnorm};
       unit.AddGradients(kStateGamma, dparameters);
+      // Only this product of the two is still needed, which frees a register across the sum.
+      unit[kSquashed] *= unit[kDh];
+      unit[kDh] = terms[0];
     });
     LN_UNROLLED(i, 2) means[i] = Divide(means[i], static_cast<P>(static_cast<int>(p.units)));
     share.ForEach([&](auto unit) LN_INLINED {
       const P draw =
-          state_[0].Gradient(dunit(unit), state_[0].Normalise(unit[kRaw]), means[0], means[1]) +
+          state_[0].Gradient(unit[kDh], state_[0].Normalise(unit[kRaw]), means[0], means[1]) +
           (p.normalize_carry ? 0 : unit[kDc]);
       const Gates gates = Kept(unit);
-      Keep(unit, gates.Backward(unit[kC], unit[kSquashed], unit[kDh], draw));
+      Keep(unit, gates.Backward(unit[kC], unit[kSquashed], 1, draw));
       unit[kDh] = 0;
       unit[kDc] = draw * gates.f;
     });

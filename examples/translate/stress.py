@@ -3,6 +3,7 @@
 It shares no network or recipe with the translator, so that a change there leaves its figures valid.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ import ln_layers
 
 from .grid import BATCH, CONTENDERS, SUBWORDS, UNITS
 from .vocabulary import PAD, START
+
+# Keras' own layers warn that they drop a mask. Each encoder layer is given its own.
+warnings.filterwarnings("ignore", "Layer .* was passed an input with a mask", UserWarning)
 
 CELLS = {
     "LSTM": (keras.layers.LSTM, ln_layers.LayerNormLSTM),

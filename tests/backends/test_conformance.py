@@ -193,7 +193,7 @@ def test_each_form_with_masks_resets_noise_and_the_guard(kind, form, path, monke
     options |= {"input_offset": True, "max_gradient_growth": 1, "return_sequences": True, "seed": 1}
     layer = LAYERS[kind](UNITS, return_state=True, dtype="float64", **options, **form)
     flags = steps_flagged(np.random.default_rng(0))
-    assert check_sequence(layer, monkeypatch, path, training=True, gain=6, **flags) > 0
+    assert check_sequence(layer, monkeypatch, path, training=True, gain=12, **flags) > 0
 
 
 @every_form

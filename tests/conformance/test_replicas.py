@@ -94,7 +94,8 @@ def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
                 assert_all_close(actual, standard(x, cut), 10 * TOLERANCE[compute])
 
 
-@each(KERAS, slow=[e for e in KERAS if e.options or e.op == "LnLayersCellStep"])
+# Every run has one norm and one sequence layer.
+@each(KERAS, slow=[e for e in KERAS if e not in (KERAS[0], KERAS[5])])
 def test_fit_with_an_uneven_last_batch(entry):
     x = normal(1, (9, *SHAPE[1:]), "float32").numpy()
 
@@ -110,7 +111,7 @@ def test_fit_with_an_uneven_last_batch(entry):
     assert_all_close(fit(), expected, 1e-5)
 
 
-@each(TABLE)
+@each(TABLE, slow=MORE_OPTIONS)
 def test_variables_and_optimizer_on_another_device(entry):
     def train(home):
         with tf.device(home):

@@ -270,7 +270,7 @@ def test_the_copy_trains_on_native_ops_and_the_original_is_untouched():
     assert model.get_config() == config
     for before, original, trained in zip(weights, model.weights, copy.weights, strict=True):
         np.testing.assert_array_equal(original, before)
-        assert not np.array_equal(trained, before)
+        assert np.array_equal(trained, before) != trained.trainable
 
 
 @pytest.mark.parametrize("inplace", [False, True])

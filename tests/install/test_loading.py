@@ -11,7 +11,7 @@ import pytest
 
 import ln_layers
 from ln_layers import __main__ as command
-from ln_layers import _backends, _private
+from ln_layers import _private
 from ln_layers._backends.tensorflow.loading import kernels, ops_adapter
 from ln_layers._native import compiler, libraries
 from tests.install import scenarios
@@ -261,7 +261,7 @@ def test_fit_when_the_xla_library_is_loaded_too_late():
 
 def test_a_keras_backend_that_we_lack_is_reported(monkeypatch, capsys):
     model = keras.Sequential([keras.Input([3]), keras.layers.LayerNormalization()])
-    monkeypatch.setattr(_backends, "_KERAS", "openvino")
+    monkeypatch.setattr(keras.backend, "backend", lambda: "openvino")
     message = r"backend is 'openvino'\. Set KERAS_BACKEND"
     for attempt in (
         ln_layers.FusedLayerNorm,
@@ -277,7 +277,7 @@ def test_a_keras_backend_that_we_lack_is_reported(monkeypatch, capsys):
 
 
 def test_every_private_name_is_there_and_its_loss_is_explained(monkeypatch):
-    assert all(_private.require(name) for name in _private._NAMES)
+    assert all(_private.require(name) is not None for name in _private._NAMES)
     monkeypatch.setattr(_private, "_found", {})
     monkeypatch.setitem(_private._NAMES, "could_possibly_record", ("moved.away", "memory is lost"))
     with pytest.warns(

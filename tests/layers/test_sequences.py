@@ -38,7 +38,9 @@ def built(layer, shape=SHAPE):
 
 
 @both_cells
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 13)) for n in range(24)]
+)
 def test_random_combinations(kind, seed):
     rng = np.random.default_rng(seed)
 

@@ -77,7 +77,7 @@ def test_every_unroll_matches_float64(kind, lengths):
         params |= {"state_gamma": core.scale_c, "state_beta": core.offset_c}
     mask = None if lengths is None else np.arange(4) < each[:, None]
     y, last, _ = reference.sequence(
-        kind, np.swapaxes(x @ core.w_i, 0, 1), core.w_h, states, params, mask
+        kind, np.swapaxes(x @ core.w_i + core.x_offset, 0, 1), core.w_h, states, params, mask
     )
     assert_all_close(actual[: len(inputs)], [np.swapaxes(y, 0, 1), last], 1e-11)
     assert native_ops(unrolled, x, template) == {"LnLayersMatmul": 1, "LnLayersSequence": 1}

@@ -4,6 +4,7 @@ import errno
 import shutil
 import signal
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ def test_resume_does_not_take_the_old_model_for_one_that_died_early(
 ):
     old = contents(stored)
     with monkeypatch.context() as patch:
-        patch.setattr(commands, dies_in, lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(commands, dies_in, mock.Mock(side_effect=KeyboardInterrupt))
         assert train(stored, "--overwrite", *SMALL).status == 130
     assert_refused(train(stored, "--resume"), "before its first checkpoint", "replacement.partial")
     assert contents(stored) == old
