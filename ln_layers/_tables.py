@@ -27,6 +27,10 @@ class Kind(NamedTuple):
     def state_norm(self) -> bool:
         return "state_gamma" in self.params
 
+    def state_widths(self, units: int, projection: int | None) -> list[int]:
+        sizes = {"H": units, "P": projection or units}
+        return [sizes[axes[-1]] for axes in self.states.values()]
+
     def parameter_shapes(self, units: int, normalize_input: bool) -> dict[str, tuple[int, ...]]:
         """Of those that are used, in the order of `params`."""
         sizes = {"H": units, "G": self.gates * units}

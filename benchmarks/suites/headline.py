@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from benchmarks.harness import THREADS, Contender, Harness
 from benchmarks.report import Table, label
 from benchmarks.suites import rnns, training
+from benchmarks.suites.norms import NORMS
 
 SHAPES = sorted(
     [*rnns.RNN_SHAPES, *rnns.WIDE_SHAPES, (256, 100, 32), (32, 200, 64)], key=lambda s: s[::-1]
@@ -44,13 +45,7 @@ def headline(harness: Harness) -> Iterator[Table]:
     yield _layer(harness, "lstm", [*SHAPES[:2], (256, 100, 64), *SHAPES[2:]], True, peak)
     yield _layer(harness, "lstm", SHAPES, False, peak)
     yield _layer(harness, "gru", GRU_SHAPES, True, peak)
-    norms = {
-        "ln-layers": Contender("ln-layers", "norm", {"layer": "FusedLayerNorm"}),
-        "Keras": Contender("keras", "norm", {"layer": "LayerNormalization"}),
-        "Keras XLA": Contender("keras-xla", "norm", {"layer": "LayerNormalization", "xla": True}),
-        "PyTorch": Contender("torch", "norm"),
-        "PyTorch THP": Contender("torch-thp", "norm"),
-    }
+    norms = {name: c for name, c in NORMS.items() if name != "Sonnet"}
     rows = {label(s): harness.time(norms, shape=s, backward=True) for s in NORM_SHAPES}
     yield Table("Layer norm, training", "ms", rows, RATIOS)
 

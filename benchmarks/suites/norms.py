@@ -20,22 +20,24 @@ def _keras(process: str = "keras", **options: Any) -> Contender:
     return Contender(process, "norm", {"layer": "LayerNormalization", **options})
 
 
+NORMS = {
+    "ln-layers": our_norm(),
+    "Keras": _keras(),
+    "Keras XLA": _keras("keras-xla", xla=True),
+    "Sonnet": Contender("sonnet", "norm", {"layer": "sonnet"}),
+    "PyTorch": Contender("torch", "norm"),
+    "PyTorch THP": Contender("torch-thp", "norm"),
+}
+
+
 def norm(harness: Harness) -> Iterator[Table]:
-    both = {
-        "ln-layers": our_norm(),
-        "Keras": _keras(),
-        "Keras XLA": _keras("keras-xla", xla=True),
-        "Sonnet": Contender("sonnet", "norm", {"layer": "sonnet"}),
-        "PyTorch": Contender("torch", "norm"),
-        "PyTorch THP": Contender("torch-thp", "norm"),
-    }
-    forward = {**both, "ONNX Runtime": Contender("onnxruntime", "norm")}
+    forward = {**NORMS, "ONNX Runtime": Contender("onnxruntime", "norm")}
     copy = {"copy": Contender("roofline", "copy", agrees=None)}
     for title, backward in (
         ("Layer norm, forward", False),
         ("Layer norm, forward and backward", True),
     ):
-        contenders = both if backward else forward
+        contenders = NORMS if backward else forward
         rows = {
             label(shape): harness.time(
                 contenders if backward else {**contenders, **copy}, shape=shape, backward=backward

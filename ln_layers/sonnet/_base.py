@@ -106,8 +106,7 @@ class Base(_migrations.OffsetInCheckpoints, snt.Module):
 
     def _widths(self) -> list[int]:
         """Of each tensor of the state."""
-        both = [self._projection_units or self._hidden_size, self._hidden_size]
-        return both[: len(KINDS[self._kind].states)]
+        return KINDS[self._kind].state_widths(self._hidden_size, self._projection_units)
 
     def _initialize(self, inputs: tf.Tensor) -> None:
         features, gates = inputs.shape[-1], KINDS[self._kind].gates * self._hidden_size

@@ -74,8 +74,7 @@ class Weights(nn.Module):
         return renamed.get(param, param)
 
     def state_widths(self) -> list[int]:
-        both = [self.proj_size or self.hidden_size, self.hidden_size]
-        return both[: len(KINDS[self.kind].states)]
+        return KINDS[self.kind].state_widths(self.hidden_size, self.proj_size)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
