@@ -11,7 +11,7 @@ from pathlib import Path
 from . import commands
 from .grid import STEPS
 from .messages import UserError, say
-from .settings import BEAM, CELLS, MAX_BEAM, MAX_UNITS, NORMS, Architecture, Recipe, Run
+from .settings import BEAM, CELLS, MAX_BEAM, MAX_UNITS, NORMS, PRECISIONS, Architecture, Recipe, Run
 
 
 def _number(kind: type, valid: Callable[[float], bool], expected: str) -> Callable[[str], float]:
@@ -84,6 +84,9 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--learning-rate", type=_RATE, metavar="R", help=f"peak; default: {rates}")
     train.add_argument(
         "--dropout", type=_DROPOUT, metavar="P", help="default: by the passes over the corpus"
+    )
+    train.add_argument(
+        "--precision", choices=PRECISIONS, help="default: bfloat16 if the processor has it"
     )
     beam(train)
     train.add_argument("--resume", action="store_true", help="go on from the last checkpoint")

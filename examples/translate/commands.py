@@ -1,5 +1,6 @@
 """The five commands. Each checks its input before it imports TensorFlow, which takes seconds."""
 
+import contextlib
 import functools
 import sys
 from argparse import Namespace
@@ -26,15 +27,10 @@ def train(arguments: Namespace) -> None:
         if out.holds_model() or out.replacement.holds_model():
             raise UserError(f"--out {out.path} holds a model; add --resume or --overwrite")
         _refuse_stray_files(out, "add --overwrite or choose another")
-    # At once, so that however early this run dies, --resume will not take the old model for it.
-    announced = arguments.overwrite and not arguments.resume and out.announce_replacement()
-    try:
+    starts_again = arguments.overwrite and not arguments.resume
+    with out.announcing() if starts_again else contextlib.nullcontext():
         pairs, dev = _train_and_dev(arguments.train, arguments.dev)
-    except UserError:
-        if announced:
-            out.replacement.path.rmdir()
-        raise
-    _train(arguments, pairs, dev, " and ".join(Path(name).name for name in arguments.train))
+        _train(arguments, pairs, dev, " and ".join(Path(name).name for name in arguments.train))
 
 
 def demo(arguments: Namespace) -> None:
@@ -49,7 +45,17 @@ def demo(arguments: Namespace) -> None:
         _refuse_stray_files(out, "choose another")
     say(f"The demo's corpus is {DEMO_CORPUS}.")
     unset = dict.fromkeys(
-        ["epochs", "cell", "norm", "units", "seed", "learning_rate", "dropout", "resume"]
+        [
+            "epochs",
+            "cell",
+            "norm",
+            "units",
+            "seed",
+            "learning_rate",
+            "dropout",
+            "precision",
+            "resume",
+        ]
     )
     flags = Namespace(**vars(arguments), **unset, overwrite=True, beam=BEAM)
     _train(flags, *hold_out(grammar.generate(DEMO_PAIRS)), DEMO_CORPUS)
@@ -149,19 +155,20 @@ def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name
     home = ModelFolder(arguments.out)
     home.finish_moving()
     out = home.replacement if home.replacement.path.is_dir() else home
-    resume = arguments.resume and (out.checkpoint.exists() or not arguments.overwrite)
+    unstarted = home.unstarted_replacement()
+    nothing_saved = unstarted or not out.checkpoint.exists()
+    resume = arguments.resume and not (arguments.overwrite and nothing_saved)
     if resume:
-        if out is not home and not out.checkpoint.exists():
+        if unstarted:
             raise UserError(
                 f"the --overwrite of {home.path} stopped before its first checkpoint; add "
-                f"--overwrite to start it again, or delete {out.path} to resume the old model"
+                f"--overwrite to start it again, or delete {unstarted} to resume the run before it"
             )
         architecture, vocabulary, run = _resume(arguments, pairs, out)
         checkpoint = out.read_arrays(out.checkpoint)
     else:
-        if home.announce_replacement() or out is not home:
+        if home.files():
             out = home.replacement
-            out.checkpoint.unlink(missing_ok=True)  # That of an earlier one, which was given up.
         architecture, vocabulary, run = _start(arguments, pairs)
     if arguments.minutes or arguments.epochs:
         run.minutes, run.epochs = arguments.minutes, arguments.epochs
@@ -169,10 +176,11 @@ def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name
     run.dropout = run.dropout if arguments.dropout is None else arguments.dropout
     examples, dev_examples = vocabulary.examples(pairs, "training"), vocabulary.examples(dev, "dev")
     from .loop import Loop
-    from .trainer import Trainer
+    from .trainer import Trainer, fastest_precision
     from .translator import Translator, scores
 
-    trainer = Trainer(architecture, Recipe(seed=run.seed), len(vocabulary), examples)
+    precision = arguments.precision or fastest_precision()
+    trainer = Trainer(architecture, Recipe(seed=run.seed), len(vocabulary), examples, precision)
     loop = Loop(trainer, examples, dev_examples, run, out)
     if resume:
         with reading(out.checkpoint):
@@ -181,9 +189,11 @@ def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name
     else:
         trainer.prime(examples)
         out.create(architecture, vocabulary, corpus_name)
+        home.announcement.unlink(missing_ok=True)
     say(
         f"{len(examples):,} training pairs, {len(dev):,} dev pairs, {len(vocabulary):,} subwords, "
-        f"{trainer.model.count_params():,} weights ({architecture.cell}, norm {architecture.norm})"
+        f"{trainer.model.count_params():,} weights "
+        f"({architecture.cell}, norm {architecture.norm}, {precision})"
     )
     # Shows swapped columns at once.
     say(f"First pair: {pairs[0].source[:200]} -> {pairs[0].target[:200]}")
@@ -191,7 +201,7 @@ def _train(arguments: Namespace, pairs: list[Pair], dev: list[Pair], corpus_name
         say(f"{home.path} keeps its old model until this run, in {out.path}, has finished.")
     loop.fit()
 
-    translator = Translator(trainer.model, vocabulary, arguments.beam)
+    translator = Translator.load(out.path, arguments.beam)
     translations = translator.translate([pair.source for pair in dev])
     if out is not home:
         home.adopt_replacement()

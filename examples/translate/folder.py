@@ -35,6 +35,7 @@ class ModelFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.announcement = path / "replacement.announced"
         self._moving = path / "replacement.complete"
 
     def _file(self, name: str) -> Path:
@@ -87,12 +88,29 @@ class ModelFolder:
         with replacing(self.description) as file:
             file.write(json.dumps(description, indent=2).encode() + b"\n")
 
-    def announce_replacement(self) -> bool:
-        """Makes the replacement's folder if one is needed, and returns whether it did."""
-        if self.replacement.path.is_dir() or not self.files():
-            return False
-        self.replacement.path.mkdir()
-        return True
+    @contextlib.contextmanager
+    def announcing(self) -> Iterator[None]:
+        """Marks what is here as about to be replaced, so that it is not taken for the new run.
+
+        Input that is refused takes the mark back. Any other way of dying leaves it.
+        """
+        new = not self.announcement.exists() and (self.files() or self.replacement.files())
+        if new:
+            self.announcement.touch()
+        try:
+            yield
+        except UserError:
+            if new:
+                self.announcement.unlink(missing_ok=True)
+            raise
+
+    def unstarted_replacement(self) -> Path | None:
+        """What shows that a replacement died before its first checkpoint, if one did."""
+        if self.announcement.exists():
+            return self.announcement
+        if self.replacement.path.is_dir() and not self.replacement.checkpoint.exists():
+            return self.replacement.path
+        return None
 
     def adopt_replacement(self) -> None:
         self.finish_moving()

@@ -57,7 +57,7 @@ class Loop:
         )
 
     def fit(self) -> None:
-        """Leaves the best weights in the model. Ctrl-C or SIGTERM saves before it stops."""
+        """Leaves the best weights in the folder. Ctrl-C or SIGTERM saves before it stops."""
         run, out = self._run, self._out
         with _deferred_signals() as signals:
             if self._done() >= 1:
@@ -76,7 +76,6 @@ class Loop:
             raise SystemExit(128 + signals[0])
         if self._best and run.best_step != run.step:
             say(f"Kept the weights of step {run.best_step}, which did best on the dev set.")
-            assign(self._weights, self._best)
 
     def _done(self) -> float:
         return min(self._run.fraction_done(len(self._batches)), 1)

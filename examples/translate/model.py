@@ -23,7 +23,17 @@ def no_dropout(x: tf.Tensor) -> tf.Tensor:
     return x
 
 
-def recurrent_layer(architecture: Architecture, units: int, **options: object) -> keras.Layer:
+def product(x: tf.Tensor, matrix: tf.Tensor, precision: str, transpose: bool = False) -> tf.Tensor:
+    """Multiplies the last axis of `x`, with both factors in `precision`. Returns float32."""
+    rows = tf.cast(tf.reshape(x, [-1, tf.shape(x)[-1]]), precision)
+    y = tf.matmul(rows, tf.cast(matrix, precision), transpose_b=transpose)
+    return tf.reshape(tf.cast(y, tf.float32), [*tf.unstack(tf.shape(x))[:-1], tf.shape(y)[1]])
+
+
+def recurrent_layer(architecture: Architecture, units: int, precision: str) -> keras.Layer:
+    options: dict[str, object] = {
+        "dtype": "mixed_bfloat16" if precision == "bfloat16" else precision
+    }
     if architecture.norm == "none":
         layers = {"lstm": keras.layers.LSTM, "gru": keras.layers.GRU}
     else:
@@ -46,8 +56,9 @@ def shift_right(target: tf.Tensor) -> tf.Tensor:
 class FeedForward(keras.Layer):
     """Adds a gated hidden layer to its input, and normalises the sum for the softmax."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, precision: str) -> None:
         super().__init__()
+        self.precision = precision
         units, hidden = architecture.units, 3 * architecture.units // 2
         self.widen = self.add_weight((units, 2 * hidden), "glorot_uniform", name="widen")
         self.narrow = self.add_weight((hidden, units), "zeros", name="narrow")
@@ -58,31 +69,34 @@ class FeedForward(keras.Layer):
         self.after.build(shape)
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        gate, value = tf.split(tf.einsum("bth,hk->btk", self.before(x), self.widen), 2, -1)
-        return self.after(x + tf.einsum("btk,kh->bth", tf.nn.relu(gate) * value, self.narrow))
+        gate, value = tf.split(product(self.before(x), self.widen, self.precision), 2, -1)
+        return self.after(x + product(tf.nn.relu(gate) * value, self.narrow, self.precision))
 
 
 class Seq2Seq(keras.Model):
     """No layer's input depends on its own earlier output, so each runs a sentence in one call.
 
-    Shapes use B for sentences, S and T for source and target steps, and H for units.
+    Shapes use B for sentences, S and T for source and target steps, and H for units. `precision`
+    is that of the recurrent layers and the large products. Weights and all else stay in float32.
     """
 
     ENCODERS, HEADS = 2, 4
 
-    def __init__(self, architecture: Architecture, subwords: int) -> None:
+    def __init__(
+        self, architecture: Architecture, subwords: int, precision: str = "float32"
+    ) -> None:
         super().__init__()
-        self.architecture = architecture
+        self.architecture, self.precision = architecture, precision
         units = architecture.units
         # One table embeds the source and the target, and scores the output.
         self.table = self.add_weight(
             (subwords, units), keras.initializers.RandomNormal(stddev=0.1), name="table"
         )
         self.encoders = [
-            keras.layers.Bidirectional(recurrent_layer(architecture, units // 2))
+            keras.layers.Bidirectional(recurrent_layer(architecture, units // 2, precision))
             for _ in range(self.ENCODERS)
         ]
-        self.lower = recurrent_layer(architecture, units)
+        self.lower = recurrent_layer(architecture, units, precision)
         self.upper = self._make_upper()
         self.query = self.add_weight((units, units), "glorot_uniform", name="query")
         self.heads = math.gcd(units, self.HEADS)
@@ -91,7 +105,7 @@ class Seq2Seq(keras.Model):
         self.built = True
 
     def _make_upper(self) -> keras.Layer:
-        return FeedForward(self.architecture)
+        return FeedForward(self.architecture, self.precision)
 
     def _run_upper(self, x: tf.Tensor, state: State, training: bool) -> tuple[tf.Tensor, State]:
         return self.upper(x), []
@@ -114,7 +128,7 @@ class Seq2Seq(keras.Model):
         memory = drop(tf.gather(self.table, source))
         for encoder in self.encoders:
             encoded, *final = encoder(memory, mask=source != PAD, training=training)
-            memory += drop(encoded)
+            memory += drop(tf.cast(encoded, tf.float32))
         half = len(final) // 2
         state = [tf.concat(both, -1) for both in zip(final[:half], final[half:], strict=True)]
         return memory, [state]
@@ -135,6 +149,7 @@ class Seq2Seq(keras.Model):
         """
         embedded = drop(tf.gather(self.table, previous))
         lower, *lower_state = self.lower(embedded, initial_state=state[0], training=training)
+        lower = tf.cast(lower, tf.float32)
         context, attention = self._attend(lower, source, memory)
         # Sums give the output a short path to each source word, which is learnt sooner.
         features, upper_state = self._run_upper(drop(lower) + context, state[1:], training)
@@ -151,7 +166,7 @@ class Seq2Seq(keras.Model):
                 tf.reshape(x, [tf.shape(x)[0], -1, self.heads, width]), [0, 2, 1, 3]
             )
 
-        query, memory = by_head(tf.einsum("bth,hk->btk", lower, self.query)), by_head(memory)
+        query, memory = by_head(product(lower, self.query, self.precision)), by_head(memory)
         scores = tf.matmul(query, memory, transpose_b=True) * width**-0.5
         attention = tf.nn.softmax(tf.where(source[:, None, None] != PAD, scores, -1e9))
         context = tf.transpose(tf.matmul(attention, memory), [0, 2, 1, 3])
@@ -175,7 +190,8 @@ class Seq2Seq(keras.Model):
         return tf.matmul(features, self.table, transpose_b=True)
 
 
-def build_model(architecture: Architecture, subwords: int) -> Seq2Seq:
+def build_model(architecture: Architecture, subwords: int, precision: str = "float32") -> Seq2Seq:
     from .migrations.network import FirstSeq2Seq
 
-    return (FirstSeq2Seq if architecture.layout == 1 else Seq2Seq)(architecture, subwords)
+    network = FirstSeq2Seq if architecture.layout == 1 else Seq2Seq
+    return network(architecture, subwords, precision)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 CELLS = ("lstm", "gru")
 NORMS = ("fused", "composite", "none")
+PRECISIONS = ("float32", "bfloat16")
 LAYOUTS = (1, 2)
 MAX_UNITS = 4096
 BEAM, MAX_BEAM = 5, 100

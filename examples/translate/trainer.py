@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -11,7 +12,7 @@ import ln_layers
 
 from . import embeddings
 from .batches import IDS, Batch
-from .model import Dropout, build_model, no_dropout
+from .model import Dropout, build_model, no_dropout, product
 from .optimizer import Optimizer
 from .settings import Architecture, Recipe
 from .vocabulary import PAD, Example
@@ -24,15 +25,27 @@ def sampling_rates(examples: Sequence[Example], subwords: int, samples: int) -> 
     return np.minimum(samples * weights / weights.sum(), 1.0).astype(np.float32)
 
 
+def fastest_precision() -> str:
+    """bfloat16 on a processor that multiplies it natively. On any other it would be slower."""
+    processor = Path("/proc/cpuinfo")
+    native = processor.exists() and "avx512_bf16" in processor.read_text().split()
+    return "bfloat16" if native and not tf.config.get_visible_devices("GPU") else "float32"
+
+
 class Trainer:
     """Owns a new model and its optimizer. Each function is traced once, for all batch shapes."""
 
     def __init__(
-        self, architecture: Architecture, recipe: Recipe, subwords: int, examples: Sequence[Example]
+        self,
+        architecture: Architecture,
+        recipe: Recipe,
+        subwords: int,
+        examples: Sequence[Example],
+        precision: str = "float32",
     ) -> None:
         keras.utils.set_random_seed(recipe.seed)
         self.recipe = recipe
-        self.model = build_model(architecture, subwords)
+        self.model = build_model(architecture, subwords, precision)
         self._seeds = keras.random.SeedGenerator(recipe.seed)
         weights = self.model.named_weights()
         self._weights = {name: weight for name, weight in weights.items() if weight.trainable}
@@ -117,7 +130,7 @@ class Trainer:
         positions = tf.cumsum(tf.cast(chosen, tf.int32), exclusive=True)
         vectors = tf.gather(self.model.table, subwords)
         places = tf.gather(positions, labels)
-        logits = tf.matmul(features, vectors, transpose_b=True)
+        logits = product(features, vectors, self.model.precision, transpose=True)
         logits -= tf.math.log(tf.gather(chances, subwords))
         # From the vectors, the margin needs no pass over the large matrix of logits.
         margins = features * (tf.gather(vectors, places) - tf.reduce_mean(vectors, 0))

@@ -12,7 +12,15 @@ import pytest
 from examples.translate import commands
 from examples.translate.folder import ModelFolder
 
-from .conftest import OLD_MODELS, assert_refused, at_step, contents, rewrite, rewrite_run
+from .conftest import (
+    OLD_MODELS,
+    STORED_MODEL,
+    assert_refused,
+    at_step,
+    contents,
+    rewrite,
+    rewrite_run,
+)
 
 SMALL = ("--epochs", 1, "--units", 8, "--beam", 1)
 
@@ -28,6 +36,7 @@ def test_the_old_model_stays_until_its_replacement_has_finished(train, stored, m
     assert result.status == 1
     assert result.err.endswith(f"{folder.replacement.weights}: No space left on device\n")
     assert contents(stored) == old
+    assert_refused(train(stored, "--resume"), "before its first checkpoint", "replacement.partial")
 
     at_step(monkeypatch, 1, lambda result: signal.raise_signal(signal.SIGINT) or result)
     assert train(stored, "--overwrite", *SMALL).status == 130
@@ -46,11 +55,28 @@ def test_resume_does_not_take_the_old_model_for_one_that_died_early(
     with monkeypatch.context() as patch:
         patch.setattr(commands, dies_in, mock.Mock(side_effect=KeyboardInterrupt))
         assert train(stored, "--overwrite", *SMALL).status == 130
-    assert_refused(train(stored, "--resume"), "before its first checkpoint", "replacement.partial")
-    assert contents(stored) == old
+    assert_refused(
+        train(stored, "--resume"), "before its first checkpoint", "replacement.announced"
+    )
+    assert contents(stored) == old | {"replacement.announced": b""}
     if dies_in == "_start":
         assert train(stored, "--overwrite", *SMALL, "--resume").status == 0
         assert ModelFolder(stored).read_description()[0].units == 8
+        assert sorted(stored.iterdir()) == sorted(ModelFolder(stored).files())
+
+
+def test_a_second_overwrite_keeps_the_first_until_it_can_start(train, cli, stored, monkeypatch):
+    folder = ModelFolder(stored)
+    shutil.copytree(STORED_MODEL, folder.replacement.path)
+    (too_long := stored.parent / "long.tsv").write_text(f"{'a ' * 999}\tb\n{'c ' * 999}\td\n")
+    flags = ("--train", too_long, "--dev", too_long, "--out", stored, "--overwrite")
+    assert_refused(cli("train", *flags), "longer than the limit")
+    assert folder.unstarted_replacement() is None
+
+    monkeypatch.setattr(commands, "_start", mock.Mock(side_effect=KeyboardInterrupt))
+    assert train(stored, "--overwrite").status == 130
+    assert_refused(train(stored, "--resume"), "before its first checkpoint", folder.announcement)
+    assert contents(folder.replacement.path) == contents(STORED_MODEL)
 
 
 @pytest.mark.parametrize("moves", range(4))

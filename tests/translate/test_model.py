@@ -1,6 +1,7 @@
 """The network and its training step."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,8 @@ from examples.translate import grammar
 from examples.translate.batches import Batches
 from examples.translate.model import Seq2Seq, shift_right
 from examples.translate.optimizer import Optimizer
-from examples.translate.settings import CELLS, Architecture, Recipe
-from examples.translate.trainer import Trainer
+from examples.translate.settings import CELLS, PRECISIONS, Architecture, Recipe
+from examples.translate.trainer import Trainer, fastest_precision
 from examples.translate.vocabulary import END, PAD, Vocabulary
 
 SOURCE = tf.constant([[5, 6, 7, 8, END], [9, END, PAD, PAD, PAD]])
@@ -113,3 +114,31 @@ def test_fused_and_composite_follow_one_loss_curve(cell, examples):
         assert (b"LnLayers" in graph) == (norm == "fused")
     assert np.mean(curves["fused"][-10:]) < np.mean(curves["fused"][:10]) - 0.3
     np.testing.assert_allclose(curves["fused"], curves["composite"], atol=1e-3)
+
+
+@pytest.mark.parametrize("norm", ["fused", pytest.param("none", marks=pytest.mark.slow)])
+def test_bfloat16_follows_the_float32_loss_curve_with_float32_weights(norm, examples):
+    curves = {}
+    for precision in PRECISIONS:
+        trainer = Trainer(Architecture(norm=norm, units=16), Recipe(), 500, examples, precision)
+        batches = itertools.islice(Batches(examples, 100, seed=0).from_step(0), 100)
+        curves[precision] = [trainer.step(batch, n, 0.002)[0] for n, batch in enumerate(batches)]
+        assert trainer.model.lower.compute_dtype == precision
+        assert {weight.dtype for weight in trainer.model.weights} == {"float32"}
+    assert np.mean(curves["bfloat16"][-10:]) < np.mean(curves["bfloat16"][:10]) - 0.3
+    assert curves["bfloat16"] != curves["float32"]
+    np.testing.assert_allclose(curves["bfloat16"], curves["float32"], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("flags", "gpus", "expected"),
+    [
+        ("avx2 avx512f avx512_bf16 fsrm", [], "bfloat16"),
+        ("avx2 avx512f", [], "float32"),
+        ("avx512_bf16", ["GPU:0"], "float32"),
+    ],
+)
+def test_bfloat16_is_chosen_where_the_processor_has_it(flags, gpus, expected, monkeypatch):
+    monkeypatch.setattr(Path, "read_text", lambda _: f"flags\t: {flags}\n")
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: gpus)
+    assert fastest_precision() == expected

@@ -12,7 +12,7 @@ class FirstSeq2Seq(Seq2Seq):
     ENCODERS, HEADS = 1, 1
 
     def _make_upper(self) -> keras.Layer:
-        return recurrent_layer(self.architecture, self.architecture.units)
+        return recurrent_layer(self.architecture, self.architecture.units, self.precision)
 
     def encode(
         self, source: tf.Tensor, training: bool = False, drop: Dropout = no_dropout
@@ -22,4 +22,4 @@ class FirstSeq2Seq(Seq2Seq):
 
     def _run_upper(self, x: tf.Tensor, state: State, training: bool) -> tuple[tf.Tensor, State]:
         upper, *new = self.upper(x, initial_state=state[0], training=training)
-        return x + upper, [new]
+        return x + tf.cast(upper, tf.float32), [new]
