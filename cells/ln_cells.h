@@ -15,8 +15,8 @@
  *
  *   LN_LSTM_SUM     as LN_LSTM, with i, f, g, o = LN(xw + hu) gate_gamma + bias
  *   LN_LSTM_GATES   the same, with a norm for each gate
- *   LN_GRU_SUM      z, r, n = LN(xw + hu) gate_gamma + bias;   h' = σ(z) h + (1 - σ(z)) tanh(σ(r)
- * n)
+ *   LN_GRU_SUM      z, r, n = LN(xw + hu) gate_gamma + bias
+ *                   h' = σ(z) h + (1 - σ(z)) tanh(σ(r) n)
  *
  * With a projection, h' is then multiplied by projection_kernel. With zoneout weight k,
  * the new h is k h + (1 - k) h'.

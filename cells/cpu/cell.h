@@ -1,8 +1,9 @@
-// One batch row of one cell step, in the arithmetic type. The step and sequence kernels feed it.
+// A few batch rows of one cell step, in the arithmetic type. The step and sequence kernels feed it.
 #ifndef LN_CELLS_CPU_CELL_H_
 #define LN_CELLS_CPU_CELL_H_
 
 #include <memory>
+#include <optional>
 
 #include "cells/cpu/target.h"
 #include "ops/cpu/scratch.h"
@@ -21,9 +22,8 @@ struct RowInputs {
 // dh and dc arrive as the gradients of the new state, and leave as those of the old one.
 template <class P>
 struct RowGradients {
-  P *dxw, *dhu;        // [G], and may be xw and hu themselves
-  P *dh, *dc;          // [H]
-  P* new_h = nullptr;  // if set, an LSTM writes the h that it has recomputed
+  P *dxw, *dhu;  // [G], and may be xw and hu themselves
+  P *dh, *dc;    // [H]
 };
 
 // Partial sums of the parameter gradients: one set for each chunk of batch rows.
@@ -68,41 +68,87 @@ class ParameterSums {
   const Scratch<P> sums_;
 };
 
+template <class P>
+struct RowJob {
+  RowInputs<P> in;
+  // They may be h and c themselves. Going back, an LSTM writes new_h again if it is set.
+  P *new_h, *new_c;
+  RowGradients<P> out = {};
+  typename ParameterSums<P>::Chunk sums = {};
+};
+
+// A narrow row is one long chain of sums, roots and activations, each waiting for the last. So a
+// group of rows goes through it stage by stage, and the processor overlaps their waits. From 128
+// units, a row has enough work of its own.
+constexpr int kMostGroupRows = 8;
+inline int GroupRows(const LnCellProblem& p) {
+  return std::clamp<int64_t>(std::min(128 / p.units, p.batch), 1, kMostGroupRows);
+}
+
 // Holds scratch, so each thread needs its own.
 template <class P>
 class RowCell {
  public:
-  using Sums = typename ParameterSums<P>::Chunk;
-
   virtual ~RowCell() = default;
+  virtual void Forward(const RowJob<P>* jobs, int count) = 0;
+  virtual void Backward(const RowJob<P>* jobs, int count) = 0;
+};
 
-  // new_h and new_c may be h and c themselves.
-  virtual void Forward(const RowInputs<P>& in, P* new_h, P* new_c) = 0;
-  virtual void Backward(const RowInputs<P>& in, const RowGradients<P>& out, Sums sums) = 0;
+template <auto... kStages>
+struct Stages {};
+
+// `Row` holds one row's scratch, and lists its methods as the Stages `Forward` and `Backward`.
+template <class P, class Row>
+class StagedCell final : public RowCell<P> {
+ public:
+  StagedCell(const LnCellProblem& p, const LnCellTensors& t, int rows) {
+    for (int i = 0; i < rows; ++i) rows_[i].emplace(p, t);
+  }
+
+  void Forward(const RowJob<P>* jobs, int count) override {
+    Run(typename Row::Forward(), jobs, count);
+  }
+  void Backward(const RowJob<P>* jobs, int count) override {
+    Run(typename Row::Backward(), jobs, count);
+  }
+
+ private:
+  template <auto... kStages>
+  LN_INLINE void Run(Stages<kStages...>, const RowJob<P>* jobs, int count) {
+    (RunStage<kStages>(jobs, count), ...);
+  }
+
+  template <auto kStage>
+  __attribute__((noinline, flatten)) void RunStage(const RowJob<P>* jobs, int count) {
+    for (int i = 0; i < count; ++i) (*rows_[i].*kStage)(jobs[i]);
+  }
+
+  std::optional<Row> rows_[kMostGroupRows];
 };
 
 // Each family's file defines this for its own kinds, with LN_DEFINE_FAMILY.
 template <class P, Family kFamily>
-std::unique_ptr<RowCell<P>> MakeInFamily(const LnCellProblem& p, const LnCellTensors& t);
+std::unique_ptr<RowCell<P>> MakeInFamily(const LnCellProblem& p, const LnCellTensors& t, int rows);
 
-#define LN_DEFINE_FAMILY_FOR(kFamily, Class, P)                                  \
-  template <>                                                                    \
-  std::unique_ptr<RowCell<P>> MakeInFamily<P, kFamily>(const LnCellProblem& p,   \
-                                                       const LnCellTensors& t) { \
-    return WithKind(p.kind, [&](auto kind) -> std::unique_ptr<RowCell<P>> {      \
-      constexpr int kKind = decltype(kind)::value;                               \
-      if constexpr (kKinds[kKind].family == kFamily)                             \
-        return std::make_unique<Class<P, kKind>>(p, t);                          \
-      return nullptr;                                                            \
-    });                                                                          \
+#define LN_DEFINE_FAMILY_FOR(kFamily, Class, P)                                            \
+  template <>                                                                              \
+  std::unique_ptr<RowCell<P>> MakeInFamily<P, kFamily>(const LnCellProblem& p,             \
+                                                       const LnCellTensors& t, int rows) { \
+    return WithKind(p.kind, [&](auto kind) -> std::unique_ptr<RowCell<P>> {                \
+      constexpr int kKind = decltype(kind)::value;                                         \
+      if constexpr (kKinds[kKind].family == kFamily)                                       \
+        return std::make_unique<StagedCell<P, Class<P, kKind>>>(p, t, rows);               \
+      return nullptr;                                                                      \
+    });                                                                                    \
   }
 #define LN_DEFINE_FAMILY(kFamily, Class) \
   LN_DEFINE_FAMILY_FOR(kFamily, Class, float) LN_DEFINE_FAMILY_FOR(kFamily, Class, double)
 
+// For up to `rows` jobs at a time.
 template <class P>
-std::unique_ptr<RowCell<P>> MakeCell(const LnCellProblem& p, const LnCellTensors& t) {
+std::unique_ptr<RowCell<P>> MakeCell(const LnCellProblem& p, const LnCellTensors& t, int rows) {
   return WithKind(p.kind, [&](auto kind) {
-    return MakeInFamily<P, kKinds[decltype(kind)::value].family>(p, t);
+    return MakeInFamily<P, kKinds[decltype(kind)::value].family>(p, t, rows);
   });
 }
 

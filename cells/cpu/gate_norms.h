@@ -62,7 +62,7 @@ class ProductNorms {
   }
 
   LN_INLINE void Backward(const View& view, const P* dinput, const P* drecurrent,
-                          const RowGradients<P>& out, typename RowCell<P>::Sums sums) const {
+                          const RowGradients<P>& out, typename ParameterSums<P>::Chunk sums) const {
     const auto input = input_.Slopes(view.input, dinput);
     const auto recurrent = recurrent_.Slopes(view.recurrent, drecurrent);
     input_.Backward(view.input, input, dinput, out.dxw, sums[kInputGamma], sums[kBias]);
@@ -129,7 +129,7 @@ class SumNorms {
   }
 
   LN_INLINE void Backward(const View& view, const P*, const P* dgates, const RowGradients<P>& out,
-                          typename RowCell<P>::Sums sums) const {
+                          typename ParameterSums<P>::Chunk sums) const {
     for (int g = 0; g < kGroups; ++g) {
       const int64_t i = Start(g);
       const auto slopes = norms_[g].Slopes(view.groups[g], dgates + i);

@@ -6,10 +6,11 @@ namespace ln::LN_TARGET {
 namespace {
 
 template <class P, int kKind>
-class Lstm final : public RowCell<P> {
+class Lstm {
   using V = Vec<P>;
   using Math = Activations<P>;
   using Gates = LstmGates<Math, V>;
+  using Job = RowJob<P>;
   static constexpr int kGamma = kKinds[kKind].Param("state_gamma"),
                        kBeta = kKinds[kKind].Param("state_beta");
 
@@ -26,38 +27,86 @@ class Lstm final : public RowCell<P> {
         rows_(3, p.units),
         dgates_(1, GateWidth(p)) {}
 
-  void Forward(const RowInputs<P>& in, P* new_h, P* new_c) override {
-    const auto state = UpdateState(in).state;
+  void Measure(const Job& job) { gate_view_ = norms_.Measure(job.in); }
+
+  void Activate(const Job&) {
+    const auto view = gate_view_;
     const Stored gates{gates_[0], stride_};
-    const P* const squashed = Squash(state, normalize_carry_ ? new_c : rows_[2]);
+    const int64_t n = units_;
+    LN_UNROLL
+    for (int g = 0; g < 4; ++g) {
+      ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+        kPadded.Store(gates.Gate(g) + j, view.Input(g, j, lanes) + view.Recurrent(g, j, lanes));
+      });
+    }
+    Math::Tanh(gates.Gate(2), n);
+    Math::Sigmoid(gates.data, 3 * gates.stride);
+  }
+
+  void UpdateState(const Job& job) {
+    const Stored gates{gates_[0], stride_};
+    const P* const c = job.in.c;
+    P* const raw = rows_[kRaw];
+    const auto moments = state_norm_.Moments([&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      const V value = lanes.Keep(gates[j].Raw(lanes.Load(c + j)));
+      kPadded.Store(raw + j, value);
+      return value;
+    });
+    state_view_ = state_norm_.Measure(raw, moments);
+  }
+
+  // Normalises the cell state, and takes its tanh.
+  void Squash(const Job& job) {
+    const auto state = state_view_;
+    const P *const beta = state_beta_, clip = clip_;
+    P* const normalised = normalize_carry_ && job.new_c ? job.new_c : rows_[kSpare];
+    P* const squashed = rows_[kSquashed];
+    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      V norm = state(j, lanes) + lanes.Load(beta + j);
+      if (clip) norm = Clamp<P>(norm, Splat(-clip), Splat(clip));
+      lanes.Store(normalised + j, norm);
+      kPadded.Store(squashed + j, norm);
+    });
+    Math::Tanh(squashed, units_);
+  }
+
+  void Output(const Job& job) {
+    const Stored gates{gates_[0], stride_};
+    const P* const squashed = rows_[kSquashed];
+    P* const new_h = job.new_h;
     ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
       lanes.Store(new_h + j, gates[j].Output(kPadded.Load(squashed + j)));
     });
-    if (!normalize_carry_) Convert(state.x, units_, new_c);
+    if (!normalize_carry_) Convert(rows_[kRaw], units_, job.new_c);
   }
 
-  void Backward(const RowInputs<P>& in, const RowGradients<P>& out,
-                typename RowCell<P>::Sums sums) override {
-    const int64_t n = units_;
-    const Views views = UpdateState(in);
+  void BackThroughState(const Job& job) {
+    const auto state = state_view_;
     const Stored stored{gates_[0], stride_};
-    P *const dstate = rows_[2], *const dgates = dgates_[0];
-    const P *const squashed = Squash(views.state, dstate), *const c = in.c;
-    P *const dh = out.dh, *const dc = out.dc, *const new_h = out.new_h;
+    const P *const squashed = rows_[kSquashed], *const dh = job.out.dh, *const dc = job.out.dc;
+    P *const dstate = rows_[kSpare], *const new_h = job.new_h;
     const bool carried = normalize_carry_, clips = clip_;
-    ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
       const V tanh = kPadded.Load(squashed + j);
       V dnorm = stored[j].NormGradient(tanh, lanes.Load(dh + j));
       if (carried) dnorm += lanes.Load(dc + j);
       if (new_h) lanes.Store(new_h + j, stored[j].Output(tanh));
       if (clips) {
-        const V norm = views.state(j, lanes) + lanes.Load(state_beta_ + j);
+        const V norm = state(j, lanes) + lanes.Load(state_beta_ + j);
         dnorm = ClipGradient<Math>(norm, Splat(clip_), dnorm);
       }
       kPadded.Store(dstate + j, dnorm);
     });
-    state_norm_.Backward(views.state, state_norm_.Slopes(views.state, dstate), dstate, dstate,
-                         sums[kGamma], sums[kBeta]);
+    state_norm_.Backward(state, state_norm_.Slopes(state, dstate), dstate, dstate, job.sums[kGamma],
+                         job.sums[kBeta]);
+  }
+
+  void BackThroughGates(const Job& job) {
+    const int64_t n = units_;
+    const Stored stored{gates_[0], stride_};
+    const P *const squashed = rows_[kSquashed], *const dstate = rows_[kSpare], *const c = job.in.c;
+    P *const dgates = dgates_[0], *const dh = job.out.dh, *const dc = job.out.dc;
+    const bool carried = normalize_carry_;
     ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
       const Gates gates = stored[j];
       const V draw = lanes.Load(dstate + j) + (carried ? V{} : lanes.Load(dc + j));
@@ -70,16 +119,20 @@ class Lstm final : public RowCell<P> {
       lanes.Store(dh + j, V{});
       lanes.Store(dc + j, draw * gates.f);
     });
-    norms_.Backward(views.gates, dgates, dgates, out, sums);
   }
 
- private:
-  using StateView = typename CellNorm<P>::View;
+  void BackThroughNorms(const Job& job) {
+    norms_.Backward(gate_view_, dgates_[0], dgates_[0], job.out, job.sums);
+  }
 
-  struct Views {
-    typename GateNorms<P, kKind>::View gates;
-    StateView state;
-  };
+  template <auto... kLast>
+  using Steps =
+      Stages<&Lstm::Measure, &Lstm::Activate, &Lstm::UpdateState, &Lstm::Squash, kLast...>;
+  using Forward = Steps<&Lstm::Output>;
+  using Backward = Steps<&Lstm::BackThroughState, &Lstm::BackThroughGates, &Lstm::BackThroughNorms>;
+
+ private:
+  enum { kRaw, kSquashed, kSpare };  // of rows_
 
   // The gates in scratch, with the three sigmoids side by side.
   struct Stored {
@@ -93,43 +146,6 @@ class Lstm final : public RowCell<P> {
     }
   };
 
-  // Leaves the gates and the raw cell state in scratch.
-  LN_INLINE Views UpdateState(const RowInputs<P>& in) const {
-    const auto view = norms_.Measure(in);
-    const Stored gates{gates_[0], stride_};
-    const int64_t n = units_;
-    LN_UNROLL
-    for (int g = 0; g < 4; ++g) {
-      ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-        kPadded.Store(gates.Gate(g) + j, view.Input(g, j, lanes) + view.Recurrent(g, j, lanes));
-      });
-    }
-    Math::Tanh(gates.Gate(2), n);
-    Math::Sigmoid(gates.data, 3 * gates.stride);
-    const P* const c = in.c;
-    P* const raw = rows_[0];
-    const auto moments = state_norm_.Moments([&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const V value = lanes.Keep(gates[j].Raw(lanes.Load(c + j)));
-      kPadded.Store(raw + j, value);
-      return value;
-    });
-    return {view, state_norm_.Measure(raw, moments)};
-  }
-
-  // Writes the normalised cell state, and returns its tanh.
-  LN_INLINE const P* Squash(const StateView state, P* normalised) const {
-    const P *const beta = state_beta_, clip = clip_;
-    P* const squashed = rows_[1];
-    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      V norm = state(j, lanes) + lanes.Load(beta + j);
-      if (clip) norm = Clamp<P>(norm, Splat(-clip), Splat(clip));
-      lanes.Store(normalised + j, norm);
-      kPadded.Store(squashed + j, norm);
-    });
-    Math::Tanh(squashed, units_);
-    return squashed;
-  }
-
   const int64_t units_;
   const bool normalize_carry_;
   const P clip_;
@@ -138,6 +154,8 @@ class Lstm final : public RowCell<P> {
   const CellNorm<P> state_norm_;
   const int64_t stride_;  // whole vectors
   const Scratch<P> gates_, rows_, dgates_;
+  typename GateNorms<P, kKind>::View gate_view_;
+  typename CellNorm<P>::View state_view_;
 };
 
 }  // namespace

@@ -50,9 +50,7 @@ RecurrentMatrix<P>::RecurrentMatrix(const LnCellProblem& p, const void* kernel, 
 
 template <class P>
 void RecurrentMatrix<P>::Prepare([[maybe_unused]] P* row) const {
-  if constexpr (std::is_same_v<P, float>) {
-    if (pairs_) PairNeighbours(row, depth_);
-  }
+  if constexpr (std::is_same_v<P, float>) PairNeighbours(row, depth_);
 }
 
 template <class P>

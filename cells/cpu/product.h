@@ -23,7 +23,7 @@ class RecurrentMatrix {
   bool pairs() const { return pairs_; }
   double bytes() const { return 1.0 * sizeof(P) * words_ * columns_; }
 
-  // Readies a row of the left factor, in padded scratch, for one Multiply.
+  // With pairs(), each row of the left factor, in padded scratch, needs this before a Multiply.
   void Prepare(P* row) const;
 
   // c = a times this matrix, in one of `parts` equal shares of the columns. A row of c must

@@ -9,21 +9,21 @@
 namespace ln::LN_TARGET {
 
 // A tensor of T as rows of one length. On an absent tensor, reads give null and writes do nothing.
-// Holds scratch, so each thread needs its own.
+// Holds a row of scratch for each slot, so each thread needs its own.
 template <class T, class P = Wide<T>>
 class Rows {
  public:
-  Rows(const void* data, int64_t length)
+  Rows(const void* data, int64_t length, int slots = 1)
       : data_(static_cast<T*>(const_cast<void*>(data))),
         length_(length),
-        staging_(data && !kDirect, length) {}
+        staging_(data && !kDirect ? slots : 0, length) {}
 
   explicit operator bool() const { return data_; }
 
-  // Valid until the next call on this object.
-  const P* Read(int64_t row) const {
-    if (!kDirect) CopyTo(row, staging_[0]);
-    return Stage(row);
+  // Valid until the next call with this slot.
+  const P* Read(int64_t row, int slot = 0) const {
+    if (!kDirect && data_) CopyTo(row, staging_[slot]);
+    return Stage(row, slot);
   }
 
   void CopyTo(int64_t row, P* to) const {
@@ -31,9 +31,9 @@ class Rows {
   }
 
   // Where to compute a row that will be passed to Write. That is the row itself when T is P.
-  P* Stage(int64_t row) const {
+  P* Stage(int64_t row, int slot = 0) const {
     if constexpr (kDirect) return At(data_, row * length_);
-    return data_ ? staging_[0] : nullptr;
+    return data_ ? staging_[slot] : nullptr;
   }
 
   void Write(int64_t row, const P* from) const {
@@ -62,7 +62,7 @@ template <class T, class P>
 void RoundTo([[maybe_unused]] P* values, [[maybe_unused]] int64_t n) {
   if constexpr (!std::is_same_v<T, P>) {
     for (int64_t i = 0; i < n; i += kLanes<P>) {
-      kPadded.Store(values + i, Format<T>::Widen(Format<T>::Narrow(kPadded.Load(values + i))));
+      kPadded.Store(values + i, Rounded<T>(kPadded.Load(values + i)));
     }
   }
 }

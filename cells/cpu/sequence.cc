@@ -23,11 +23,12 @@ struct Tools {
   const LnCellTensors& t;
   const bool projects = grid.p.projection;
   const int64_t units = grid.p.units, gates = GateWidth(grid.p), width = OutputWidth(grid.p);
-  const std::unique_ptr<RowCell<P>> cell = MakeCell<P>(grid.p, t);
-  const Rows<T> xw{t.xw, gates}, dropout{t.dropout, width};
-  const Rows<T> saved_hu{t.saved_products, gates}, saved_h{t.saved_states[0], width};
-  const Rows<T> saved_c{t.saved_states[1], units};
-  const RowZoneout<T> zoneout{grid.p, t.zoneout};
+  const int group = GroupRows(grid.p);
+  const std::unique_ptr<RowCell<P>> cell = MakeCell<P>(grid.p, t, group);
+  const Rows<T> xw{t.xw, gates, group}, dropout{t.dropout, width};
+  const Rows<T> saved_hu{t.saved_products, gates, group}, saved_h{t.saved_states[0], width, group};
+  const Rows<T> saved_c{t.saved_states[1], units, group};
+  const RowZoneout<T> zoneout{grid.p, t.zoneout, group};
 
   Tools(const Grid& grid, const LnCellTensors& t) : grid(grid), t(t) {}
 
@@ -47,11 +48,20 @@ struct Tools {
     if (to[1]) Convert(s.c, units, static_cast<T*>(to[1]) + s.row * units);
   }
 
-  // Asks for what the next live row will touch. After the last comes the first of `later`.
+  // body(first row, count) for each group. A row's place in its group is its slot.
+  template <class Body>
+  LN_INLINE void ForEachGroup(const RowState<P>* begin, const RowState<P>* end, Body body) const {
+    for (int64_t i = 0; i < end - begin; i += group) {
+      body(begin + i, std::min<int64_t>(group, end - begin - i));
+    }
+  }
+
+  // Asks for what the live row a group later will touch. After the last come the first of `later`.
   void FetchAfter(int64_t row, const RowState<P>* begin, const RowState<P>* end, int64_t step,
                   int64_t later, const Rows<T>& outputs) const {
-    while (++row <= end[-1].row && !grid.Live(row, step)) continue;
-    if (row > end[-1].row) row = begin->row, step = later;
+    const int64_t last = end[-1].row;
+    for (row += group; row <= last && !grid.Live(row, step);) ++row;
+    if (row > last) row = std::min(begin->row + (row - last - 1), last), step = later;
     if (step < 0 || step >= grid.p.steps) return;
     for (const Rows<T>* rows : {&xw, &saved_hu, &saved_h, &saved_c}) {
       rows->Fetch(grid.Input(row, step));
@@ -71,65 +81,79 @@ class Forward final : public RowVisitor<P> {
 
   void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done,
              int64_t next) const override {
-    const Grid& grid = v_.grid;
-    for (const RowState<P>* each = begin; each != end; ++each) {
-      const RowState<P>& s = *each;
-      const int64_t row = s.row;
-      if (done == kNoStep) {
-        v_.LoadState(s, v_.t.states);
-        if (next == kNoStep && !grid.p.return_sequences) y_.Zero(row);
-      } else if (grid.Live(row, done)) {
-        const int64_t at = grid.Input(row, done);
-        P* const computed = v_.zoneout.Stage(s.h);
-        if (v_.projects) {
-          RoundTo<T>(s.projection.product, v_.width);
-          Convert(s.projection.product, v_.width, computed);
-        } else {
-          v_.FetchAfter(row, begin, end, done, next, y_);
-          RunCell(s, at, computed);
-        }
-        v_.zoneout.Apply(at, s.h, computed, s.h);
-        RoundTo<T>(s.h, v_.width);
-      } else {
-        for (const Rows<T>* rows : {&v_.saved_hu, &v_.saved_h, &v_.saved_c}) {
-          rows->Zero(grid.Input(row, done));
-        }
-      }
-      if (done != kNoStep && grid.HasOutput(done)) {
-        const int64_t at = grid.Output(row, done);
-        v_.OutputIsState(s, done) ? y_.Write(at, s.h) : y_.Zero(at);
-      }
-      if (next == kNoStep) {
-        v_.StoreState(s, v_.t.new_states);
-      } else if (grid.Live(row, next)) {
-        if (grid.Resets(row, next)) v_.ClearState(s);
-        ApplyDropout(s.h, v_.dropout.Read(row), v_.width, s.recurrent.left);
-      }
-    }
+    v_.ForEachGroup(begin, end, [&](const RowState<P>* rows, int count) {
+      if (done != kNoStep && !v_.projects) RunCells(rows, count, begin, end, done);
+      for (int slot = 0; slot < count; ++slot) Advance(rows[slot], slot, done, next);
+    });
   }
 
   void Between(const RowState<P>* begin, const RowState<P>* end, int64_t step) const override {
-    for (const RowState<P>* s = begin; s != end; ++s) {
-      if (!v_.grid.Live(s->row, step)) continue;
-      v_.FetchAfter(s->row, begin, end, step, step + 1, y_);
-      RunCell(*s, v_.grid.Input(s->row, step), s->projection.left);
-      RoundTo<T>(s->projection.left, v_.units);
-    }
+    v_.ForEachGroup(begin, end, [&](const RowState<P>* rows, int count) {
+      RunCells(rows, count, begin, end, step);
+    });
   }
 
  private:
-  void RunCell(const RowState<P>& s, int64_t at, P* output) const {
-    P* const hu = s.recurrent.product;
-    RoundTo<T>(hu, v_.gates);
-    v_.saved_hu.Write(at, hu);
-    v_.saved_h.Write(at, s.h);
-    v_.saved_c.Write(at, s.c);
-    v_.cell->Forward({v_.xw.Read(at), hu, s.h, s.c}, output, s.c);
-    RoundTo<T>(s.c, v_.units);
+  void RunCells(const RowState<P>* rows, int count, const RowState<P>* begin,
+                const RowState<P>* end, int64_t step) const {
+    int live = 0;
+    for (int slot = 0; slot < count; ++slot) {
+      const RowState<P>& s = rows[slot];
+      if (!v_.grid.Live(s.row, step)) continue;
+      v_.FetchAfter(s.row, begin, end, step, step + 1, y_);
+      const int64_t at = v_.grid.Input(s.row, step);
+      P* const hu = s.recurrent.product;
+      RoundTo<T>(hu, v_.gates);
+      v_.saved_hu.Write(at, hu);
+      v_.saved_h.Write(at, s.h);
+      v_.saved_c.Write(at, s.c);
+      RowJob<P>& job = jobs_[live++];
+      job.in = {v_.xw.Read(at, slot), hu, s.h, s.c};
+      job.new_h = v_.projects ? s.projection.left : v_.zoneout.Stage(s.h, slot);
+      job.new_c = s.c;
+    }
+    v_.cell->Forward(jobs_, live);
+    for (int i = 0; i < live; ++i) {
+      RoundTo<T>(jobs_[i].new_c, v_.units);
+      if (v_.projects) RoundTo<T>(jobs_[i].new_h, v_.units);
+    }
+  }
+
+  // From the cell's output, or its projection, to the next step's product.
+  LN_INLINE void Advance(const RowState<P>& s, int slot, int64_t done, int64_t next) const {
+    const Grid& grid = v_.grid;
+    const int64_t row = s.row;
+    if (done == kNoStep) {
+      v_.LoadState(s, v_.t.states);
+      if (next == kNoStep && !grid.p.return_sequences) y_.Zero(row);
+    } else if (grid.Live(row, done)) {
+      P* const computed = v_.zoneout.Stage(s.h, slot);
+      if (v_.projects) {
+        RoundTo<T>(s.projection.product, v_.width);
+        Convert(s.projection.product, v_.width, computed);
+      }
+      v_.zoneout.Apply(grid.Input(row, done), s.h, computed, s.h);
+      RoundTo<T>(s.h, v_.width);
+    } else {
+      for (const Rows<T>* rows : {&v_.saved_hu, &v_.saved_h, &v_.saved_c}) {
+        rows->Zero(grid.Input(row, done));
+      }
+    }
+    if (done != kNoStep && grid.HasOutput(done)) {
+      const int64_t at = grid.Output(row, done);
+      v_.OutputIsState(s, done) ? y_.Write(at, s.h) : y_.Zero(at);
+    }
+    if (next == kNoStep) {
+      v_.StoreState(s, v_.t.new_states);
+    } else if (grid.Live(row, next)) {
+      if (grid.Resets(row, next)) v_.ClearState(s);
+      ApplyDropout(s.h, v_.dropout.Read(row), v_.width, s.recurrent.left);
+    }
   }
 
   const Tools<T> v_;
   const Rows<T> y_;
+  mutable RowJob<P> jobs_[kMostGroupRows] = {};
 };
 
 template <class T, class P = Wide<T>>
@@ -142,74 +166,88 @@ class Backward final : public RowVisitor<P> {
         guard_(guard),
         chunk_rows_(ChunkRows(grid.p.batch)),
         dy_(t.dy, v_.width),
-        dxw_(t.dxw, v_.gates),
+        dxw_(t.dxw, v_.gates, v_.group),
         dhu_(t.dhu, v_.gates),
         h_in_(t.h_in, v_.width),
-        projection_in_(t.projection_in, v_.units),
+        projection_in_(t.projection_in, v_.units, v_.group),
         dprojected_(t.dprojected, v_.width) {}
 
   void Visit(const RowState<P>* begin, const RowState<P>* end, int64_t done,
              int64_t next) const override {
-    const Grid& grid = v_.grid;
-    for (const RowState<P>* each = begin; each != end; ++each) {
-      const RowState<P>& s = *each;
-      const int64_t row = s.row;
-      if (done == kNoStep) {
-        if (row % chunk_rows_ == 0) sums_.Reset(row / chunk_rows_);
-        v_.LoadState(s, v_.t.dnew_states);
-        guard_.Admit(row, s.h, s.c);
-      } else if (grid.Live(row, done)) {
-        AfterProduct(s, done);
-      }
-      if (next == kNoStep) {
-        v_.StoreState(s, v_.t.dstates);
-        continue;
-      }
-      if (grid.HasOutput(next) && v_.OutputIsState(s, next)) {
-        const P* entering = dy_.Read(grid.Output(row, next));
-        guard_.Admit(row, entering, nullptr);
-        Add(s.h, entering, v_.width, s.h);
-      }
-      const int64_t at = grid.Input(row, next);
-      if (!grid.Live(row, next)) {
-        for (const Rows<T>* rows : {&dxw_, &dhu_, &h_in_, &projection_in_, &dprojected_}) {
-          rows->Zero(at);
-        }
-        continue;
-      }
-      v_.zoneout.Withhold(at, s.h);
-      if (v_.projects) {
-        Convert(s.h, v_.width, s.projection.left);
-        dprojected_.Write(at, s.h);
-        Clear(s.h, v_.width);
-      } else {
-        v_.FetchAfter(row, begin, end, next, next - 1, dy_);
-        RunCell(s, at, s.h);
-      }
-      v_.zoneout.Restore(s.h);
-    }
+    v_.ForEachGroup(begin, end, [&](const RowState<P>* rows, int count) {
+      for (int slot = 0; slot < count; ++slot) Retreat(rows[slot], slot, done, next);
+      if (next != kNoStep && !v_.projects) RunCells(rows, count, begin, end, next);
+    });
   }
 
   void Between(const RowState<P>* begin, const RowState<P>* end, int64_t step) const override {
-    for (const RowState<P>* s = begin; s != end; ++s) {
-      if (!v_.grid.Live(s->row, step)) continue;
-      v_.FetchAfter(s->row, begin, end, step, step - 1, dy_);
-      RunCell(*s, v_.grid.Input(s->row, step), s->projection.product);
-    }
+    v_.ForEachGroup(begin, end, [&](const RowState<P>* rows, int count) {
+      RunCells(rows, count, begin, end, step);
+    });
   }
 
  private:
-  void RunCell(const RowState<P>& s, int64_t at, P* doutput) const {
-    const RowInputs<P> in{v_.xw.Read(at), v_.saved_hu.Read(at), v_.saved_h.Read(at),
-                          v_.saved_c.Read(at)};
-    const RowGradients<P> out{dxw_.Stage(at), s.recurrent.left, doutput, s.c,
-                              projection_in_.Stage(at)};
-    v_.cell->Backward(in, out, sums_[s.row / chunk_rows_]);
-    dxw_.Write(at, out.dxw);
-    dhu_.Write(at, out.dhu);
-    projection_in_.Write(at, out.new_h);
-    ApplyDropout(in.h, v_.dropout.Read(s.row), v_.width, h_in_.Stage(at));
-    h_in_.Write(at, h_in_.Stage(at));
+  // From the last step's product to the gradient of the cell's output, or of its projection.
+  LN_INLINE void Retreat(const RowState<P>& s, int slot, int64_t done, int64_t next) const {
+    const Grid& grid = v_.grid;
+    const int64_t row = s.row;
+    if (done == kNoStep) {
+      if (row % chunk_rows_ == 0) sums_.Reset(row / chunk_rows_);
+      v_.LoadState(s, v_.t.dnew_states);
+      guard_.Admit(row, s.h, s.c);
+    } else if (grid.Live(row, done)) {
+      AfterProduct(s, done);
+    }
+    if (next == kNoStep) return v_.StoreState(s, v_.t.dstates);
+    if (grid.HasOutput(next) && v_.OutputIsState(s, next)) {
+      const P* entering = dy_.Read(grid.Output(row, next));
+      guard_.Admit(row, entering, nullptr);
+      Add(s.h, entering, v_.width, s.h);
+    }
+    const int64_t at = grid.Input(row, next);
+    if (!grid.Live(row, next)) {
+      for (const Rows<T>* rows : {&dxw_, &dhu_, &h_in_, &projection_in_, &dprojected_}) {
+        rows->Zero(at);
+      }
+      return;
+    }
+    v_.zoneout.Withhold(at, s.h, slot);
+    if (!v_.projects) return;
+    Convert(s.h, v_.width, s.projection.left);
+    dprojected_.Write(at, s.h);
+    Clear(s.h, v_.width);
+    v_.zoneout.Restore(s.h, slot);
+  }
+
+  void RunCells(const RowState<P>* rows, int count, const RowState<P>* begin,
+                const RowState<P>* end, int64_t step) const {
+    int slots[kMostGroupRows], live = 0;
+    for (int slot = 0; slot < count; ++slot) {
+      const RowState<P>& s = rows[slot];
+      if (!v_.grid.Live(s.row, step)) continue;
+      v_.FetchAfter(s.row, begin, end, step, step - 1, dy_);
+      const int64_t at = v_.grid.Input(s.row, step);
+      RowJob<P>& job = jobs_[live];
+      job.in = {v_.xw.Read(at, slot), v_.saved_hu.Read(at, slot), v_.saved_h.Read(at, slot),
+                v_.saved_c.Read(at, slot)};
+      job.new_h = projection_in_.Stage(at, slot);
+      job.out = {dxw_.Stage(at, slot), s.recurrent.left, v_.projects ? s.projection.product : s.h,
+                 s.c};
+      job.sums = sums_[s.row / chunk_rows_];
+      slots[live++] = slot;
+    }
+    v_.cell->Backward(jobs_, live);
+    for (int i = 0; i < live; ++i) {
+      const RowJob<P>& job = jobs_[i];
+      const RowState<P>& s = rows[slots[i]];
+      const int64_t at = v_.grid.Input(s.row, step);
+      dxw_.Write(at, job.out.dxw);
+      dhu_.Write(at, job.out.dhu);
+      projection_in_.Write(at, job.new_h);
+      ApplyDropout(job.in.h, v_.dropout.Read(s.row), v_.width, h_in_.Stage(at));
+      h_in_.Write(at, h_in_.Stage(at));
+      if (!v_.projects) v_.zoneout.Restore(s.h, slots[i]);
+    }
   }
 
   void AfterProduct(const RowState<P>& s, int64_t step) const {
@@ -225,6 +263,7 @@ class Backward final : public RowVisitor<P> {
   GradientGuard<P>& guard_;
   const int64_t chunk_rows_;
   const Rows<T> dy_, dxw_, dhu_, h_in_, projection_in_, dprojected_;
+  mutable RowJob<P> jobs_[kMostGroupRows] = {};
 };
 
 template <class Direction, class P, class... More>

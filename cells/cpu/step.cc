@@ -25,14 +25,14 @@ struct StepReader {
 template <class T, class P = Wide<T>>
 void Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
   ParallelFor(context, p.batch, p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
-    const auto cell = MakeCell<P>(p, t);
+    const auto cell = MakeCell<P>(p, t, 1);
     const StepReader<T> inputs(p, t);
     const Rows<T> new_h(t.new_states[0], p.units), new_c(t.new_states[1], p.units);
     for (int64_t row = begin; row < end; ++row) {
       P *h = new_h.Stage(row), *c = new_c.Stage(row);
-      const RowInputs<P> in = inputs.Read(row);
-      cell->Forward(in, inputs.zoneout.Stage(h), c);
-      inputs.zoneout.Apply(row, in.h, inputs.zoneout.Stage(h), h);
+      const RowJob<P> job{inputs.Read(row), inputs.zoneout.Stage(h), c};
+      cell->Forward(&job, 1);
+      inputs.zoneout.Apply(row, job.in.h, job.new_h, h);
       new_h.Write(row, h);
       new_c.Write(row, c);
     }
@@ -44,7 +44,7 @@ void Backward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& c
   const int64_t size = std::clamp<int64_t>(p.batch / 32, 16, 512), chunks = CeilDiv(p.batch, size);
   const ParameterSums<P> sums(p, chunks);
   ParallelFor(context, chunks, 2 * p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
-    const auto cell = MakeCell<P>(p, t);
+    const auto cell = MakeCell<P>(p, t, 1);
     const StepReader<T> inputs(p, t);
     const Rows<T> dnew_h(t.dnew_states[0], p.units), dnew_c(t.dnew_states[1], p.units);
     const Rows<T> dxw(t.dxw, GateWidth(p)), dhu(t.dhu, GateWidth(p));
@@ -55,7 +55,8 @@ void Backward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& c
       dnew_h.CopyTo(row, out.dh);
       dnew_c.CopyTo(row, out.dc);
       inputs.zoneout.Withhold(row, out.dh);
-      cell->Backward(inputs.Read(row), out, sums[row / size]);
+      const RowJob<P> job{inputs.Read(row), nullptr, nullptr, out, sums[row / size]};
+      cell->Backward(&job, 1);
       inputs.zoneout.Restore(out.dh);
       dxw.Write(row, out.dxw);
       dhu.Write(row, out.dhu);

@@ -13,16 +13,16 @@ namespace ln::LN_TARGET {
 template <class T, class P = Wide<T>>
 class RowZoneout {
  public:
-  RowZoneout(const LnCellProblem& p, const void* weights)
+  RowZoneout(const LnCellProblem& p, const void* weights, int slots = 1)
       : on_(weights),
         width_(OutputWidth(p)),
         each_(p.zoneout == LN_ZONEOUT_EACH ? weights : nullptr, width_),
-        scratch_(2 * on_, width_) {
-    if (on_ && !each_) std::fill_n(scratch_[1], width_, LoadOne(static_cast<const T*>(weights)));
+        scratch_(on_ ? 1 + slots : 0, width_) {
+    if (on_ && !each_) std::fill_n(scratch_[0], width_, LoadOne(static_cast<const T*>(weights)));
   }
 
   // Where to compute the h that Apply will blend into `new_h`.
-  P* Stage(P* new_h) const { return on_ ? scratch_[0] : new_h; }
+  P* Stage(P* new_h, int slot = 0) const { return on_ ? scratch_[1 + slot] : new_h; }
 
   void Apply(int64_t at, const P* old_h, const P* computed, P* new_h) const {
     if (!on_) return;
@@ -34,26 +34,26 @@ class RowZoneout {
   }
 
   // Takes the share of dh that goes straight to the old h, and then gives it back.
-  void Withhold(int64_t at, P* dh) const {
+  void Withhold(int64_t at, P* dh, int slot = 0) const {
     if (!on_) return;
     const P* weights = Weights(at);
     ForEachVector<P>(width_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
       const Vec<P> d = lanes.Load(dh + j), weight = lanes.Load(weights + j);
-      lanes.Store(scratch_[0] + j, d * weight);
+      lanes.Store(scratch_[1 + slot] + j, d * weight);
       lanes.Store(dh + j, d * (1 - weight));
     });
   }
-  void Restore(P* dh) const {
-    if (on_) Add(dh, scratch_[0], width_, dh);
+  void Restore(P* dh, int slot = 0) const {
+    if (on_) Add(dh, scratch_[1 + slot], width_, dh);
   }
 
  private:
-  const P* Weights(int64_t at) const { return each_ ? each_.Read(at) : scratch_[1]; }
+  const P* Weights(int64_t at) const { return each_ ? each_.Read(at) : scratch_[0]; }
 
   const bool on_;
   const int64_t width_;
   const Rows<T> each_;
-  const Scratch<P> scratch_;  // a row between two calls, and a scalar weight as a row
+  const Scratch<P> scratch_;  // a scalar weight as a row, then each slot's row between two calls
 };
 
 }  // namespace ln::LN_TARGET

@@ -62,10 +62,11 @@ template <>
 struct Format<BFloat16> {
   using Raw = Shorts;
   static LN_INLINE Vec<float> Widen(Raw v) { return BitCast<Vec<float>>(ToHighHalves(v)); }
-  static LN_INLINE Raw Narrow(Vec<float> v) {
+  static LN_INLINE Raw Narrow(Vec<float> v) { return FromHighHalves(InHighHalves(v)); }
+  static LN_INLINE Words InHighHalves(Vec<float> v) {
     const auto bits = BitCast<Words>(v);
     // Rounding could carry a NaN's payload into infinity or zero.
-    return FromHighHalves((bits + 0x7fff + (bits >> 16 & 1)) | BitCast<Words>(v != v));
+    return v != v ? ~Words{} : bits + 0x7fff + (bits >> 16 & 1);
   }
 };
 
@@ -113,6 +114,16 @@ struct Format<Half> {
   }
 #endif
 };
+
+// What storing as T, and loading again, would give.
+template <class T>
+LN_INLINE Vec<Wide<T>> Rounded(Vec<Wide<T>> v) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return BitCast<Vec<float>>(Format<T>::InHighHalves(v) & 0xffff0000);
+  } else {
+    return Format<T>::Widen(Format<T>::Narrow(v));
+  }
+}
 
 }  // namespace ln::LN_TARGET
 

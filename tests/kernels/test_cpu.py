@@ -114,6 +114,14 @@ def test_random_sequences(library, kind, dtype):
     check_sequence(library, kind, 3, 0, 8, dtype, return_sequences=False)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@every_kind
+def test_narrow_rows_that_go_through_the_cell_together_stay_apart(library, kind, dtype):
+    options = {"mask": True, "reset": True, "dropout": True, "zoneout": "each", "in_place": True}
+    for units in (12, 40):  # Groups of 8 and of 3, the last of them short.
+        check_sequence(library, kind, 19, 4, units, dtype, input_offset=True, **options)
+
+
 @every_dtype
 @pytest.mark.parametrize("kind", ["lstm", "lstm_sum", "lstm_gates"])
 def test_projected_sequences(library, kind, dtype):
