@@ -20,6 +20,7 @@ def norm(layer, **options):
     return Contender("ln-layers", "norm", {"layer": layer, **options})
 
 
+@pytest.mark.slow
 def test_contenders_must_agree_before_they_are_timed(harness):
     case = {"shape": (8, 8), "backward": False}
     contenders = {
@@ -40,6 +41,7 @@ def test_the_keras_ops_baseline_is_the_same_cell(harness, cell):
 
 
 @pytest.mark.parametrize(("cell", "form"), cell_forms.FORMS.values(), ids=cell_forms.FORMS)
+@pytest.mark.sampled(2)
 def test_so_is_each_forms(harness, cell, form):
     found = cell_forms.contenders(form, 4)
     pair = {n: Contender("ln-layers", "rnn", found[n].options) for n in ("ln-layers", "Keras ops")}

@@ -199,3 +199,8 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
     dx = grads["xw"] @ kernel.T * np.expand_dims(np.atleast_2d(dropout), 1)
     outputs = [y if layer.return_sequences else y[:, -1], *last]
     return (outputs, [dx, *grads["states"]], by_weight), grads["times_limited"]
+
+
+def sampled_on(backend, count):
+    """For a test that is dear on one backend alone, as on JAX, which compiles every case."""
+    return pytest.mark.sampled(count) if backend == BACKEND else lambda test: test

@@ -21,6 +21,7 @@ from tests.backends.support import (
     normal,
     randomized,
     reference_sequence,
+    sampled_on,
     tensor,
 )
 from tests.support import reference
@@ -48,6 +49,7 @@ def test_every_public_class_is_in_the_table():
 
 
 @pytest.mark.parametrize(("cls", "part"), TABLE.items(), ids=[cls.__name__ for cls in TABLE])
+@sampled_on("jax", 3)
 def test_the_kernels_are_used_except_under_standard_ops(cls, part):
     layer = cls() if part == "norm" else cls(UNITS)
     layer = keras.layers.RNN(layer) if part == "step" else layer
@@ -77,6 +79,7 @@ def test_the_kernels_are_used_except_under_standard_ops(cls, part):
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
+@sampled_on("jax", 5)
 def test_norms(cls, policy, options, path):
     pair, rms = cls is ln_layers.FusedAddLayerNorm, cls is ln_layers.FusedRMSNorm
     layer = randomized(cls(dtype=policy, **options), [SHAPE, SHAPE] if pair else SHAPE)
@@ -151,6 +154,7 @@ def steps_flagged(rng):
 
 @both_cells
 @pytest.mark.parametrize("seed", range(8))
+@sampled_on("jax", 5)
 def test_random_combinations_of_every_option(kind, seed, monkeypatch):
     rng = np.random.default_rng([seed, STATES[kind]])
     names = ["return_sequences", "zero_output_for_mask", "go_backwards", "use_bias"]
@@ -170,6 +174,7 @@ def test_random_combinations_of_every_option(kind, seed, monkeypatch):
 @both_paths
 @both_cells
 @pytest.mark.parametrize("sequences", [False, True])
+@sampled_on("jax", 2)
 def test_all_four_options_with_a_gradient_that_grows(kind, sequences, path, monkeypatch):
     options = {"dropconnect": 0.25, "input_offset": True, "max_gradient_growth": 1}
     options |= {"return_sequences": sequences, "go_backwards": sequences, "seed": 1}
@@ -188,6 +193,7 @@ def test_cells(kind, path, monkeypatch):
 
 @both_paths
 @every_form
+@sampled_on("jax", 4)
 def test_each_form_with_masks_resets_noise_and_the_guard(kind, form, path, monkeypatch):
     options = dict.fromkeys(["dropout", "recurrent_dropout", "zoneout", "dropconnect"], 0.25)
     options |= {"input_offset": True, "max_gradient_growth": 1, "return_sequences": True, "seed": 1}
@@ -221,6 +227,7 @@ def test_an_unrolled_layer(kind, use, monkeypatch):
 
 @both_paths
 @pytest.mark.parametrize("scale", [2.0**-70, 2.0**70])
+@sampled_on("jax", 1)
 def test_the_guard_ignores_the_scale_of_the_loss(scale, path):
     options = {"norm_gamma_initializer": keras.initializers.Constant(3.0), "input_offset": True}
     layer = ln_layers.LayerNormGRU(UNITS, max_gradient_growth=1, **options)

@@ -6,7 +6,7 @@ import ln_layers
 from ln_layers import _backends
 from ln_layers._native import checks
 from ln_layers._native.libraries import libraries
-from tests.backends.support import BACKEND, kernels_used, normal
+from tests.backends.support import BACKEND, kernels_used, normal, sampled_on
 
 pytestmark = pytest.mark.skipif(BACKEND == "tensorflow", reason="tests/install has TensorFlow's")
 
@@ -24,6 +24,7 @@ def native(monkeypatch):
 
 
 @pytest.mark.parametrize(("part", "dtype"), [("step", "float32"), ("sequence", "bfloat16")])
+@sampled_on("jax", 1)
 def test_working_kernels_pass(native, part, dtype):
     assert checks.problem(_backends.of_keras(), part, dtype, native.device(None)) is None
 

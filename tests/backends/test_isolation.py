@@ -87,6 +87,7 @@ def test_the_gpu_checks_fit_runs_on_the_cpu():
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="is PyTorch's")
+@pytest.mark.slow
 def test_the_gpu_checks_modules_run_on_the_cpu():
     plan = gpu_check.Plan(fit=(("device", "cpu"),), sequences=((2, 3, 8),), module_seconds=0.01)
     assert list(gpu_check.time_modules(None, plan)) == ["LSTM 2×3×8", "GRU 2×3×8"]

@@ -67,6 +67,7 @@ def assert_same(actual, expected, tolerance=1e-10):
 
 @every_kernel
 @pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.sampled(7)
 def test_transformations(part, name):
     (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
 

@@ -7,7 +7,7 @@ from keras.layers import GRU, RNN, Bidirectional, Embedding, GRUCell
 
 import ln_layers
 from ln_layers import LayerNormGRU, LayerNormGRUCell, LayerNormLSTMCell
-from tests.backends.support import array, randomized
+from tests.backends.support import array, randomized, sampled_on
 from tests.support.compare import assert_close
 
 PADDED = np.int32([[1, 2, 3, 0, 0], [0, 0, 1, 2, 3], [1, 0, 2, 0, 3]])
@@ -53,6 +53,7 @@ MIDDLES = {
 @pytest.mark.filterwarnings("error:Layer .* was passed an input with a mask")
 @pytest.mark.filterwarnings("ignore:convert")
 @pytest.mark.parametrize("middle", MIDDLES)
+@sampled_on("jax", 4)
 def test_padding_changes_no_result(middle, tmp_path):
     tokens = keras.Input([None], dtype="int32")
     x = MIDDLES[middle]()(Embedding(5, 4, mask_zero=True)(tokens))

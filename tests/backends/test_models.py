@@ -22,6 +22,7 @@ from tests.backends.support import (
     kernels_used,
     normal,
     randomized,
+    sampled_on,
     tensor,
 )
 from tests.support.compare import assert_close
@@ -49,6 +50,7 @@ def every_class():
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
+@sampled_on("jax", 1)
 def test_fit(policy):
     keras.utils.set_random_seed(0)
     keras.config.set_dtype_policy(policy)
@@ -101,6 +103,7 @@ def test_the_attached_mask_is_used_with_a_state_or_resets(kind):
 @both_cells
 @every_loop
 @pytest.mark.parametrize("name", NOISE)
+@sampled_on("jax", 5)
 def test_noise_follows_the_seed(kind, loop, name):
     def make(seed):
         options = {name: 0.5, "seed": seed}
@@ -116,6 +119,7 @@ def test_noise_follows_the_seed(kind, loop, name):
 
 @both_cells
 @every_loop
+@sampled_on("jax", 3)
 def test_dropconnect_keeps_one_mask_for_a_sequence(kind, loop):
     options = {"dropconnect": 0.25, "seed": 3}
     layer = LOOPS[loop](kind, 16, **options)
@@ -140,6 +144,7 @@ def test_zoneout_in_a_cell_loop_is_drawn_anew_at_each_step(hold):
 @both_cells
 @every_loop
 @pytest.mark.parametrize("training", [False, True])
+@sampled_on("jax", 3)
 def test_training_may_be_a_tensor(kind, loop, training):
     def make():
         options = {**NOISE, "seed": 1}
@@ -200,6 +205,7 @@ def test_convert():
         lambda: layers.RNN(ln_layers.LayerNormGRUCell(16, **NOISE), True),
     ],
 )
+@sampled_on("torch", 0)
 def test_a_block_with_no_output_shape_takes_open_sizes(make):
     class Block(keras.Layer):
         def __init__(self):

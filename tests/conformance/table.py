@@ -142,9 +142,8 @@ FORMS = [
     ),
 ]
 TABLE = PLAIN + WITH_OPTIONS + FORMS
-# For the slowest suites: one layer and one module with the options are enough for every run.
-MORE_OPTIONS = [entry for entry in WITH_OPTIONS if entry.is_guarded or entry.call is apply]
-MORE_OPTIONS += FORMS[1:]
+# The slowest suites leave these to `make test-slow`. Each op, a form and a Sonnet module stay.
+RARER = [e for e in TABLE if e not in (PLAIN[0], PLAIN[4], PLAIN[5], PLAIN[11], FORMS[0])]
 KERAS = [entry for entry in TABLE if entry.is_keras]
 SONNET = [entry for entry in TABLE if not entry.is_keras]
 

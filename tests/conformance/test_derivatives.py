@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
-from tests.conformance.table import MORE_OPTIONS, SHAPE, TABLE, each
+from tests.conformance.table import RARER, SHAPE, TABLE, each
 from tests.support.tf_helpers import (
     LAYERS,
     assert_all_close,
@@ -83,9 +83,10 @@ def compare(method, call, weights, graph, steps=SHAPE[1]):
     assert_all_close((tf.function(run, autograph=False) if graph else run)(), expected, 1e-9)
 
 
-@each(TABLE, slow=MORE_OPTIONS)
+@each(TABLE, slow=RARER)
 @pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
 @pytest.mark.parametrize("method", [penalty, forward_mode, recomputed])
+@pytest.mark.sampled(12)
 def test_derivatives(entry, method, graph):
     if method is forward_mode and graph and not entry.is_norm:
         pytest.skip("TensorFlow has no forward mode through a traced loop")
@@ -98,14 +99,14 @@ def test_derivatives(entry, method, graph):
             (tf.function(run, autograph=False) if graph else run)()
 
 
-@each(TABLE, slow=MORE_OPTIONS)
+@each(TABLE, slow=RARER)
 @pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_jacobians(entry, graph):
     module, call = entry.make()
     compare(jacobians, call, variables(module), graph, steps=2)
 
 
-@each(TABLE, slow=MORE_OPTIONS)
+@each(TABLE, slow=RARER)
 def test_vectorized_map(entry):
     module, call = entry.make()
     # TensorFlow cannot vectorise the gradient of the loop around a cell, stock or ours.

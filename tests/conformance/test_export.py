@@ -8,7 +8,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import ln_layers
-from tests.conformance.table import KERAS, SHAPE, SONNET
+from tests.conformance.table import RARER, SHAPE, TABLE
 from tests.support.tf_helpers import assert_all_close, normal, randomize, run_python
 
 SERVE = """
@@ -27,11 +27,16 @@ def x():
     return values
 
 
+@pytest.fixture(scope="module", params=["common", pytest.param("rarer", marks=pytest.mark.slow)])
+def entries(request):
+    return [entry for entry in TABLE if (entry in RARER) == (request.param == "rarer")]
+
+
 @pytest.fixture(scope="module")
-def trained(x):
-    """Every Keras class side by side, and a masked backward layer that returns its last output."""
+def trained(x, entries):
+    """The Keras classes side by side, and a masked backward layer that returns its last output."""
     inputs = keras.Input(SHAPE[1:], batch_size=SHAPE[0])
-    outputs = [entry.call(entry.build("float32"), inputs) for entry in KERAS]
+    outputs = [e.call(e.build("float32"), inputs) for e in entries if e.is_keras]
     outputs.append(ln_layers.LayerNormGRU(3, go_backwards=True)(keras.layers.Masking()(inputs)))
     flat = keras.layers.Concatenate()([keras.layers.Flatten()(y) for y in outputs])
     model = randomize(keras.Model(inputs, flat))
@@ -40,12 +45,12 @@ def trained(x):
     return model, model.predict(x, verbose=0)
 
 
-def test_saved_model_runs_without_ln_layers(trained, x, tmp_path):
-    root = tf.Module()
-    root.modules = [entry.make("float32")[0] for entry in SONNET]
+def test_saved_model_runs_without_ln_layers(trained, entries, x, tmp_path):
+    root, modules = tf.Module(), [entry for entry in entries if not entry.is_keras]
+    root.modules = [entry.make("float32")[0] for entry in modules]
 
     def sonnet(x):
-        return tf.concat([e.call(m, x) for e, m in zip(SONNET, root.modules, strict=True)], -1)
+        return tf.concat([e.call(m, x) for e, m in zip(modules, root.modules, strict=True)], -1)
 
     root.serve = tf.function(sonnet, input_signature=[tf.TensorSpec([None, None, SHAPE[-1]])])
     trained[0].export(tmp_path / "keras", verbose=False)

@@ -9,7 +9,7 @@ import sonnet as snt
 import tensorflow as tf
 
 import ln_layers
-from tests.conformance.table import KERAS, MORE_OPTIONS, SHAPE, TABLE, each, keras_model
+from tests.conformance.table import KERAS, RARER, SHAPE, TABLE, each, keras_model
 from tests.support.compare import TOLERANCE
 from tests.support.tf_helpers import assert_all_close, normal, variables
 
@@ -66,10 +66,11 @@ def trainer(entry, strategy, dtype, shape, **options):
     return tf.function(run, input_signature=[spec, tf.TensorSpec([], tf.int32)])
 
 
-@each(TABLE, slow=MORE_OPTIONS)
+@each(TABLE, slow=RARER)
 @pytest.mark.parametrize(
     "dtype", ["float64", pytest.param("mixed_float16", marks=pytest.mark.slow)]
 )
+@pytest.mark.sampled(4)
 def test_replicas_equal_one_device_and_the_standard_ops(entry, dtype):
     if entry.options and dtype != "float64":
         pytest.skip("tests/backends has the options in 16 bits, and this test is slow")
@@ -111,7 +112,7 @@ def test_fit_with_an_uneven_last_batch(entry):
     assert_all_close(fit(), expected, 1e-5)
 
 
-@each(TABLE, slow=MORE_OPTIONS)
+@each(TABLE, slow=RARER)
 def test_variables_and_optimizer_on_another_device(entry):
     def train(home):
         with tf.device(home):

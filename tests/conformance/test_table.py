@@ -60,6 +60,7 @@ def test_the_native_op_is_used_except_under_standard_ops(entry):
 
 
 @each(TABLE)
+@pytest.mark.sampled(8)
 def test_calls_from_many_threads(entry):
     module, call = entry.make()
     inputs = [normal(seed, (300, *SHAPE[1:])) for seed in range(8)]

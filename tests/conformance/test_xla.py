@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import ln_layers
 from ln_layers._backends.tensorflow.devices import accelerators
-from tests.conformance.table import KERAS, MORE_OPTIONS, SHAPE, TABLE, each, keras_model
+from tests.conformance.table import KERAS, RARER, SHAPE, TABLE, each, keras_model
 from tests.support.compare import TOLERANCE
 from tests.support.tf_helpers import assert_all_close, normal, outputs_and_gradients, variables
 
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(
 
 @each(TABLE)
 @pytest.mark.parametrize("traced_outside", [False, True])
+@pytest.mark.sampled(12)
 def test_the_kernels_run_inside_the_program(entry, traced_outside):
     module, call = entry.make()
     spec = [tf.TensorSpec([None, None, SHAPE[-1]], tf.float64)]
@@ -35,7 +36,8 @@ def test_the_kernels_run_inside_the_program(entry, traced_outside):
     assert 'custom_call_target="ln_layers_' in compiled.experimental_get_compiler_ir(x)("hlo")
 
 
-@each(KERAS, slow=MORE_OPTIONS)
+@each(KERAS, slow=RARER)
+@pytest.mark.sampled(3)
 def test_fit_gives_the_same_weights(entry):
     x, trained = normal(1, (10, *SHAPE[1:]), "float32"), []
     # XLA has random numbers of its own, so a seeded layer must only repeat there.

@@ -109,13 +109,8 @@ TRIAL_REASONS = {
 }
 
 
-# The others test the emulator and the checks, which seldom change.
-IN_EVERY_RUN = {"a swapped fragment"}
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in IN_EVERY_RUN)) for n in MUTANTS]
-)
+@pytest.mark.parametrize("name", MUTANTS)
+@pytest.mark.slow
 def test_a_fault_turns_a_check_red(emulator, emulator_build, tmp_path, name):
     edit, case, symptom = MUTANTS[name]
     card = CARDS.get(case, {})

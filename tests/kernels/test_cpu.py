@@ -56,6 +56,7 @@ def test_norm_options(library, shape, dtype):
     ],
     ids=str,
 )
+@pytest.mark.sampled(6)
 def test_outputs_large_enough_to_be_streamed(library, shape, dtype):
     streamed = check_norm(library, shape, dtype)
     for name, value in check_norm(library, shape, dtype, offset=1).items():

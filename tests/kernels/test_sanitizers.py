@@ -12,7 +12,8 @@ import pytest
 from tests.kernels.conftest import ROOT
 
 
-@pytest.mark.parametrize("which", ["best", pytest.param("others", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("which", ["best", "others"])
 def test_the_kernels_are_clean(tmp_path, machine_targets, which):
     targets = machine_targets[-1:] if which == "best" else machine_targets[:-1]
     if not targets:

@@ -130,6 +130,7 @@ def test_the_offset_is_the_last_weight_and_trained_only_on_request(kind, options
 @both_cells
 @pytest.mark.parametrize("options", [{}, {"unroll": True}, {"activation": "elu"}], ids=str)
 @both_paths
+@pytest.mark.sampled(3)
 def test_the_default_guard_leaves_other_derivatives_plain(kind, options, path):
     def derivatives(**more):
         layer, x = LAYERS[kind](4, dtype="float64", **options, **more), normal(0, SHAPE)

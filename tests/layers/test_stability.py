@@ -104,6 +104,7 @@ def forecast_error(make, **options):
 
 @both_cells
 @pytest.mark.parametrize("options", [{}, {"normalize_input": False}], ids=str)
+@pytest.mark.sampled(2)
 def test_one_feature_is_forecast_as_well_as_by_a_plain_lstm(kind, options):
     plain = forecast_error(keras.layers.LSTM)
     ours = forecast_error(LAYERS[kind], **options)

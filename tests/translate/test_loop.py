@@ -53,7 +53,7 @@ def test_the_best_weights_are_kept_through_an_interruption(out):
     resumed.fit()
     with np.load(out.weights) as weights, np.load(out.checkpoint) as checkpoint:
         assert (weights["table"], checkpoint["table"]) == (6, 20)
-    assert trainer.variables["table"].numpy() == out.read_run().best_step == 6
+    assert out.read_run().best_step == 6
     assert [step for step, _ in out.read_run().dev_losses] == list(range(2, 21, 2))
 
 

@@ -101,7 +101,8 @@ def test_the_optimizer_solves_a_badly_conditioned_fit():
     assert errors["matrix"] < errors["table"] / 10
 
 
-@pytest.mark.parametrize("cell", ["lstm", pytest.param("gru", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.slow
 def test_fused_and_composite_follow_one_loss_curve(cell, examples):
     curves = {}
     for norm in ("fused", "composite"):

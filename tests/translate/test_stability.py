@@ -11,6 +11,7 @@ from examples.translate import grid, stability, stress
 PAIRS = np.random.default_rng(0).integers(4, 30, (20, 2, 5), np.int32)
 
 
+@pytest.mark.slow
 def test_the_command_reports_each_networks_best_rate(cli, corpus, tmp_path, monkeypatch):
     small = {"SEEDS": (0,), "RATES": (1e-9, 1e-2), "DEPTHS": (1,), "CELLS": ("LSTM",)}
     for name, value in (
