@@ -78,7 +78,7 @@ struct RowJob {
 };
 
 // A narrow row is one long chain of sums, roots and activations, each waiting for the last. So a
-// group of rows goes through it stage by stage, and the processor overlaps their waits. From 128
+// group of rows goes through it stage by stage, and the processor overlaps their waits. Above 64
 // units, a row has enough work of its own.
 constexpr int kMostGroupRows = 8;
 inline int GroupRows(const LnCellProblem& p) {

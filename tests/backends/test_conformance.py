@@ -49,7 +49,6 @@ def test_every_public_class_is_in_the_table():
 
 
 @pytest.mark.parametrize(("cls", "part"), TABLE.items(), ids=[cls.__name__ for cls in TABLE])
-@sampled_on("jax", 3)
 def test_the_kernels_are_used_except_under_standard_ops(cls, part):
     layer = cls() if part == "norm" else cls(UNITS)
     layer = keras.layers.RNN(layer) if part == "step" else layer
