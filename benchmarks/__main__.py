@@ -33,6 +33,7 @@ def main() -> None:
         action="store_true",
         help="count the fastest call, for a host that is never calm",
     )
+    parser.add_argument("--corpus", type=Path, help="a folder with train.tsv and dev.tsv")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
     if options.rounds < 1:
@@ -41,7 +42,7 @@ def main() -> None:
 
     environment, tables = _environment(), []
     print(header := ", ".join(f"{k}: {v}" for k, v in environment.items()) + "\n")
-    with contextlib.closing(Harness(options.rounds, options.fastest)) as harness:
+    with contextlib.closing(Harness(options.rounds, options.fastest, options.corpus)) as harness:
         for suite in options.suite or ["headline"]:
             for table in SUITES[suite](harness):
                 print(table.markdown(), flush=True)

@@ -5,6 +5,7 @@ The processes take turns, so that a slow spell of the machine falls on all alike
 
 import ctypes
 import dataclasses
+import functools
 import gc
 import importlib
 import importlib.util
@@ -83,6 +84,10 @@ def _prepare(name: str, contender: Contender, case: dict[str, Any]) -> list[np.n
     return [flat[:: flat.size // 997 + 1].astype(np.float64) for flat in results]
 
 
+def _evaluate(module: str, function: str, case: dict[str, Any]) -> Any:
+    return getattr(importlib.import_module(f"benchmarks.contenders.{module}"), function)(**case)
+
+
 def _stolen_seconds() -> float:
     return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
@@ -149,8 +154,8 @@ def _forget() -> None:
 
 
 class Harness:
-    def __init__(self, rounds: int, fastest: bool = False) -> None:
-        self.rounds = rounds
+    def __init__(self, rounds: int, fastest: bool = False, corpus: Path | None = None) -> None:
+        self.rounds, self.corpus = rounds, corpus
         self._summary = fastest_call if fastest else calm_median
         self._pools: dict[str, ProcessPoolExecutor] = {}
 
@@ -192,6 +197,12 @@ class Harness:
         for process in {contender.process for contender in present.values()}:
             self._call(process, _forget)
         return {name: 1e3 * self._summary(taken) for name, taken in turns.items()}
+
+    def each(self, module: str, function: str, cases: list[dict[str, Any]]) -> list:
+        """What a contender's function returns for each case. They run side by side, untimed."""
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(THREADS, context, _start, ("ln-layers-one-thread",)) as pool:
+            return list(pool.map(functools.partial(_evaluate, module, function), cases))
 
     def memory(self, contender: Contender, calls: int = 1, **case: Any) -> dict[str, int]:
         """In bytes: one call's peak above its inputs, its results, and the growth over `calls`."""

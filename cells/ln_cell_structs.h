@@ -32,10 +32,10 @@ typedef struct LnCellProblem {
 } LnCellProblem;
 
 /* What each call reads and writes. Those with ? may be NULL.
- *   step_forward: states params zoneout xw hu input_offset? -> new_states
- *   step_backward: states params zoneout xw hu dnew_states input_offset? -> dstates dparams dxw dhu
- *   sequence_forward: states params zoneout xw recurrent_kernel dropout? mask? reset? input_offset? projection_kernel -> y new_states saved_products? saved_states?
- *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? projection_kernel -> dstates dparams dxw dhu h_in projection_in dprojected
+ *   step_forward: states params zoneout xw hu input_offset? carry? -> new_states
+ *   step_backward: states params zoneout xw hu dnew_states input_offset? carry? -> dstates dparams dxw dhu
+ *   sequence_forward: states params zoneout xw recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? -> y new_states saved_products? saved_states?
+ *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? projection_kernel carry? -> dstates dparams dxw dhu h_in projection_in dprojected
  */
 typedef struct LnCellTensors {
   size_t size;
@@ -63,4 +63,5 @@ typedef struct LnCellTensors {
   void* h_in; /* T [B, S, P]; h dropout; may be saved_states[0] itself */
   void* projection_in; /* T [B, S, H]; what was projected */
   void* dprojected; /* T [B, S, P]; the gradient of what that gave */
+  const void* carry; /* P scalar; replaces normalize_carry, which it turns on if above 0.5 */
 } LnCellTensors;

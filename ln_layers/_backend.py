@@ -64,13 +64,25 @@ class Ops(Protocol):
     def assert_shape(self, x: Tensor, sizes: Sequence, message: str, /) -> Tensor:
         """Checks at run time what could not be checked before."""
 
+    def checked(self, x: Tensor, condition: Tensor, message: str, /) -> Tensor:
+        """`x`, with an error unless the scalar `condition` is true, or if that cannot be tested."""
+
     def scan(
         self, body: Callable, carry: list[Tensor], timed: dict[str, Tensor], outputs: int, /
     ) -> tuple:
         """As `jax.lax.scan`. The body gives a list of `outputs`, like the first of the carry."""
 
-    def alter_gradients(self, tensors: list[Tensor], backward: Callable, /) -> list[Tensor]:
-        """The identity, with `backward` for its gradients and an error for other derivatives."""
+    def alter_gradients(
+        self, tensors: list[Tensor], backward: Callable, first_order_only: bool, /
+    ) -> list[Tensor]:
+        """The identity, with `backward(gradients, tensors[0])` for its gradients.
+
+        Forward mode sees a plain identity. With `first_order_only` that is an error, and so is
+        differentiating the gradients.
+        """
+
+    def may_differentiate(self) -> bool:
+        """False where no gradient can follow, or a custom one could not be stored."""
 
     def uniform(self, shape: Sequence, seed: Any, stream: int, like: Tensor, /) -> Tensor:
         """Float32 values in [0, 1). One seed gives unrelated values in each stream."""

@@ -1,10 +1,21 @@
 """What opens the files of earlier releases. Nothing else knows of their formats.
 
-0.1 and 0.2 had no input offset by default. A zero offset is exactly that function, and because the
-default offset is not trained, an optimizer's stored state still lines up with the weights.
+A weight that a file lacks gets the value that gives the file's function. These weights are not
+trained by default, so an optimizer's stored state still lines up with the others.
 """
 
 from typing import Any
+
+from ln_layers._spec import CellSpec
+from ln_layers._tables import KINDS
+
+# 0.1 and 0.2 had no input offset by default, and up to 0.3 the default carry was normalised.
+WHEN_ABSENT = {"input_offset": 0.0, "carry": 1.0}
+# A list of arrays does not say what wrote it, so it cannot be migrated.
+BARE_LIST = (
+    "If these weights are from ln-layers 0.3 or earlier, or from TensorFlow Addons, give each LSTM "
+    "normalize_carry=True. For 0.1, 0.2 and Addons, also give each LSTM and GRU input_offset=False"
+)
 
 
 def cell_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -15,53 +26,36 @@ def cell_config(config: dict[str, Any]) -> dict[str, Any]:
     return old | {key: value for key, value in config.items() if key != "supports_masking"}
 
 
+def _spec(kind: str, options: dict[str, Any]) -> CellSpec:
+    """From the attributes in which modules up to 0.3 kept their options."""
+    family = KINDS[kind].family
+    carry = options.get("normalize_carry", True) if family == "lstm" else None
+    found = {"units": options["hidden_size"], "norm_placement": KINDS[kind].placement}
+    return CellSpec.of(family, options | found | {"normalize_carry": carry})
+
+
 def sonnet_state(state: dict[str, Any], family: str) -> dict[str, Any]:
     """The attributes of a pickled recurrent module."""
-    added = {"_kind": family, "_dropconnect": 0.0, "_max_gradient_growth": None, "_seed": None}
-    return added | state | {"_input_offset": state.get("_input_offset") or False}
+    if "_spec" in state:
+        return state
+    old = {name.removeprefix("_"): value for name, value in state.items()}
+    old = {"max_gradient_growth": None} | old
+    old |= {"norm_epsilon": old["eps"], "input_offset": old.get("input_offset") or False}
+    return {"_seed": None} | state | {"_spec": _spec(old.get("kind", family), old)}
 
 
-class OffsetInCheckpoints:
-    """A mixin that zeroes the input's offset when a `tf.train.Checkpoint` does not hold one.
+def torch_state(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a pickled cell, or of one direction of a layer."""
+    if "_spec" in state:
+        return state
+    renamed = {"use_bias": state["bias"], "projection_units": state["proj_size"] or None}
+    return state | {"_spec": _spec(state["kind"], state | renamed)}
 
-    TensorFlow would leave it as it is, in silence. It has no public hook for a restore.
-    """
 
-    _OFFSET: str  # the attribute that a checkpoint knows it by
-
-    def _offset_variable(self) -> Any:
-        """None if there is none, or none yet."""
-        raise NotImplementedError
-
-    def _was_restored(self) -> bool:
-        """An offset that is created afterwards must start at zero. A stored one replaces that."""
-        return getattr(self, "_self_update_uid", -1) >= 0
-
-    @property
-    def _update_uid(self) -> int:
-        return self._self_update_uid
-
-    @_update_uid.setter
-    def _update_uid(self, value: int) -> None:
-        """A restore sets this when it reaches the object, before it assigns any variable."""
-        self._self_update_uid = value
-        if (offset := self._offset_variable()) is not None:
-            offset.assign(0 * offset)
-
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict:
-        """Leaves out an offset that a restore zeroed, or `assert_consumed` would fail."""
-        import tensorflow as tf
-
-        children = super()._trackable_children(save_type, **kwargs)  # type: ignore[misc]
-        offset = self._offset_variable()
-        if save_type != "checkpoint" or offset is None or offset.trainable:
-            return children
-        with tf.init_scope():
-            if self._was_restored() and tf.executing_eagerly() and not offset.numpy().any():
-                del children[self._OFFSET]
-        return children
-
-    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
-        if name == self._OFFSET:  # It may just have been left out of the cache.
-            cached_dependencies = None
-        return super()._lookup_dependency(name, cached_dependencies)  # type: ignore[misc]
+def exported_call(stored: Any) -> dict[str, Any]:
+    """The argument of `ln_layers::apply` in a program from `torch.export`."""
+    if isinstance(stored, dict):
+        return stored
+    (part, options, outputs, saved), inputs = stored
+    fields = {"part": part, "options": dict(options), "outputs": outputs, "saved": saved}
+    return {"version": 1, **fields, "inputs": inputs}

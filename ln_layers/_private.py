@@ -1,6 +1,7 @@
 """Every private name that is imported from Keras, TensorFlow or JAX, each at its first use."""
 
 import importlib
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,8 +12,7 @@ Function = TypeVar("Function", bound=Callable)
 _NAMES = {
     "get_keras_mask": (
         "keras.src.backend.common.masking",
-        "a sequence layer that is given a state or resets no longer sees the mask attached to its "
-        "input. Pass `mask=`",
+        "a recurrent layer cannot see the mask attached to its input",
     ),
     "ObjectSharingScope": (
         "keras.src.saving.serialization_lib",
@@ -55,14 +55,25 @@ def _loss(name: str) -> str:
 
 
 def require(name: str) -> Any:
+    module = _NAMES[name][0]
     try:
-        return getattr(importlib.import_module(_NAMES[name][0]), name)
+        return getattr(sys.modules.get(module) or importlib.import_module(module), name)
     except (ImportError, AttributeError) as error:
         raise RuntimeError(_loss(name)) from error
 
 
+def require_members(cls: type, *names: str) -> None:
+    """For methods that we override: if a framework renamed one, ours would never be called."""
+    for name in names:
+        if not hasattr(cls, name):
+            raise RuntimeError(
+                f"ln-layers did not find {cls.__name__}.{name}, without which its results "
+                "would be wrong. Upgrade ln-layers."
+            )
+
+
 def optional(name: str, stand_in: Any) -> Any:
-    """Warns once if the name is gone."""
+    """Warns once if the name is gone. It is only for a name that no result depends on."""
     if name not in _found:
         try:
             _found[name] = require(name)

@@ -92,6 +92,7 @@ class Field(NamedTuple):
     over: str = ""  # the input that this output may be written over, in a sequence
 
 
+# Stored XLA programs know a tensor by its place here, so a new one goes last.
 TENSORS = {
     "states": Field("T", "states", "the initial ones"),
     "params": Field("P", "params"),
@@ -117,16 +118,17 @@ TENSORS = {
     "h_in": Field("T", "BSP", "h dropout", over="saved_states0"),
     "projection_in": Field("T", "BSH", "what was projected"),
     "dprojected": Field("T", "BSP", "the gradient of what that gave"),
+    "carry": Field("P", "", "replaces normalize_carry, which it turns on if above 0.5"),
 }
 
 # What each call reads and writes, in the order of TensorFlow's ops. Those with "?" may be NULL.
 _CELL = "states params zoneout xw"
 _LOOP = f"{_CELL} recurrent_kernel dropout? mask?"
-_LAST = "reset? input_offset? projection_kernel"
+_LAST = "reset? input_offset? projection_kernel carry?"
 _GRADIENTS = "dstates dparams dxw dhu"
 CALLS = {
-    "step_forward": (f"{_CELL} hu input_offset?", "new_states"),
-    "step_backward": (f"{_CELL} hu dnew_states input_offset?", _GRADIENTS),
+    "step_forward": (f"{_CELL} hu input_offset? carry?", "new_states"),
+    "step_backward": (f"{_CELL} hu dnew_states input_offset? carry?", _GRADIENTS),
     "sequence_forward": (
         f"{_LOOP} {_LAST}",
         "y new_states saved_products? saved_states?",

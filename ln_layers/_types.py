@@ -40,6 +40,7 @@ class StepInputs(NamedTuple):
     hu: Tensor
     zoneout: Tensor = None
     input_offset: Tensor = None
+    carry: Tensor = None
 
 
 class SequenceInputs(NamedTuple):
@@ -53,6 +54,7 @@ class SequenceInputs(NamedTuple):
     reset: Tensor = None
     input_offset: Tensor = None
     projection_kernel: Tensor = None
+    carry: Tensor = None
 
 
 GUARD_IS_FIRST_ORDER = (

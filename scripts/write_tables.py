@@ -22,7 +22,7 @@ def _pointer(name: str) -> str:
     if field.shape in LENGTHS:
         return _member(f"{declaration} {name}[{LENGTHS[field.shape]}]", dtype, field.meaning)
     over = field.over and f"may be {field.over.replace('0', '[0]')} itself"
-    shape = f"{dtype} [{', '.join(field.shape)}]".strip()
+    shape = f"{dtype} [{', '.join(field.shape)}]".strip().replace("[]", "scalar")
     return _member(f"{declaration} {name}", shape, field.meaning, over)
 
 

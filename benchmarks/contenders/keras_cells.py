@@ -56,9 +56,11 @@ class KerasOpsLSTMCell(_Cell):
     def call(self, x: Any, states: Any) -> Any:
         h, c = states
         i, f, g, o = ops.split(sum(self.normalised(x, h), self.b.value), 4, axis=-1)
-        c = self.state_norm(ops.sigmoid(f) * c + ops.sigmoid(i) * ops.tanh(g))  # type: ignore[misc]
-        c = ops.clip(c, -self.clip, self.clip) if self.clip else c
-        h = ops.sigmoid(o) * ops.tanh(c)
+        c = ops.sigmoid(f) * c + ops.sigmoid(i) * ops.tanh(g)
+        normed = self.state_norm(c)  # type: ignore[misc]
+        if self.clip:
+            c = normed = ops.clip(normed, -self.clip, self.clip)
+        h = ops.sigmoid(o) * ops.tanh(normed)
         h = ops.matmul(h, self.v) if self.projection else h
         return h, [h, c]
 

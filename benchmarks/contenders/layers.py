@@ -30,7 +30,7 @@ def rnn(layer: str, cell: str, shape: tuple, **options: Any) -> keras.Layer:
     else:
         made = kind(units, return_sequences=True, **options)
     made.build((*lead, features))
-    weights = made.cell.weights
+    weights = [weight for weight in made.cell.weights if weight.shape]  # The scalar is a switch.
     gammas = [weight for weight in weights if weight.name == "gamma"]
     two_norms = len(gammas) > 1 and "norm_placement" not in options
     for weight in weights:

@@ -12,7 +12,8 @@ from benchmarks.contenders import data, pytorch
 def _by_hand(cell: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
     """The input's side is done for all steps at once, as a careful author would."""
     gates, bias, epsilon = cell.offset.shape, cell.gate_bias, data.EPSILON
-    input_bias, recurrent_bias = (bias, None) if cell.kind == "lstm" else bias
+    is_lstm = bias.dim() == 1
+    input_bias, recurrent_bias = (bias, None) if is_lstm else bias
     inputs = layer_norm(x @ cell.kernel + cell.offset, gates, cell.input_gamma, input_bias, epsilon)
     h = c = x.new_zeros(len(x), cell.hidden_size)
     outputs = []
@@ -20,11 +21,11 @@ def _by_hand(cell: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
         u = layer_norm(
             h @ cell.recurrent_kernel, gates, cell.recurrent_gamma, recurrent_bias, epsilon
         )
-        if cell.kind == "lstm":
+        if is_lstm:
             i, f, g, o = (a + u).chunk(4, 1)
-            raw = f.sigmoid() * c + i.sigmoid() * g.tanh()
-            c = layer_norm(raw, raw.shape[1:], cell.state_gamma, cell.state_beta, epsilon)
-            h = o.sigmoid() * c.tanh()
+            c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+            normed = layer_norm(c, c.shape[1:], cell.state_gamma, cell.state_beta, epsilon)
+            h = o.sigmoid() * normed.tanh()
         else:
             (a_z, a_r, a_n), (u_z, u_r, u_n) = a.chunk(3, 1), u.chunk(3, 1)
             h = torch.lerp((a_n + (a_r + u_r).sigmoid() * u_n).tanh(), h, (a_z + u_z).sigmoid())

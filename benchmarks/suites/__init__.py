@@ -7,6 +7,7 @@ from benchmarks.report import Table
 from benchmarks.suites.backends import alternating, jax, modules, torch
 from benchmarks.suites.cell_forms import forms
 from benchmarks.suites.headline import bfloat16, headline
+from benchmarks.suites.learning import learning, text
 from benchmarks.suites.norms import norm, roofline, variants
 from benchmarks.suites.peaks import memory
 from benchmarks.suites.rnns import cells, options, rnn, serving
@@ -31,5 +32,7 @@ SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
         jax,
         torch,
         memory,
+        learning,
+        text,
     )
 }

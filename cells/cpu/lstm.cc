@@ -17,7 +17,7 @@ class Lstm {
  public:
   Lstm(const LnCellProblem& p, const LnCellTensors& t)
       : units_(p.units),
-        normalize_carry_(p.normalize_carry),
+        normalize_carry_(t.carry ? *static_cast<const P*>(t.carry) > P{0.5} : p.normalize_carry),
         clip_(p.cell_clip),
         state_beta_(static_cast<const P*>(t.params[kBeta])),
         norms_(p, t),

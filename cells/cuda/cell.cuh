@@ -1,18 +1,19 @@
 // What a kind of cell supplies to the row logic, which does its loads and the loop's options.
 //
 // Going forward:
-//   Prepare(share, p)        does what it can with xw, while hu is still on its way
-//   Activate(share, p)       computes the gates from xw and hu, into its own fields
-//   Advance(unit, p, next)   then gives a unit's new states, before zoneout
+//   Prepare(share, p)          does what it can with xw, while hu is still on its way
+//   Activate(share, p)         computes the gates from xw and hu, into its own fields
+//   Advance(unit, job, next)   then gives a unit's new states, before zoneout
 // Going back:
-//   Recompute(share, p)      is Prepare and Activate in one
-//   Differentiate(share, p)  turns the kGradient fields from the new states' into the old ones',
-//                            and hu into its gradient
-//   Conclude(share, p)       turns xw into its gradient, once hu's is on its way
+//   Recompute(share, p)        is Prepare and Activate in one
+//   Differentiate(share, job)  turns the kGradient fields from the new states' into the old ones',
+//                              and hu into its gradient
+//   Conclude(share, p)         turns xw into its gradient, once hu's is on its way
 #ifndef LN_CELLS_CUDA_CELL_CUH_
 #define LN_CELLS_CUDA_CELL_CUH_
 
 #include "cells/cuda/gate_norms.cuh"
+#include "cells/cuda/job.h"
 #include "cells/equations.h"
 
 namespace ln::cuda {

@@ -26,19 +26,19 @@ class Cell<kKind, P, Family::kGru> : public CellBase<Cell<kKind, P>, kKind, P, 4
   }
 
   template <class Unit>
-  LN_DEVICE void Advance(Unit unit, const LnCellProblem&, P (&next)[1]) const {
+  LN_DEVICE void Advance(Unit unit, const Job&, P (&next)[1]) const {
     next[0] = Kept(unit).Output(unit[Base::kState]);
   }
 
   template <class Share>
-  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) {
+  LN_DEVICE void Differentiate(Share& share, const Job& job) {
     share.ForEach([&](auto unit) LN_INLINED {
       const auto d =
           Kept(unit).Backward(unit[Base::kState], unit[kRecurrentN], unit[Base::kGradient]);
       Keep(unit, d.z, d.r, d.input_n, d.recurrent_n);
       unit[Base::kGradient] = d.h;
     });
-    Base::norms_.template Differentiate<Cell>(share, p);
+    Base::norms_.template Differentiate<Cell>(share, job.p);
   }
 
   template <class Unit>

@@ -34,17 +34,18 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
   }
 
   template <class Unit>
-  LN_DEVICE void Advance(Unit unit, const LnCellProblem& p, P (&next)[2]) const {
+  LN_DEVICE void Advance(Unit unit, const Job& job, P (&next)[2]) const {
     next[0] = Kept(unit).Output(unit[kSquashed]);
-    next[1] = p.normalize_carry ? Clip<Math>(Norm(unit), Bound(p)) : unit[kRaw];
+    next[1] = CarriesNorm(job) ? Clip<Math>(Norm(unit), Bound(job.p)) : unit[kRaw];
   }
 
   template <class Share>
-  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) {
+  LN_DEVICE void Differentiate(Share& share, const Job& job) {
+    const LnCellProblem& p = job.p;
     P means[2];
     SumOverRow(share, means, [&](auto unit, P* terms) LN_INLINED {
       P dnorm =
-          Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) + (p.normalize_carry ? unit[kDc] : 0);
+          Kept(unit).NormGradient(unit[kSquashed], unit[kDh]) + (CarriesNorm(job) ? unit[kDc] : 0);
       if (p.cell_clip != 0) dnorm = ClipGradient<Math>(Norm(unit), Bound(p), dnorm);
       const P normalised = state_[0].Normalise(unit[kRaw]);
       terms[0] = RoundedProduct(dnorm, unit.Parameter(kStateGamma));
@@ -59,7 +60,7 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
     share.ForEach([&](auto unit) LN_INLINED {
       const P draw =
           state_[0].Gradient(unit[kDh], state_[0].Normalise(unit[kRaw]), means[0], means[1]) +
-          (p.normalize_carry ? 0 : unit[kDc]);
+          (CarriesNorm(job) ? 0 : unit[kDc]);
       const Gates gates = Kept(unit);
       Keep(unit, gates.Backward(unit[kC], unit[kSquashed], 1, draw));
       unit[kDh] = 0;
@@ -78,6 +79,10 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
   }
 
  private:
+  static LN_DEVICE bool CarriesNorm(const Job& job) {
+    return job.t.carry ? *static_cast<const P*>(job.t.carry) > P{0.5} : job.p.normalize_carry;
+  }
+
   static LN_DEVICE P Bound(const LnCellProblem& p) {
     return p.cell_clip != 0 ? static_cast<P>(p.cell_clip) : P{INFINITY};
   }

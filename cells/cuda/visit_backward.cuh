@@ -116,7 +116,7 @@ class BackwardVisit : public Visit<P> {
     if (!job.projected) return;
     share.ForEach([&, this](auto unit) LN_INLINED {
       P next[kStates];
-      cell.Advance(unit, job.p, next);
+      cell.Advance(unit, job, next);
       unit[kState] = next[0];
     });
   }
@@ -146,7 +146,7 @@ class BackwardVisit : public Visit<P> {
       unit[kGradient] = dh * (1 - weight);
       unit[kZoneout] = job.p.zoneout ? dh * weight : 0;
     });
-    cell.Differentiate(share, job.p);
+    cell.Differentiate(share, job);
   }
 
   // What a live step has left once dhu is on its way.

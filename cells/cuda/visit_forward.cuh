@@ -101,7 +101,7 @@ class ForwardVisit : public Visit<P> {
     cell.Activate(share, job.p);
     share.ForEach([&, this](auto unit) LN_INLINED {
       P next[kStates];
-      cell.Advance(unit, job.p, next);
+      cell.Advance(unit, job, next);
       if (job.p.zoneout) next[0] = Zoneout<Math>(unit[Cell::kZoneout], unit[kState], next[0]);
       LN_UNROLLED(i, kStates) unit[kState + i] = next[i];
     });

@@ -62,6 +62,7 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("num_params: int >= 1")           \
       .Attr("num_zoneout: int >= 0")          \
       .Attr("num_input_offset: int >= 0 = 0") \
+      .Attr("num_carry: int >= 0 = 0")        \
       .Attr("cell: string")                   \
       .Attr("cell_clip: float = 0")           \
       .Attr("cell_clip_low: float = 0")       \
@@ -87,6 +88,7 @@ absl::Status MatmulShapes(InferenceContext* c) {
 LN_REGISTER_CELL_OP("LnLayersCellStep")
     .Input("hu: T")
     .Input("input_offset: num_input_offset * P")
+    .Input("carry: num_carry * P")
     .Output("new_states: num_states * T")
     .SetShapeFn(CellShapes<StepOp>);
 
@@ -94,6 +96,7 @@ LN_REGISTER_CELL_OP("LnLayersCellStepGrad")
     .Input("hu: T")
     .Input("dnew_states: num_states * T")
     .Input("input_offset: num_input_offset * P")
+    .Input("carry: num_carry * P")
     .Output("dstates: num_states * T")
     .Output("dparams: num_params * P")
     .Output("dxw: T")
@@ -105,6 +108,7 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequence")
     .Input("reset: num_reset * bool")
     .Input("input_offset: num_input_offset * P")
     .Input("projection_kernel: num_projection_kernel * T")
+    .Input("carry: num_carry * P")
     .Output("y: T")
     .Output("last_states: num_states * T")
     .Output("saved_products: T")
@@ -122,6 +126,7 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Input("reset: num_reset * bool")
     .Input("input_offset: num_input_offset * P")
     .Input("projection_kernel: num_projection_kernel * T")
+    .Input("carry: num_carry * P")
     .Output("dstates: num_states * T")
     .Output("dparams: num_params * P")
     .Output("dxw: T")

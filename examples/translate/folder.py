@@ -17,7 +17,7 @@ from .messages import UserError
 from .settings import Architecture, Run
 from .vocabulary import Vocabulary
 
-FORMAT = 3
+FORMAT = 4
 
 Arrays = dict[str, np.ndarray]
 Variables = Mapping[str, Any]  # Of tf.Variable or of arrays, by name.

@@ -1,7 +1,7 @@
 """The stability experiment's settings. Tuning them on its outcome would make it worthless."""
 
 CELLS = ("LSTM", "GRU")
-CONTENDERS = ("Keras", "Keras + norm between", "ln-layers")
+CONTENDERS = ("Keras", "Keras + norm between", "ln-layers", "ln-layers + norm between")
 DEPTHS = (1, 3, 6)  # of the encoder, and of the decoder
 RATES = (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)
 SEEDS = (0, 1, 2)

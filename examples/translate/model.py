@@ -39,6 +39,8 @@ def recurrent_layer(architecture: Architecture, units: int, precision: str) -> k
     else:
         layers = {"lstm": ln_layers.LayerNormLSTM, "gru": ln_layers.LayerNormGRU}
         options["input_offset"] = "fixed" if architecture.offset else False
+        if architecture.cell == "lstm":
+            options["normalize_carry"] = not architecture.raw_carry
     return layers[architecture.cell](units, return_sequences=True, return_state=True, **options)
 
 

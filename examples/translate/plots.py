@@ -52,7 +52,7 @@ def stability(
     cells, contenders = (
         list(dict.fromkeys(s[key] for s in sweeps)) for key in ("cell", "contender")
     )
-    figure = Figure((11, 0.6 + 2.2 * len(cells)), layout="constrained")
+    figure = Figure((2 + 3 * len(contenders), 0.6 + 2.2 * len(cells)), layout="constrained")
     maps = figure.subplots(len(cells), len(contenders), sharex=True, sharey=True, squeeze=False)
     best = min(unigram - 0.1, *(min(s["means"]) for s in sweeps))
     for (row, column), axes in np.ndenumerate(maps):

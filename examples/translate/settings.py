@@ -20,6 +20,7 @@ class Architecture:
     units: int = 256
     layout: int = 2  # Models of format 1 have layout 1.
     offset: bool = True  # Whether our layers have their input's offset. Not before format 3.
+    raw_carry: bool = True  # Whether our LSTM carries its state unnormalised. Not before format 4.
 
     def __post_init__(self) -> None:
         if self.cell not in CELLS or self.norm not in NORMS:

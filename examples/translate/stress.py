@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import ln_layers
 
-from .grid import BATCH, CONTENDERS, SUBWORDS, UNITS
+from .grid import BATCH, SUBWORDS, UNITS
 from .vocabulary import PAD, START
 
 # Keras' own layers warn that they drop a mask. Each encoder layer is given its own.
@@ -38,10 +38,9 @@ class DeepSeq2Seq(keras.Layer):
 
     def __init__(self, cell: str, contender: str, depth: int, subwords: int) -> None:
         super().__init__()
-        recurrent = CELLS[cell][contender == CONTENDERS[2]]
-        between = (
-            keras.layers.LayerNormalization if contender == CONTENDERS[1] else keras.layers.Identity
-        )
+        recurrent = CELLS[cell][contender.startswith("ln-layers")]
+        normalised = contender.endswith("norm between")
+        between = keras.layers.LayerNormalization if normalised else keras.layers.Identity
         options = {"return_sequences": True, "return_state": True}
         self.embed = keras.layers.Embedding(subwords, UNITS)
         self.stack = [recurrent(UNITS, **options) for _ in range(2 * depth)]
@@ -102,6 +101,8 @@ class Runs:
 def gradient_norms_after_padding(cell: str, options: dict, paddings: Sequence[int]) -> list[float]:
     """At initialisation, of mean(h²) after some unmasked all-zero steps and ten random ones."""
     keras.utils.set_random_seed(0)
+    if options and cell == "LSTM":
+        options = options | {"normalize_carry": True}
     layer, inputs, norms = CELLS[cell][1](64, **options), tf.random.normal([8, 10, 64]), []
     for padding in paddings:
         with tf.GradientTape() as tape:

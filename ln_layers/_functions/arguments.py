@@ -47,21 +47,19 @@ def check_rate(name: str, value: Any) -> float:
     return rate
 
 
-def check_offset(value: Any) -> bool | str:
+def check_offset(name: str, value: Any) -> bool | str:
     if value is None or (isinstance(value, str) and value == "fixed"):
         return "fixed"
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"input_offset must be 'fixed', True or False, got {value!r}")
+        raise TypeError(f"{name} must be 'fixed', True or False, got {value!r}")
     return bool(value)
 
 
-def check_growth(value: Any) -> float | str | None:
+def check_growth(name: str, value: Any) -> float | str | None:
     if value is None or (isinstance(value, str) and value == "auto"):
         return value
-    if isinstance(value, str) or not 1 <= _number("max_gradient_growth", value) <= _LARGEST:
-        raise ValueError(
-            f"max_gradient_growth must be 'auto', None, or finite and >= 1, got {value!r}"
-        )
+    if isinstance(value, str) or not 1 <= _number(name, value) <= _LARGEST:
+        raise ValueError(f"{name} must be 'auto', None, or finite and >= 1, got {value!r}")
     return float(value)
 
 
@@ -87,6 +85,24 @@ def cast(xp: Backend, name: str, value: Any, dtype: str, like: Tensor) -> Tensor
     if not hasattr(value, "dtype"):
         return xp.convert(value, dtype, like)
     return xp.cast(float_tensor(xp, name, value, like), dtype)
+
+
+def flags(xp: Backend, name: str, value: Any, like: Tensor) -> Tensor:
+    """A mask or resets, as booleans."""
+    given = tensor(xp, value, like)
+    if name == "mask" and xp.dtype(given) in DTYPES:
+        # Attention's float masks mean the opposite: 0 keeps a step, and a negative value drops it.
+        ones = xp.cast(xp.reshape(given == 1, [-1]), "int32")
+        others = xp.cast(xp.reshape((given != 1) & (given != 0), [-1]), "int32")
+        is_empty = xp.sum(1 + ones, 0) == 0
+        given = xp.checked(
+            given,
+            (xp.sum(others, 0) == 0) & ((xp.sum(ones, 0) > 0) | is_empty),
+            f"mask is {xp.dtype(given)}, and must then be seen to hold some ones and otherwise "
+            "zeros. Pass booleans that are true at the steps to keep: `mask != 0`, or for an "
+            "additive mask of 0 and -inf, `mask == 0`",
+        )
+    return xp.cast(given, "bool")
 
 
 def check_axes(axis: Any, rank: int | None) -> tuple[int, ...]:

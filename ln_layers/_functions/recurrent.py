@@ -8,11 +8,11 @@ from ln_layers._functions import arguments, choice
 from ln_layers._functions.noise import Noise, is_static
 from ln_layers._functions.norm import layer_norm
 from ln_layers._native import calls
+from ln_layers._spec import MATRICES, CellSpec
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import sequence as standard_sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
-    CellOptions,
     NormOptions,
     SequenceInputs,
     SequenceOptions,
@@ -22,35 +22,29 @@ from ln_layers._types import (
 )
 
 
-class CellWeights(NamedTuple):
-    """A cell's options and weights, which may be tensors or variables of any float dtype."""
-
-    options: CellOptions
-    kernel: Any
-    recurrent_kernel: Any
-    params: dict[str, list[Any]]  # each of the kind's is the sum of these, which may be None
-    input_offset: Any = None
-    projection_kernel: Any = None
+class Cell(NamedTuple):
+    spec: CellSpec
+    # By role: a tensor or variable of any float dtype. `bias` may be absent, or a list of terms.
+    weights: dict[str, Any]
     activations: tuple[Callable, Callable] | None = None  # in place of tanh and sigmoid
 
 
-def _units(cell: CellWeights) -> int:
-    return int(cell.kernel.shape[1] // KINDS[cell.options.cell].gates)
+def _weight(xp: Backend, cell: Cell, role: str, x: Tensor) -> Tensor:
+    """In the dtype that the kernels take, or None if the cell lacks it."""
+    if (given := cell.weights.get(role)) is None:
+        return None
+    dtype = xp.dtype(x) if role in MATRICES else wide(xp.dtype(x))
+    if not isinstance(given, list):
+        return arguments.cast(xp, role, given, dtype, x)
+    terms = [arguments.cast(xp, role, term, dtype, x) for term in given]
+    return xp.add_n(terms) if len(terms) > 1 else terms[0]
 
 
-def _weight(xp: Backend, value: Any, x: Tensor) -> Tensor:
-    return None if value is None else arguments.cast(xp, "a weight", value, xp.dtype(x), x)
-
-
-def _params(xp: Backend, cell: CellWeights, x: Tensor) -> dict[str, Tensor]:
-    dtype, units = wide(xp.dtype(x)), _units(cell)
-    shapes = KINDS[cell.options.cell].parameter_shapes(units, cell.options.normalize_input)
-    params = {}
-    for name, shape in shapes.items():
-        given = cell.params[name]
-        terms = [arguments.cast(xp, "a weight", v, dtype, x) for v in given if v is not None]
-        terms = terms or [xp.zeros(shape, dtype, like=x)]
-        params[name] = xp.add_n(terms) if len(terms) > 1 else terms[0]
+def _params(xp: Backend, cell: Cell, x: Tensor) -> dict[str, Tensor]:
+    shapes = KINDS[cell.spec.kind].parameter_shapes(cell.spec.units, cell.spec.normalize_input)
+    params = {name: _weight(xp, cell, name, x) for name in shapes}
+    if params["bias"] is None:
+        params["bias"] = xp.zeros(shapes["bias"], wide(xp.dtype(x)), like=x)
     return params
 
 
@@ -62,59 +56,50 @@ def _for_each_row(xp: Backend, value: Tensor, x: Tensor, batch_axis: int = 0) ->
     return xp.broadcast_to(value, [xp.size(x, batch_axis), xp.size(value, 1)])
 
 
-def _states(
-    xp: Backend, cell: CellWeights, states: Sequence[Any], x: Tensor, batch_axis: int
-) -> list:
-    if len(states) != (count := len(KINDS[cell.options.cell].states)):
-        raise ValueError(f"the state must hold {count} tensors, got {len(states)}")
+def _states(xp: Backend, cell: Cell, states: Sequence[Any], x: Tensor, batch_axis: int) -> list:
+    widths = cell.spec.state_widths
+    if len(states) != len(widths):
+        raise ValueError(f"the state must hold {len(widths)} tensors, got {len(states)}")
     tensors = [arguments.cast(xp, "the state", state, xp.dtype(x), x) for state in states]
     tensors = [_for_each_row(xp, tensor, x, batch_axis) for tensor in tensors]
     batch = (xp.shape(x) or (None, None))[batch_axis]
-    widths = cell.recurrent_kernel.shape[0], _units(cell)
-    for name, tensor, width in zip(KINDS[cell.options.cell].states, tensors, widths, strict=False):
+    for name, tensor, width in zip("hc", tensors, widths, strict=False):
         arguments.check_shape(xp, f"{name} of the state", tensor, [batch, width])
     return tensors
 
 
-def _recurrent_kernel(xp: Backend, cell: CellWeights, noise: Noise, x: Tensor) -> Tensor:
-    kernel = _weight(xp, cell.recurrent_kernel, x)
+def _recurrent_kernel(xp: Backend, cell: Cell, noise: Noise, x: Tensor) -> Tensor:
+    kernel = _weight(xp, cell, "recurrent_kernel", x)
     return kernel if noise.dropconnect is None else kernel * noise.dropconnect
-
-
-def _offset(xp: Backend, cell: CellWeights, x: Tensor) -> Tensor:
-    if cell.input_offset is None:
-        return None
-    return arguments.cast(xp, "a weight", cell.input_offset, wide(xp.dtype(x)), x)
 
 
 def _fused_norm(_: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
     return layer_norm(x, gamma, beta, options.axes, options.epsilon)
 
 
-def _math(cell: CellWeights) -> standard_cells.Math | None:
+def _math(cell: Cell) -> standard_cells.Math | None:
     return standard_cells.Math(*cell.activations, _fused_norm) if cell.activations else None
 
 
-def step(
-    xp: Backend, cell: CellWeights, x: Any, states: Sequence[Any], noise: Noise
-) -> list[Tensor]:
+def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:
     """The new states, h first."""
     x = arguments.float_tensor(xp, "inputs", x)
-    arguments.check_shape(xp, "inputs", x, [None, cell.kernel.shape[0]])
+    arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, 0)
     dropped = x if noise.dropout is None else x * noise.dropout
-    xw = xp.matmul(dropped, _weight(xp, cell.kernel, x))
+    xw = xp.matmul(dropped, _weight(xp, cell, "kernel", x))
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
     hu = xp.matmul(h, _recurrent_kernel(xp, cell, noise, x))
-    inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout, _offset(xp, cell, x))
+    fixed = _weight(xp, cell, "input_offset", x), _weight(xp, cell, "carry", x)
+    inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout, *fixed)
     native = not cell.activations and choice.use_native(xp, "step", x)
 
     def run(given: StepInputs) -> list[Tensor]:
         if native:
-            return xp.native.step(given, cell.options)
-        return standard_cells.step(xp, given, cell.options, _math(cell))
+            return xp.native.step(given, cell.spec.cell_options())
+        return standard_cells.step(xp, given, cell.spec.cell_options(), _math(cell))
 
-    if (kernel := _weight(xp, cell.projection_kernel, x)) is None:
+    if (kernel := _weight(xp, cell, "projection_kernel", x)) is None:
         return run(inputs)
     return standard_cells.projected_step(xp, run, inputs, lambda m: xp.matmul(m, kernel))[0]
 
@@ -123,7 +108,7 @@ def step_flags(xp: Backend, name: str, value: Any, x: Tensor) -> Tensor:
     """A mask or resets, as booleans that line up with the first two axes of `x`."""
     if value is None:
         return None
-    flags = xp.cast(arguments.tensor(xp, value, x), "bool")
+    flags = arguments.flags(xp, name, value, x)
     shape = xp.shape(flags)
     if shape is not None and len(shape) == 3 and shape[2] == 1:
         flags = flags[:, :, 0]
@@ -150,7 +135,7 @@ def _input_product(xp: Backend, kernel: Tensor, x: Tensor, mask: Tensor, native:
 
 def sequence(
     xp: Backend,
-    cell: CellWeights,
+    cell: Cell,
     x: Any,
     states: Sequence[Any],
     options: SequenceOptions,
@@ -161,14 +146,14 @@ def sequence(
 ) -> tuple[Tensor, list[Tensor]]:
     """The outputs and the last states."""
     x = arguments.float_tensor(xp, "inputs", x)
-    arguments.check_shape(xp, "inputs", x, [None, None, cell.kernel.shape[0]])
+    arguments.check_shape(xp, "inputs", x, [None, None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, int(options.time_major))
     mask, reset = step_flags(xp, "mask", mask, x), step_flags(xp, "reset", reset, x)
     if noise.dropout is not None:
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
 
     native = not cell.activations and choice.use_native(xp, "sequence", x)
-    xw = _input_product(xp, _weight(xp, cell.kernel, x), x, mask, native)
+    xw = _input_product(xp, _weight(xp, cell, "kernel", x), x, mask, native)
     inputs = SequenceInputs(
         states,
         _params(xp, cell, x),
@@ -178,11 +163,12 @@ def sequence(
         noise.recurrent_dropout,
         mask,
         reset,
-        _offset(xp, cell, x),
-        _weight(xp, cell.projection_kernel, x),
+        *(_weight(xp, cell, role, x) for role in ("input_offset", "projection_kernel", "carry")),
     )
     if native:
         expects_gradient = is_static(training) and bool(training)
-        return xp.native.sequence(inputs, cell.options, options, expects_gradient)
-    results = standard_sequence.sequence(xp, inputs, cell.options, options, _math(cell))
+        return xp.native.sequence(inputs, cell.spec.cell_options(), options, expects_gradient)
+    if options.optional_guard and not choice.wants_guard(xp):
+        options = options._replace(max_gradient_growth=0.0)
+    results = standard_sequence.sequence(xp, inputs, cell.spec.cell_options(), options, _math(cell))
     return results.y, results.last_states

@@ -9,7 +9,7 @@ import numpy as np
 
 class Translation(NamedTuple):
     family: str
-    weights: dict[str, np.ndarray]  # by the path of attributes from a Keras cell
+    weights: dict[str, np.ndarray]  # by role
     settled: dict[str, Any]  # layer arguments that the weights decide
     defaults: dict[str, Any]  # those that the user may change
 
@@ -38,6 +38,8 @@ class _Weights:
                 self.arrays[name], self.keys[name] = np.asarray(value).astype("float64"), key
             except (TypeError, ValueError, RuntimeError) as error:
                 raise TypeError(f"weights[{key!r}] must be an array of numbers: {error}") from None
+            if (bad := self.arrays[name][~np.isfinite(self.arrays[name])]).size:
+                raise ValueError(f"weights[{key!r}] must be finite, got {bad[0]}")
         if missing := [name for name in required.split() if name not in self.arrays]:
             raise ValueError(f"weights lacks {missing}, which {source} needs")
 
@@ -85,11 +87,10 @@ def _tf1_lstm(w: _Weights) -> Translation:
     weights |= {"kernel": kernel[:features], "recurrent_kernel": kernel[features:]}
     if "bias" in w:  # With layer_norm=True, LayerNormLSTMCell creates it and never adds it.
         w.take("bias", 4 * units)
-    for part in ("gamma", "beta"):
-        each = [w.take(f"{gate}/{part}", units) for gate in _TF1_GATES]
-        weights[f"gates_norm.{part}"] = np.concatenate(each)
-        weights[f"state_norm.{part}"] = w.take(f"state/{part}", units)
-    weights["gates_norm.beta"][units : 2 * units] += 1  # its forget_bias
+    for part, role in ("gamma", "gate_gamma"), ("beta", "bias"):
+        weights[role] = np.concatenate([w.take(f"{gate}/{part}", units) for gate in _TF1_GATES])
+        weights[f"state_{part}"] = w.take(f"state/{part}", units)
+    weights["bias"][units : 2 * units] += 1  # its forget_bias
     settled = {"norm_placement": "gates", "projection_units": width if projected else None}
     return Translation("lstm", weights, settled, {"norm_epsilon": 1e-12, "use_bias": False})
 
@@ -99,10 +100,10 @@ def _torchaudio_lstm(w: _Weights) -> Translation:
     weights = {
         "kernel": w.take("x2g.weight", 4 * units, features).T,
         "recurrent_kernel": w.take("p2g.weight", 4 * units, units).T,
-        "sum_norm.gamma": w.take("g_norm.weight", 4 * units),
-        "sum_norm.beta": w.take("g_norm.bias", 4 * units),
-        "state_norm.gamma": w.take("c_norm.weight", units),
-        "state_norm.beta": w.take("c_norm.bias", units),
+        "gate_gamma": w.take("g_norm.weight", 4 * units),
+        "bias": w.take("g_norm.bias", 4 * units),
+        "state_gamma": w.take("c_norm.weight", units),
+        "state_beta": w.take("c_norm.bias", units),
     }
     defaults = {"norm_epsilon": 1e-3, "use_bias": False}
     return Translation("lstm", weights, {"norm_placement": "sum"}, defaults)
@@ -119,10 +120,10 @@ def _dreamer_gru(w: _Weights) -> Translation:
     gamma[:units], bias[:units] = -gamma[:units], 1 - bias[:units]  # Its z is σ(1 − u).
     kernel = take("linear.weight", units + features)
     weights = {"kernel": kernel[units:], "recurrent_kernel": kernel[:units]}
-    weights |= {"sum_norm.gamma": gamma, "bias": bias}
+    weights |= {"gate_gamma": gamma, "bias": bias}
     defaults: dict[str, Any] = {"norm_epsilon": 1e-3}
     if "linear.bias" in w:  # Version 2 has it, and version 3 does not.
-        weights["kernel_offset.offset"] = take("linear.bias")
+        weights["input_offset"] = take("linear.bias")
         defaults = {"norm_epsilon": 1e-5, "input_offset": True}
     return Translation("gru", weights, {"norm_placement": "sum"}, defaults)
 
@@ -134,14 +135,14 @@ def _haste(w: _Weights, theirs: str, ours: str) -> dict[str, np.ndarray]:
         return _reordered(w.take(name, *shape, len(ours) * units), theirs, ours)
 
     weights = {"recurrent_kernel": take("recurrent_kernel", units), "bias": take("bias")}
-    weights["kernel_norm.gamma"], weights["recurrent_norm.gamma"] = take("gamma", 2)
+    weights["input_gamma"], weights["recurrent_gamma"] = take("gamma", 2)
     return weights | {"kernel": take("kernel", features)}
 
 
 def _haste_lstm(w: _Weights) -> Translation:
     weights = _haste(w, "igfo", "ifgo")
     for part in ("gamma", "beta"):
-        weights[f"state_norm.{part}"] = w.take(f"{part}_h", len(weights["recurrent_kernel"]))
+        weights[f"state_{part}"] = w.take(f"{part}_h", len(weights["recurrent_kernel"]))
     return Translation("lstm", weights, {"normalize_carry": False}, {"norm_epsilon": 1e-5})
 
 

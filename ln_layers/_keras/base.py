@@ -27,7 +27,7 @@ def attached_mask(x: Any, given: Any) -> Any:
     """Keras fills in a call's `mask` only when the call has one tensor argument."""
     if any(part is not None for part in keras.tree.flatten(given)):
         return given
-    return _private.optional("get_keras_mask", lambda _: None)(x)
+    return _private.require("get_keras_mask")(x)
 
 
 class NativeLayer:

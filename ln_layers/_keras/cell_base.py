@@ -1,173 +1,151 @@
 """What the cells add to Keras' own, from which they inherit their arguments."""
 
 import inspect
+import math
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import keras
+import numpy as np
 
-from ln_layers import _backends, _migrations
-from ln_layers._functions import arguments, forms, recurrent, settings
+from ln_layers import _backends, _form, _initial, _migrations
+from ln_layers._fixed import FixedWeights
+from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
-from ln_layers._keras.cell_parts import Absent, InputOffset
+from ln_layers._keras.cell_parts import Absent, Holder
 from ln_layers._keras.norms import FusedLayerNorm
-from ln_layers._tables import KINDS
-from ln_layers._types import CellOptions, Tensor
+from ln_layers._spec import MATRICES, OPTIONS, CellSpec, with_options
+from ln_layers._types import Tensor
+
+# Each role's path of attributes. The norms only hold weights, where Addons' files have them.
+_PATHS = {
+    **{role: role for role in (*MATRICES, "bias")},
+    "input_gamma": "kernel_norm.gamma",
+    "recurrent_gamma": "recurrent_norm.gamma",
+    "gate_gamma": "{placement}_norm.gamma",
+    "state_gamma": "state_norm.gamma",
+    "state_beta": "state_norm.beta",
+    "input_offset": "kernel_offset.offset",
+    "carry": "state_carry.normalized",
+}
+# The options that the stock cells take too.
+_STOCK = "units", "use_bias", "dropout", "recurrent_dropout"
 
 
-def stable_offsets() -> keras.Initializer:
-    return keras.initializers.RandomNormal(stddev=settings.OFFSET_STDDEV)
+def drawing(mean: np.ndarray, deviation: float) -> Callable:
+    noise = keras.initializers.RandomNormal(stddev=deviation) if deviation else keras.ops.zeros
+    return lambda shape, dtype=None: noise(shape, dtype) + keras.ops.convert_to_tensor(mean, dtype)
 
 
-class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.layers.Layer):
+@with_options(but=("max_gradient_growth",))
+class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
     _part = "step"
-    _OFFSET = "kernel_offset"
+    _ATTRIBUTES = {"input_offset": "kernel_offset", "carry": "state_carry"}  # noqa: RUF012
     _family: str
 
     def __init__(
-        self,
-        *,
-        dropout: float,
-        recurrent_dropout: float,
-        norm_gamma_initializer: Any,
-        norm_beta_initializer: Any,
-        norm_epsilon: float,
-        normalize_input: bool,
-        zoneout: float,
-        dropconnect: float,
-        input_offset: bool | str,
-        norm_placement: str,
-        normalize_carry: bool = True,
-        cell_clip: float | None = None,
-        projection_units: int | None = None,
-        **kwargs: Any,
+        self, *, norm_gamma_initializer: Any, norm_beta_initializer: Any, **kwargs: Any
     ) -> None:
-        if (growth := kwargs.pop("max_gradient_growth", None)) not in (None, "auto"):
-            raise ValueError(
-                f"max_gradient_growth={growth!r} needs the whole sequence, which a cell does not "
-                "see. Use LayerNormLSTM or LayerNormGRU"
-            )
-        super().__init__(
-            dropout=arguments.check_rate("dropout", dropout),
-            recurrent_dropout=arguments.check_rate("recurrent_dropout", recurrent_dropout),
-            **kwargs,
-        )
+        self._spec = spec = CellSpec.of(self._family, kwargs)
+        spec.refuse_a_guard(f"LayerNorm{self._family.upper()}")
+        super().__init__(**{k: v for k, v in kwargs.items() if k in _STOCK or k not in OPTIONS})
+        if keras.backend.backend() == "tensorflow":
+            self._require_hooks()
+        spec.warn(self.compute_dtype)
         self._draws = Draws()
-        self._kind = forms.kind_of(self._family, norm_placement, normalize_input)
-        self.norm_placement = norm_placement
         self.norm_gamma_initializer = keras.initializers.get(norm_gamma_initializer)
         self.norm_beta_initializer = keras.initializers.get(norm_beta_initializer)
-        self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
-        self.normalize_input = bool(normalize_input)
-        self.normalize_carry = forms.check_carry(self._family, normalize_carry)
-        self.cell_clip = forms.check_clip(self._family, cell_clip, normalize_carry)
-        self.projection_units = forms.check_projection(self._family, projection_units)
-        if self.projection_units:
-            self.output_size = self.projection_units
-            self.state_size = [self.projection_units, self.units]
-        self.zoneout = arguments.check_rate("zoneout", zoneout)
-        self.dropconnect = arguments.check_rate("dropconnect", dropconnect)
-        self.input_offset = arguments.check_offset(input_offset)
-        settings.warn_of_units(self._kind, "units", self.units)
-        settings.warn_of_epsilon("norm_epsilon", self.norm_epsilon, self.compute_dtype)
-        # In the order of their weights.
-        for name, gamma in self._gate_norms().items():
-            setattr(self, name, self._make_norm(name, settings.initial_gamma(gamma)))
-        if not normalize_input:
+        if spec.projection_units:
+            self.output_size, self.state_size = spec.projection_units, spec.state_widths
+        for role in self._roles():  # In the order of their weights.
+            name, _, attribute = self._place(role).partition(".")
+            common = {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
+            if attribute == "gamma":  # A GRU's bias serves as its norms' betas.
+                options = {"epsilon": spec.norm_epsilon, "center": self._family == "lstm"}
+                setattr(self, name, FusedLayerNorm(**options, **common))
+            elif role in self._ATTRIBUTES:
+                setattr(self, name, Holder(attribute, spec.is_trained(role), **common))
+        if not spec.normalize_input:
             self.kernel_norm = Absent("normalize_input=False", name="kernel_norm")
-        if KINDS[self._kind].state_norm:
-            self.state_norm = self._make_norm("state_norm")
-        self.kernel_offset = (
-            InputOffset(self.input_offset is True, **self._sublayer_arguments("kernel_offset"))
-            if self._has_offset()
-            else Absent(f"input_offset={self.input_offset!r}", name="kernel_offset")
-        )
+        if not spec.has_offset:
+            self.kernel_offset = Absent(f"input_offset={spec.input_offset!r}", name="kernel_offset")
 
-    def _gate_norms(self) -> dict[str, str]:
-        """The sublayer that holds each gamma before the gates."""
-        if self.norm_placement != "products":  # Under its own name, so no other form's file loads.
-            return {f"{self.norm_placement}_norm": "gate_gamma"}
-        norms = {"kernel_norm": "input_gamma"} if self.normalize_input else {}
-        return norms | {"recurrent_norm": "recurrent_gamma"}
+    def _roles(self) -> list[str]:
+        return list(self._spec.shapes(1))
 
-    def _has_offset(self) -> bool:
-        return settings.has_offset(self.input_offset, self.normalize_input)
+    def _place(self, role: str) -> str:
+        return _PATHS[role].format(placement=self._spec.norm_placement)
 
-    def _offset_variable(self) -> Any:
-        return getattr(self.kernel_offset, "offset", None)
+    def _variable(self, role: str) -> Any:
+        try:
+            return attrgetter(self._place(role))(self)
+        except AttributeError:
+            return None
 
-    def _sublayer_arguments(self, name: str) -> dict[str, Any]:
-        return {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
+    def _norm(self, role: str) -> FusedLayerNorm:
+        return getattr(self, self._place(role).partition(".")[0])
 
-    def _make_norm(self, name: str, gamma: float = 1.0) -> FusedLayerNorm:
-        """These sublayers only hold weights, in the places where Addons' files have them."""
-        return FusedLayerNorm(
-            epsilon=self.norm_epsilon,
-            center=self._family == "lstm",  # Otherwise the bias serves as the betas.
-            gamma_initializer=self.norm_gamma_initializer or keras.initializers.Constant(gamma),
-            beta_initializer=self.norm_beta_initializer or stable_offsets(),
-            **self._sublayer_arguments(name),
-        )
+    def _gate_norms(self) -> list[FusedLayerNorm]:
+        gammas = (role for role in self._roles() if role.endswith("gamma"))
+        return [self._norm(role) for role in gammas if role != "state_gamma"]
 
-    def _build_with_bias(self, input_shape: Any, bias_initializer: Any) -> None:
+    def _bias_terms(self) -> list[Any]:
+        """The variables that add up to the role `bias`."""
+        terms = self.bias, *(norm.beta for norm in self._gate_norms())
+        return [term for term in terms if term is not None]
+
+    def _bias_initializer(self, default: _initial.Normal) -> Callable:
+        raise NotImplementedError
+
+    def build(self, input_shape: Any) -> None:
         if len(input_shape) != 2 or input_shape[1] is None:
             raise ValueError(f"a step's inputs must be [batch, features], got {tuple(input_shape)}")
-        features, kind = input_shape[1], KINDS[self._kind]
-        gates, bias_shape = kind.gates * self.units, kind.parameter_shapes(self.units, True)["bias"]
+        spec, features = self._spec, input_shape[1]
+        shapes, bias = spec.shapes(features), _initial.of(spec, "bias", features)
 
-        def weight(name: str, prefix: str, shape: tuple, initializer: Any) -> keras.Variable:
+        def weight(role: str, prefix: str, initializer: Any = None) -> keras.Variable:
             return self.add_weight(
-                name=name,
-                shape=shape,
-                initializer=initializer,
+                name=role,
+                shape=shapes[role],
+                initializer=initializer or getattr(self, f"{prefix}_initializer"),
                 regularizer=getattr(self, f"{prefix}_regularizer"),
                 constraint=getattr(self, f"{prefix}_constraint"),
                 autocast=False,
             )
 
-        self.kernel = weight("kernel", "kernel", (features, gates), self.kernel_initializer)
-        self.recurrent_kernel = weight(
-            "recurrent_kernel", "recurrent", (self.output_size, gates), self.recurrent_initializer
+        self.kernel = weight("kernel", "kernel")
+        self.recurrent_kernel = weight("recurrent_kernel", "recurrent")
+        self.bias = weight("bias", "bias", self._bias_initializer(bias)) if spec.use_bias else None
+        self.projection_kernel = (
+            weight("projection_kernel", "kernel") if spec.projection_units else None
         )
-        self.bias = weight("bias", "bias", bias_shape, bias_initializer) if self.use_bias else None
-        self.projection_kernel = None
-        if self.projection_units:
-            shape = self.units, self.projection_units
-            self.projection_kernel = weight(
-                "projection_kernel", "kernel", shape, self.kernel_initializer
-            )
-        for name in self._gate_norms():
-            getattr(self, name).build((None, gates))
-        if self._has_offset():
-            initial = settings.input_offset(self._kind, features, self.units)
-            self.kernel_offset.initial = initial * (not self._was_restored())
-            self.kernel_offset.build((None, gates))
-        if kind.state_norm:
-            self.state_norm.build((None, self.units))
+        for role, shape in shapes.items():
+            if role.endswith("gamma"):
+                norm, gamma = self._norm(role), _initial.of(spec, role, features)
+                norm.gamma_initializer = self.norm_gamma_initializer or drawing(*gamma)
+                beta = self._default_beta(norm, features)
+                norm.beta_initializer = self.norm_beta_initializer or drawing(*beta)
+                norm.build((None, *shape))
+            elif role in self._ATTRIBUTES:
+                holder = getattr(self, self._ATTRIBUTES[role])
+                holder.initial = self._initial_value(role, features)
+                holder.build()
+        self._copy_with(self.kernel)
 
-    def _cell_weights(self) -> recurrent.CellWeights:
-        params = {"bias": [self.bias]}
-        for name, gamma in self._gate_norms().items():
-            norm = getattr(self, name)
-            params[gamma] = [norm.gamma]
-            params["bias"].append(norm.beta)
-        if KINDS[self._kind].state_norm:
-            params.update(state_gamma=[self.state_norm.gamma], state_beta=[self.state_norm.beta])
-        return recurrent.CellWeights(
-            CellOptions(
-                self._kind,
-                self.norm_epsilon,
-                self.normalize_input,
-                self.normalize_carry,
-                self.cell_clip or 0.0,
-            ),
-            self.kernel,
-            self.recurrent_kernel,
-            params,
-            self._offset_variable(),
-            self.projection_kernel,
-            self._other_activations(),
-        )
+    def _default_beta(self, norm: FusedLayerNorm, features: int) -> _initial.Normal:
+        """The gates' betas share the bias' noise, and its mean too if there is no bias."""
+        if norm not in (norms := self._gate_norms()):
+            return _initial.of(self._spec, "state_beta", features)
+        mean, deviation = _initial.of(self._spec, "bias", features)
+        share = 0 if self._spec.use_bias else 1 / len(norms)
+        return _initial.Normal(share * mean, deviation / math.sqrt(len(norms)))
+
+    def _cell(self) -> recurrent.Cell:
+        weights = {role: self._variable(role) for role in self._roles()}
+        weights["bias"] = self._bias_terms() or None
+        return recurrent.Cell(self._spec, weights, self._other_activations())
 
     def _other_activations(self) -> tuple[Any, Any] | None:
         """None for the pair that the kernels implement."""
@@ -179,15 +157,32 @@ class CellBase(NativeLayer, CellNoise, _migrations.OffsetInCheckpoints, keras.la
 
     def call(self, inputs: Tensor, states: Any, training: Any = False) -> tuple[Any, Any]:
         old, x = keras.tree.flatten(states), as_float(self, inputs)
-        noise = self._noise(x, training)
-        new = recurrent.step(_backends.of_keras(), self._cell_weights(), x, old, noise)
+        new = recurrent.step(_backends.of_keras(), self._cell(), x, old, self._noise(x, training))
         return new[0], new if keras.tree.is_nested(states) else new[0]
 
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store["form"] = np.float32(self._form())
+
     def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        # The file has this cell. If it has an offset too, that is loaded next.
-        if (offset := self._offset_variable()) is not None:
-            offset.assign(keras.ops.zeros(offset.shape, offset.dtype))
+        arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
+        form = arrays.pop("form", None)
+        carry = None if form is None else _form.check(self._spec, form)
+        super().load_own_variables(arrays)
+        self._begin_loading()
+        if carry is not None:
+            self._fill("carry", carry)
+
+    def _foreign_names(self) -> Iterator[tuple[str, str]]:
+        spec = self._spec
+        owners = {"recurrent_norm": "products", "sum_norm": "sum", "gates_norm": "gates"}
+        for name, placement in owners.items():
+            if placement != spec.norm_placement:
+                yield name, f"norm_placement={spec.norm_placement!r}"
+        if not spec.use_bias:
+            yield "bias", "use_bias=False"
+        if not spec.projection_units:
+            yield "projection_kernel", "no projection"
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

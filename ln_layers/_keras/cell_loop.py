@@ -15,7 +15,7 @@ from ln_layers._types import Tensor
 def _noisy_cells(rnn: keras.layers.RNN) -> list[CellNoise]:
     if isinstance(rnn.cell, CellNoise):  # The usual case, which a search would only slow.
         return [rnn.cell] * rnn.cell._is_noisy()
-    return [c for c in structure.layers(rnn) if isinstance(c, CellNoise) and c._is_noisy()]
+    return [c for c in structure.parts(rnn) if isinstance(c, CellNoise) and c._is_noisy()]
 
 
 def forget_masks(rnn: keras.layers.RNN) -> None:
@@ -52,7 +52,7 @@ def run(
     # seeds. Keras would hand that number to the cell, so it runs a stand-in that takes it off.
     from ln_layers._backends.jax.ops import step_seeds
 
-    takes_training = getattr(rnn.cell, "_call_has_training_arg", False)
+    takes_training = isinstance(rnn.cell, keras.Layer) and rnn.cell._call_has_training_arg
 
     def step(now: _Numbered, states: Any) -> Any:
         outer = [cell._draws.step_seeds for cell in cells]

@@ -7,10 +7,8 @@ import keras
 
 from ln_layers import _backends
 from ln_layers._functions import noise
+from ln_layers._spec import RATES
 from ln_layers._types import Tensor
-
-# A mask's place here tells it from the others that share its seed.
-_MASKS = "dropout", "recurrent_dropout", "dropconnect", "zoneout"
 
 
 class Draws:
@@ -38,7 +36,7 @@ class CellNoise:
     _draws: Draws
 
     def _is_noisy(self) -> bool:
-        return any(getattr(self, name) for name in _MASKS)
+        return any(getattr(self, name) for name in RATES)
 
     def get_dropout_mask(self, step_input: Tensor) -> Tensor:
         return self._dropout_mask_like("dropout", step_input)
@@ -85,7 +83,8 @@ class CellNoise:
         return xp.repeatable(draw)
 
     def _uniform(self, name: str, seed: Any, like: Tensor) -> noise.Uniform:
-        return lambda shape: _backends.of_keras().uniform(shape, seed, _MASKS.index(name), like)
+        """A mask's place in `RATES` tells it from the others that share its seed."""
+        return lambda shape: _backends.of_keras().uniform(shape, seed, RATES.index(name), like)
 
     def _lasting_mask(self, name: str, seed: Any, shape: Any, like: Tensor) -> Tensor:
         xp, draws = _backends.of_keras(), self._draws

@@ -1,31 +1,34 @@
-"""The sublayers that hold a cell's optional weights."""
+"""The sublayers that hold a cell's optional weights, which Keras lists after a layer's own."""
 
 from typing import Any
 
 import keras
 import numpy as np
 
+from ln_layers import _form
 
-class InputOffset(keras.layers.Layer):
-    """Holds the offset. Keras lists a layer's own weights first, and this one must come last."""
+
+class Holder(keras.layers.Layer):
+    """Holds one weight, as the attribute `attribute`."""
 
     initial: np.ndarray  # The cell sets this before it builds the layer.
 
-    def __init__(self, learnt: bool, **kwargs: Any) -> None:
+    def __init__(self, attribute: str, learnt: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.learnt = learnt
+        self.attribute, self.learnt = attribute, learnt
 
-    def build(self, input_shape: Any) -> None:
-        self.offset = self.add_weight(
-            shape=input_shape[1:],
+    def build(self, input_shape: Any = None) -> None:
+        weight = self.add_weight(
+            shape=self.initial.shape,
             initializer=lambda shape, dtype: keras.ops.convert_to_tensor(self.initial, dtype),
             trainable=self.learnt,
-            name="offset",
+            name=self.attribute,
             autocast=False,
         )
+        setattr(self, self.attribute, weight)
 
     def load_own_variables(self, store: Any) -> None:
-        if store.keys():  # For a file with no offset, the cell has zeroed it.
+        if store.keys():  # Otherwise the cell has already given it the file's value.
             super().load_own_variables(store)
 
 
@@ -37,21 +40,15 @@ class Absent(keras.layers.Layer):
         self.setting = setting
         self.built = True
 
-    def _refuse(self) -> None:
-        raise ValueError(
-            f"the file holds weights for {self.name}, which a layer with {self.setting} lacks. "
-            "Give the layer the arguments of the one that was saved"
-        )
-
     def save_own_variables(self, store: Any) -> None:
         """It has none."""
 
     def load_own_variables(self, store: Any) -> None:
         if store.keys():
-            self._refuse()
+            raise _form.mismatch(self.name, self.setting)
 
     def _lookup_dependency(self, name: str, *args: Any) -> Any:
         """`tf.train.Checkpoint` asks for each name that it holds."""
         if name in ("gamma", "offset"):
-            self._refuse()
+            raise _form.mismatch(self.name, self.setting)
         return super()._lookup_dependency(name, *args)

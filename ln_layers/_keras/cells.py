@@ -1,44 +1,51 @@
 """Layer-normalised LSTM and GRU cells for `keras.layers.RNN`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
 from ln_layers._functions import arguments
+from ln_layers._initial import Normal
 from ln_layers._keras.base import public
-from ln_layers._keras.cell_base import CellBase, stable_offsets
+from ln_layers._keras.cell_base import CellBase, drawing
 from ln_layers._types import Tensor
 
 
 @public
 class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
-    """An LSTM cell with layer norm (Ba et al. 2016), with TensorFlow Addons' arguments and weights.
+    """An LSTM cell with layer norm (Ba et al. 2016), with TensorFlow Addons' arguments.
 
         i, f, g, o = split(LN(x W + o) + LN(h U) + b)
         raw = σ(f) c + σ(i) tanh(g)
         h'  = σ(o) tanh(LN(raw))
-        c'  = LN(raw), or raw with normalize_carry=False
+        c'  = raw, or LN(raw) with normalize_carry=True
 
     >>> tuple(keras.layers.RNN(LayerNormLSTMCell(4))(np.ones([2, 5, 3])).shape)
     (2, 4)
 
+    With no `bias_initializer`, the gates' biases give the units a spread of time constants. With
+    one, or with `unit_forget_bias=False`, the bias starts as in Keras.
+
     Arguments beyond those of `keras.layers.LSTMCell`:
         norm_gamma_initializer: For all three norms. By default the recurrent norm's gamma starts
             at 0.1 and the others at 1.
-        norm_beta_initializer: For all three norms. By default N(0, 0.1²). Addons' values, "ones"
-            and "zeros", overflow the gradient after about ten zero-padded steps.
+        norm_beta_initializer: For all three norms. By default, small random values. Addons'
+            values, "ones" and "zeros", overflow the gradient after about ten zero-padded steps.
         norm_epsilon: Added to each variance.
         normalize_input: Whether to normalise `x W`.
-        normalize_carry: Whether the next step gets the normalised cell state or the raw one.
-        cell_clip: The normalised cell state is clipped to plus or minus this.
+        normalize_carry: True gives the next step the normalised cell state, as in Addons, and then
+            no memory lasts long. False gives it the raw one. None is False until weights are
+            loaded that were stored with True, and keeps the answer in one more weight, the last.
+        cell_clip: The normalised cell state is clipped to plus or minus this, and is carried.
         projection_units: h is multiplied by a [units, projection_units] kernel, which takes
             `kernel_initializer`, `kernel_regularizer` and `kernel_constraint`.
         zoneout: In training, the chance that a unit of h keeps its old value at a step. In
             inference, the share of the old value.
         dropconnect: In training, the chance that an element of the recurrent kernel is dropped
             for a whole sequence.
-        input_offset: The `o` of `LN(x W + o)`, beside which the norm keeps the size of `x`. It is
-            the last weight. "fixed" is not trained, True is, and False leaves it out.
+        input_offset: The `o` of `LN(x W + o)`, beside which the norm keeps the size of `x`. It
+            follows the norms' weights. "fixed" is not trained, True is, and False leaves it out.
         norm_placement: "products", as above; "sum", for one norm of `x W + o + h U`, as in
             torchaudio's RNN-T; or "gates", for a norm of each gate of that sum, as in TensorFlow 1.
     """
@@ -53,7 +60,7 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         recurrent_initializer: Any = "orthogonal",
-        bias_initializer: Any = "zeros",
+        bias_initializer: Any = None,
         unit_forget_bias: bool = True,
         kernel_regularizer: Any = None,
         recurrent_regularizer: Any = None,
@@ -68,7 +75,7 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
         norm_epsilon: float = 1e-3,
         *,
         normalize_input: bool = True,
-        normalize_carry: bool = True,
+        normalize_carry: bool | None = None,
         cell_clip: float | None = None,
         projection_units: int | None = None,
         zoneout: float = 0.0,
@@ -80,13 +87,16 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
     ) -> None:
         super().__init__(**arguments.given(locals()))
 
-    def build(self, input_shape: Any) -> None:
+    def _bias_initializer(self, default: Normal) -> Callable:
+        if self.bias_initializer is None and self.unit_forget_bias:
+            return drawing(default.mean, 0)  # The betas add the noise.
+        given = self.bias_initializer or keras.initializers.Zeros()
+
         def with_open_forget_gate(shape: tuple, dtype: Any = None) -> Tensor:
-            i, _, g, o = keras.ops.split(self.bias_initializer(shape, dtype=dtype), 4)
+            i, _, g, o = keras.ops.split(given(shape, dtype=dtype), 4)
             return keras.ops.concatenate([i, keras.ops.ones_like(i), g, o])
 
-        initializer = with_open_forget_gate if self.unit_forget_bias else self.bias_initializer
-        self._build_with_bias(input_shape, initializer)
+        return with_open_forget_gate if self.unit_forget_bias else given
 
 
 @public
@@ -107,7 +117,7 @@ class LayerNormGRUCell(CellBase, keras.layers.GRUCell):
 
     It takes the arguments of `keras.layers.GRUCell`, where `reset_after` must be true, and those
     that `LayerNormLSTMCell` adds, except `normalize_carry`. The bias starts as `bias_initializer`
-    plus `norm_beta_initializer`, whichever are given, or as N(0, 0.1²) if neither is.
+    plus `norm_beta_initializer`, whichever are given, or from our own rule if neither is.
     """
 
     _family = "gru"
@@ -148,10 +158,7 @@ class LayerNormGRUCell(CellBase, keras.layers.GRUCell):
             )
         super().__init__(**arguments.given(locals()))
 
-    def build(self, input_shape: Any) -> None:
+    def _bias_initializer(self, default: Normal) -> Callable:
         given = [i for i in (self.bias_initializer, self.norm_beta_initializer) if i is not None]
-
-        def offsets(shape: tuple, dtype: Any = None) -> Tensor:
-            return sum(draw(shape, dtype=dtype) for draw in given or [stable_offsets()])
-
-        self._build_with_bias(input_shape, offsets)
+        draws = given or [drawing(*default)]
+        return lambda shape, dtype=None: sum(draw(shape, dtype=dtype) for draw in draws)

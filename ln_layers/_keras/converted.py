@@ -7,12 +7,12 @@ import keras
 from keras.layers import RNN
 
 from ln_layers import _backends, _migrations
-from ln_layers._functions import recurrent, settings
+from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer
 from ln_layers._keras.cells import LayerNormGRUCell, LayerNormLSTMCell
 from ln_layers._keras.norms import FusedLayerNorm, FusedRMSNorm
 from ln_layers._keras.sequences import LayerNormGRU, LayerNormLSTM
-from ln_layers._types import SequenceOptions, Tensor
+from ln_layers._types import Tensor
 
 NORMS: dict[type, type] = {
     keras.layers.LayerNormalization: FusedLayerNorm,
@@ -62,13 +62,12 @@ class StackedRNN(NativeLayer, RNN):
             x, old = xp.cast(x, cell.compute_dtype), keras.tree.flatten(given)
             if self.stateful:  # The variables are assigned before the gradient reads them.
                 old = [keras.ops.copy(state) for state in old]
-            options = SequenceOptions(
+            options = cell._spec.sequence_options(
                 reverse=bool(self.go_backwards) and depth == 1,
                 zero_masked_output=bool(self.zero_output_for_mask),
                 return_sequences=bool(self.return_sequences) or depth < count,
-                **settings.guard("auto"),
             )
-            fused, noise = cell._cell_weights(), cell._noise(x, training)
+            fused, noise = cell._cell(), cell._noise(x, training)
             x, new = recurrent.sequence(xp, fused, x, old, options, noise, mask, None, training)
             last.append(keras.tree.pack_sequence_as(given, list(new)))
             if options.reverse and mask is not None:  # The outputs are in the order of computation.

@@ -1,7 +1,6 @@
 """Builds a layer around another library's weights."""
 
 from collections.abc import Mapping
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -41,18 +40,23 @@ def from_weights(
                 f"{value!r}"
             )
     options = {"input_offset": False, **found.defaults, **layer_arguments, **settled}
-    for name, path in [("use_bias", "bias"), ("input_offset", "kernel_offset.offset")]:
-        if path in found.weights and not options.get(name, True):
+    # A Keras LSTM with no bias still has its norms' betas, which hold that role.
+    needed = {"input_offset": "input_offset"} | (
+        {"use_bias": "bias"} if found.family == "gru" else {}
+    )
+    for name, role in needed.items():
+        if role in found.weights and not options.get(name, True):
             raise ValueError(f"{name}={options[name]!r} would drop one of these {source} weights")
     if source == "tf1_lstm":  # As `dynamic_rnn` does. A last output alone stays the last live one.
         options.setdefault("zero_output_for_mask", bool(options.get("return_sequences")))
 
     layer = {"lstm": LayerNormLSTM, "gru": LayerNormGRU}[found.family](**options)
-    # A stateful layer's batch size is fixed when it is built, so the first call must do that.
+    # A stateful layer's batch size is fixed when it is built, so it waits for its first call.
     (layer.cell if layer.stateful else layer).build((None,) * (2 - layer.stateful) + (features,))
-    for weight in layer.cell.weights:  # Those that the source lacks are all added to something.
+    # The weights that the source lacks are offsets and biases, for which zero changes nothing.
+    for weight in layer.cell.weights:
         weight.assign(np.zeros(weight.shape, weight.dtype))
-    for path, value in found.weights.items():
-        weight = attrgetter(path)(layer.cell)
+    for role, value in found.weights.items():
+        weight = layer.cell._bias_terms()[0] if role == "bias" else layer.cell._variable(role)
         weight.assign(value.astype(weight.dtype))
     return layer

@@ -1,16 +1,24 @@
 """What the sequence layers add to `keras.layers.RNN`."""
 
-import operator
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
 
 from ln_layers import _backends, _migrations
-from ln_layers._functions import arguments, recurrent, settings
+from ln_layers._functions import arguments, recurrent
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import CellBase
-from ln_layers._types import SequenceOptions, Tensor
+from ln_layers._spec import OPTIONS
+from ln_layers._types import Tensor
+
+
+def _of_the_cell(name: str) -> property:
+    def write(layer: keras.Layer, value: Any) -> None:
+        setattr(layer.cell, name, value)
+
+    return property(lambda layer: getattr(layer.cell, name), write if name in OPTIONS else None)
 
 
 def over_cell(cell: type[CellBase]) -> Callable[[Class], Class]:
@@ -19,7 +27,7 @@ def over_cell(cell: type[CellBase]) -> Callable[[Class], Class]:
     def decorate(cls: Class) -> Class:
         cls._cell_class = cell  # type: ignore[attr-defined]
         for name in cell._arguments():
-            setattr(cls, name, property(operator.attrgetter(f"cell.{name}")))
+            setattr(cls, name, _of_the_cell(name))
         return cls
 
     return decorate
@@ -50,21 +58,17 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
         )
         super().__init__(cell, **kwargs)
         self.input_spec = keras.InputSpec(ndim=3)
-        self.max_gradient_growth = arguments.check_growth(max_gradient_growth)
-        if self._must_guard() and self._steps_the_cell():
+        self.max_gradient_growth = arguments.check_growth(
+            "max_gradient_growth", max_gradient_growth
+        )
+        if self.unroll and isinstance(self.max_gradient_growth, float):
             raise ValueError(
-                f"max_gradient_growth={max_gradient_growth!r} cannot apply to a loop over the "
-                "cell, which unroll=True and activations other than tanh and sigmoid need"
+                f"max_gradient_growth={max_gradient_growth!r} cannot apply to the loop over the "
+                "cell that unroll=True asks for"
             )
-
-    def _must_guard(self) -> bool:
-        return isinstance(self.max_gradient_growth, float)
 
     def _maybe_config_dropout_masks(self, *_: Any) -> None:
         """Keras would draw them even outside training. Both loops draw their own."""
-
-    def _steps_the_cell(self) -> bool:
-        return bool(self.unroll or self.cell._other_activations())
 
     def call(
         self,
@@ -86,20 +90,19 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
         xp = _backends.of_keras()
         mask, reset = mask if isinstance(mask, _MaskAndReset) else (mask, None)
         x = xp.cast(sequences, self.cell.compute_dtype)
-        # Keras' loop has neither resets nor the guard.
-        if self._steps_the_cell() and reset is None and not self._must_guard():
+        if self.unroll and reset is None:  # Keras' loop has no resets.
             mask = recurrent.step_flags(xp, "mask", mask, x)
             x = recurrent.without_masked_steps(xp, x, mask)
             return super().inner_loop(x, initial_state, mask, training)
         if self.stateful:  # The variables are assigned before the gradient reads the old state.
             initial_state = [keras.ops.copy(state) for state in initial_state]
-        options = SequenceOptions(
+        cell, noise = self.cell._cell(), self.cell._noise(x, training)
+        guarded = dataclasses.replace(cell.spec, max_gradient_growth=self.max_gradient_growth)
+        options = guarded.sequence_options(
             reverse=bool(self.go_backwards),
             zero_masked_output=bool(self.zero_output_for_mask),
             return_sequences=bool(self.return_sequences),
-            **settings.guard(self.max_gradient_growth),
         )
-        cell, noise = self.cell._cell_weights(), self.cell._noise(x, training)
         y, states = recurrent.sequence(
             xp, cell, x, initial_state, options, noise, mask, reset, training
         )

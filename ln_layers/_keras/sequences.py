@@ -14,7 +14,7 @@ class LayerNormLSTM(SequenceLayer):
     """`keras.layers.RNN(LayerNormLSTMCell(...))` with the time loop in one native op.
 
     It takes the arguments of `keras.layers.LSTM` and of the cell, and passes masks on. With other
-    activations or `unroll=True`, it runs the cell step by step. `use_cudnn` has no effect.
+    activations or `unroll=True`, it runs step by step. `use_cudnn` has no effect.
 
     >>> tuple(LayerNormLSTM(4, return_sequences=True)(np.ones([2, 5, 3])).shape)
     (2, 5, 4)
@@ -38,7 +38,7 @@ class LayerNormLSTM(SequenceLayer):
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         recurrent_initializer: Any = "orthogonal",
-        bias_initializer: Any = "zeros",
+        bias_initializer: Any = None,
         unit_forget_bias: bool = True,
         kernel_regularizer: Any = None,
         recurrent_regularizer: Any = None,
@@ -61,7 +61,7 @@ class LayerNormLSTM(SequenceLayer):
         norm_beta_initializer: Any = None,
         norm_epsilon: float = 1e-3,
         normalize_input: bool = True,
-        normalize_carry: bool = True,
+        normalize_carry: bool | None = None,
         cell_clip: float | None = None,
         projection_units: int | None = None,
         zoneout: float = 0.0,

@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -35,9 +36,28 @@ def children(layer: keras.Layer) -> list[keras.Layer]:
     return layer._flatten_layers(include_self=False, recursive=False)
 
 
+def _reachable(layer: keras.Layer, skip: Callable[[Any], bool] = lambda _: False) -> list:
+    """Depth first. A layer may refer back to one that holds it."""
+    found, pending = {}, [layer]
+    while pending:
+        if id(inner := pending.pop()) not in found:
+            found[id(inner)] = inner
+            pending += [child for child in children(inner)[::-1] if not skip(child)]
+    return list(found.values())
+
+
+def parts(layer: keras.Layer) -> list[keras.Layer]:
+    """As `layers`, without following a reference back to a model that holds `layer`."""
+
+    def holds_it(other: keras.Layer) -> bool:
+        return isinstance(other, keras.Model) and any(c is layer for c in _reachable(other))
+
+    return _reachable(layer, holds_it)
+
+
 def layers(model: keras.Layer, untracked: bool = False) -> list[keras.Layer]:
     """Each layer once, parents first. The untracked are those in plain objects or closures."""
-    found = [model, *(inner for child in children(model) for inner in layers(child))]
+    found = _reachable(model)
     if untracked:
         held = [h for c in found if not is_graph(c) for h in _search(vars(c), _SEARCH_DEPTH)]
         found += [inner for layer in held for inner in layers(layer)]
@@ -48,6 +68,8 @@ def places(model: keras.Model) -> Places:
     found, pending = collections.defaultdict(list), [(model, Place())]
     for layer, place in pending:
         found[layer].append(place)
+        if found[layer].count(place) > 1:  # A cycle would otherwise go on for ever.
+            continue
         wrapper = type(layer) in (keras.layers.TimeDistributed, keras.layers.Bidirectional)
         in_custom = place.in_custom or not (wrapper or is_graph(layer))
         own = [value for name, value in vars(layer).items() if not name.startswith(_BOOKKEEPING)]

@@ -22,7 +22,7 @@ from ln_layers._types import (
 )
 
 Tensors = dict[str, Tensor]
-NO_GRADIENT = ("zoneout", "dropout", "mask", "reset")
+NO_GRADIENT = ("zoneout", "dropout", "mask", "reset", "carry")
 FIRST_ORDER_ONLY = (
     "ln-layers' kernels have first derivatives in reverse mode only. For second derivatives or "
     "forward mode, run or trace the function inside `with ln_layers.standard_ops():`, on layers "

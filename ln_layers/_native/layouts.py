@@ -27,6 +27,7 @@ class Layout(NamedTuple):
 
 
 Problem = dict[str, Any]
+_READ_IN_PYTHON = "cell", "optional_guard"
 
 
 def _name_each(layouts: dict[str, Layout]) -> dict[str, Layout]:
@@ -64,7 +65,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
         return Layout(_tables.shape(axes, sizes), dtypes[field.dtype], batch_axis)
 
     problem = {
-        **{name: value for name, value in options.items() if name in _tables.OPTIONS},
+        **{name: value for name, value in options.items() if name not in _READ_IN_PYTHON},
         "kind": list(KINDS).index(options["cell"]),
         "dtype": abi.DTYPES.index(dtype),
         "zoneout": abi.ZONEOUTS.index(zoneout),
@@ -77,12 +78,13 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
 
 
 def _matmul(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
-    form, ((*grid, depth), dtype, _) = options["form"], given["a"]
+    form, ((*grid, depth), dtype, _) = options.pop("form"), given["a"]
     columns = given["b"].shape[0 if form == "a_bt" else -1]
     rows = Layout((*grid, columns), dtype, 0)  # Only Sonnet is time-major, and it never shards.
     matrix = Layout((columns, depth) if form == "a_bt" else (depth, columns), dtype)
     b, c = (rows, matrix) if form == "at_b" else (matrix, rows)
     problem = {
+        **options,
         "dtype": abi.DTYPES.index(dtype),
         "form": abi.FORMS.index(form),
         "masked": "mask" in given,
@@ -107,7 +109,13 @@ def describe(kernel: Kernel, given: Mapping[str, Layout]) -> tuple[Problem, dict
     """The problem's fields, and every tensor's layout. The kernels get bare pointers, so this
     also checks the inputs against theirs.
     """
-    problem, layouts = _PARTS[kernel.name.split("_")[0]][0](dict(kernel.options), given)
+    measure, struct = _PARTS[kernel.name.split("_")[0]]
+    problem, layouts = measure(dict(kernel.options), given)
+    if unknown := problem.keys() - {name for name, _ in struct._fields_}:
+        raise ValueError(
+            f"{kernel.name} has no option {min(unknown)!r}, got {problem[min(unknown)]!r}. If a "
+            "later release stored this program, upgrade ln-layers"
+        )
     for name, (shape, dtype, _) in given.items():
         wanted = layouts[name]
         if (shape, dtype) != (wanted.shape, wanted.dtype):

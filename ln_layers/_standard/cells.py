@@ -27,6 +27,7 @@ class _Step(NamedTuple):
     math: Math
     options: CellOptions
     params: dict[str, Tensor]
+    carry: Tensor
 
     def norm(self, x: Tensor, gamma: Tensor, beta: Tensor = None) -> Tensor:
         return self.math.norm(self.xp, x, gamma, beta, NormOptions((-1,), self.options.epsilon))
@@ -52,7 +53,10 @@ class _Step(NamedTuple):
         normed = self.norm(raw, self.params["state_gamma"], self.params["state_beta"])
         if bound := self.options.cell_clip:
             normed = self.xp.clip(normed, -bound, bound)
-        return [gate(o) * activation(normed), normed if self.options.normalize_carry else raw]
+        h = gate(o) * activation(normed)
+        if self.carry is not None:
+            return [h, self.xp.where(self.carry > 0.5, normed, raw)]
+        return [h, normed if self.options.normalize_carry else raw]
 
     def gru(self, a: Tensor, u: Tensor, h: Tensor) -> list[Tensor]:
         a_z, a_r, a_n = (0, 0, 0) if a is None else self.xp.split(a, 3)
@@ -66,7 +70,8 @@ def step(
 ) -> list[Tensor]:
     """The new states."""
     kind, dtype = KINDS[options.cell], xp.dtype(inputs.xw)
-    equations = _Step(xp, math or Math(xp.tanh, xp.sigmoid, norm), options, inputs.params)
+    math = math or Math(xp.tanh, xp.sigmoid, norm)
+    equations = _Step(xp, math, options, inputs.params, inputs.carry)
     xw, hu, *states = [xp.cast(t, wide(dtype)) for t in (inputs.xw, inputs.hu, *inputs.states)]
     if inputs.input_offset is not None:
         xw = xw + inputs.input_offset

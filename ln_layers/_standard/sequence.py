@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from ln_layers._backend import Ops
-from ln_layers._standard import cells, guard
+from ln_layers._standard import cells
+from ln_layers._standard.guard import Guard
 from ln_layers._types import (
     CellOptions,
     SequenceInputs,
@@ -99,9 +100,11 @@ def _scan(
     math: cells.Math | None,
     timed: dict[str, Tensor],
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """h after each step, then with its handle what was projected; and the last states."""
-    # Stock ops have every kind of derivative, which the guard's custom gradient would take away.
-    growth = 0.0 if options.optional_guard else options.max_gradient_growth
+    """What each step gave, and the last states.
+
+    A step gives its h. If the projection has a handle, it also gives what was projected.
+    """
+    guard = Guard(xp, options.max_gradient_growth, options.optional_guard)
 
     def run_cell(step: StepInputs) -> list[Tensor]:
         return cells.step(xp, step, cell, math)
@@ -116,7 +119,8 @@ def _scan(
         left = states[0] if inputs.dropout is None else states[0] * inputs.dropout
         hu = multiply(left, inputs.recurrent_kernel, "hu")
         zoneout = now.get("zoneout", inputs.zoneout)
-        step = StepInputs(states, inputs.params, now["xw"], hu, zoneout, inputs.input_offset)
+        fixed = inputs.input_offset, inputs.carry
+        step = StepInputs(states, inputs.params, now["xw"], hu, zoneout, *fixed)
         if inputs.projection_kernel is None:
             return run_cell(step), []
         new, output = cells.projected_step(
@@ -136,15 +140,17 @@ def _scan(
 
     def guarded(carry: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         *states, ledger = carry
-        ledger, *limited = guard.limit(xp, ledger, states, growth)
+        ledger, *limited = guard.limit(ledger, states)
         new = unless_masked(advance(limited, now)[0], states, now)
-        ledger, output = guard.admit(xp, ledger, new[:1])
+        ledger, output = guard.admit(ledger, new[:1])
         return [*new, ledger], [output]
 
-    if not growth:
+    if not guard.growth:
         last, history = xp.scan(plain, inputs.states, timed, 1 + ("projected" in timed))
         return history, last
     h = inputs.states[0]
     ledger = xp.zeros([xp.size(h, 0), 1], wide(xp.dtype(h)), like=h)
     (*last, ledger), history = xp.scan(guarded, [*inputs.states, ledger], timed, 1)
-    return history, guard.admit(xp, ledger, last)[1:]
+    ledger, *last = guard.admit(ledger, last)
+    outputs, *last = guard.first_pass_only(ledger, [*history, *last])
+    return [outputs], last

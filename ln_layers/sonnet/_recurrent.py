@@ -4,8 +4,7 @@ import sonnet as snt
 import tensorflow as tf
 
 from ln_layers._backends import tensorflow as xp
-from ln_layers._functions import arguments, forms, recurrent, settings
-from ln_layers._types import SequenceOptions
+from ln_layers._functions import arguments, recurrent
 from ln_layers.sonnet._base import Base, Initializer
 
 
@@ -18,7 +17,7 @@ class _Lstm(Base):
         w_i_init: Initializer = None,
         w_h_init: Initializer = None,
         b_init: Initializer = None,
-        forget_bias: float = 1.0,
+        forget_bias: float | None = None,
         dtype: tf.DType = tf.float32,
         name: str | None = None,
         *,
@@ -26,7 +25,7 @@ class _Lstm(Base):
         offset_init: Initializer = None,
         eps: float = 1e-3,
         normalize_input: bool = True,
-        normalize_carry: bool = True,
+        normalize_carry: bool | None = None,
         cell_clip: float | None = None,
         projection_units: int | None = None,
         zoneout: float = 0.0,
@@ -36,27 +35,7 @@ class _Lstm(Base):
         max_gradient_growth: float | str | None = "auto",
         seed: int | None = None,
     ) -> None:
-        shared = arguments.given(locals())
-        for own in (
-            "forget_bias",
-            "offset_init",
-            "normalize_carry",
-            "cell_clip",
-            "projection_units",
-        ):
-            del shared[own]
-        super().__init__(**shared)
-        self._forget_bias = forget_bias
-        self._offset_init = offset_init or snt.initializers.RandomNormal(0, settings.OFFSET_STDDEV)
-        self._normalize_carry = bool(normalize_carry)
-        self._cell_clip = forms.check_clip(self._family, cell_clip, normalize_carry)
-        self._projection_units = forms.check_projection(self._family, projection_units)
-
-    def _create_offsets(self, *bias_shape: int) -> None:
-        i, f, g, o = tf.split(self._draw(self._b_init, *bias_shape), 4)
-        self.b = tf.Variable(tf.concat([i, f + self._forget_bias, g, o], 0), name="b")
-        offset = self._draw(self._offset_init, self._hidden_size)
-        self.offset_c = tf.Variable(offset, name="offset_c")
+        super().__init__(**arguments.given(locals()))
 
     def _state(self, tensors: list[tf.Tensor]) -> snt.LSTMState:
         return snt.LSTMState(*tensors)
@@ -65,8 +44,26 @@ class _Lstm(Base):
 class _Gru(Base):
     _family = "gru"
 
-    def _create_offsets(self, *bias_shape: int) -> None:
-        self.b = tf.Variable(self._draw(self._b_init, *bias_shape), name="b")
+    def __init__(
+        self,
+        hidden_size: int,
+        w_i_init: Initializer = None,
+        w_h_init: Initializer = None,
+        b_init: Initializer = None,
+        dtype: tf.DType = tf.float32,
+        name: str | None = None,
+        *,
+        scale_init: Initializer = None,
+        eps: float = 1e-3,
+        normalize_input: bool = True,
+        zoneout: float = 0.0,
+        dropconnect: float = 0.0,
+        input_offset: bool | str = "fixed",
+        norm_placement: str = "products",
+        max_gradient_growth: float | str | None = "auto",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(**arguments.given(locals()))
 
 
 class _Core(Base, snt.RNNCore):
@@ -117,7 +114,7 @@ class _Unrolled(Base, snt.UnrolledRNN):
             cell,
             x,
             tf.nest.flatten(initial_state),
-            SequenceOptions(time_major=True, **settings.guard(self._max_gradient_growth)),
+            self._spec.sequence_options(time_major=True),
             noise,
             None if sequence_length is None else _length_mask(sequence_length, x),
             reset,
@@ -134,7 +131,10 @@ class LayerNormLSTM(_Lstm, _Core):
     >>> outputs.shape
     TensorShape([5, 2, 4])
 
-    Arguments beyond those of `snt.UnrolledLSTM`, whose `b_init` defaults to N(0, 0.1²) here:
+    With neither `b_init` nor `forget_bias`, the gates' biases give the units a spread of time
+    constants. With one of them, the other defaults to N(0, 0.1²) or to 1.
+
+    Arguments beyond those of `snt.UnrolledLSTM`:
         scale_init: For the norms' scales. By default the recurrent one is 0.1 and the others 1.
         offset_init: For the state norm's offset. By default N(0, 0.1²).
         eps: Added to each variance.

@@ -7,35 +7,26 @@ import torch
 from ln_layers._backends import torch as xp
 from ln_layers._functions import recurrent
 from ln_layers._functions.noise import Noise
-from ln_layers.torch._weights import Weights, as_hx, check_input, states_of
-
-_OF_A_SEQUENCE = {"dropconnect": 0, "recurrent_dropout": 0, "max_gradient_growth": "auto"}
+from ln_layers.torch._weights import NAMES, Weights, as_hx, check_input, spec_of, states_of
 
 
 class _Cell(Weights):
-    _family: str
+    def __init__(self, family: str, given: dict[str, Any]) -> None:
+        super().__init__(spec_of(family, given), *map(given.get, ["input_size", "device", "dtype"]))
+        self._spec.warn(xp.dtype(self.kernel), NAMES)
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-        **options: Any,
-    ) -> None:
-        for name, default in _OF_A_SEQUENCE.items():
-            if (value := options.pop(name, None)) not in (None, default):
-                raise ValueError(
-                    f"{name}={value!r} needs the whole sequence, which a cell does not see. Use "
-                    f"LayerNorm{self._family.upper()}"
-                )
-        super().__init__(self._family, input_size, hidden_size, bias, device, dtype, **options)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("recurrent_dropout", "dropconnect", "max_gradient_growth"):
+            raise AttributeError(
+                f"{name}={value!r} needs the whole sequence, which a cell does not see. Use "
+                f"LayerNorm{self._spec.family.upper()}"
+            )
+        super().__setattr__(name, value)
 
     def forward(self, input: torch.Tensor, hx: Any = None) -> Any:
         check_input(input, (1, 2), self.input_size)
         x, batched = self._computed(input), input.dim() == 2
-        states = states_of(hx, x, tuple(x.shape[:-1]), self.state_widths())
+        states = states_of(hx, x, tuple(x.shape[:-1]), self._spec.state_widths)
         if not batched:
             x, states = x[None], [state[None] for state in states]
         new = recurrent.step(xp, self._cell(), x, states, Noise(zoneout=self._zoneout(x)))
@@ -49,11 +40,27 @@ class LayerNormLSTMCell(_Cell):
     >>> tuple(h.shape)
     (2, 4)
 
-    It also takes `proj_size`, `norm_placement`, `norm_epsilon`, `normalize_input`,
-    `normalize_carry`, `cell_clip`, `input_offset` and `zoneout`, by name.
+    The keyword arguments mean what they do there, and `proj_size` what it does in `torch.nn.LSTM`.
     """
 
-    _family = "lstm"
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        proj_size: int = 0,
+        norm_placement: str = "products",
+        norm_epsilon: float = 1e-3,
+        normalize_input: bool = True,
+        normalize_carry: bool | None = None,
+        cell_clip: float | None = None,
+        input_offset: bool | str = "fixed",
+        zoneout: float = 0.0,
+    ) -> None:
+        super().__init__("lstm", locals())
 
 
 class LayerNormGRUCell(_Cell):
@@ -62,8 +69,21 @@ class LayerNormGRUCell(_Cell):
     >>> tuple(LayerNormGRUCell(3, 4)(torch.ones(2, 3)).shape)
     (2, 4)
 
-    It also takes `norm_placement`, `norm_epsilon`, `normalize_input`, `input_offset` and `zoneout`,
-    by name.
+    The keyword arguments mean what they do there.
     """
 
-    _family = "gru"
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        norm_placement: str = "products",
+        norm_epsilon: float = 1e-3,
+        normalize_input: bool = True,
+        input_offset: bool | str = "fixed",
+        zoneout: float = 0.0,
+    ) -> None:
+        super().__init__("gru", locals())

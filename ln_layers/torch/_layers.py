@@ -8,27 +8,22 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 from ln_layers._backends import torch as xp
-from ln_layers._functions import arguments, noise, recurrent, settings
-from ln_layers._types import SequenceOptions
+from ln_layers._functions import arguments, noise, recurrent
+from ln_layers._spec import CellSpec, with_options
 from ln_layers.torch import _packed
-from ln_layers.torch._weights import Weights, as_hx, check_input, states_of, uniform_beside
+from ln_layers.torch._weights import (
+    NAMES,
+    Weights,
+    as_hx,
+    check_input,
+    spec_of,
+    states_of,
+    uniform_beside,
+)
 
 
 class _Direction(Weights):
     """One layer, one way. It is called as a module, so that hooks on its weights run."""
-
-    def __init__(
-        self,
-        *sizes: Any,
-        recurrent_dropout: float = 0.0,
-        dropconnect: float = 0.0,
-        max_gradient_growth: float | str | None = "auto",
-        **options: Any,
-    ) -> None:
-        super().__init__(*sizes, **options)
-        self.recurrent_dropout = arguments.check_rate("recurrent_dropout", recurrent_dropout)
-        self.dropconnect = arguments.check_rate("dropconnect", dropconnect)
-        self.max_gradient_growth = arguments.check_growth(max_gradient_growth)
 
     def forward(
         self, x: torch.Tensor, states: list, mask: Any, reset: Any, time_axis: int, reverse: bool
@@ -45,11 +40,8 @@ class _Direction(Weights):
             dropconnect=drop_mask(self.dropconnect, *self.recurrent_kernel.shape),
             zoneout=self._zoneout(x),
         )
-        options = SequenceOptions(
-            time_major=time_axis == 0,
-            reverse=reverse,
-            zero_masked_output=True,
-            **settings.guard(self.max_gradient_growth),
+        options = self._spec.sequence_options(
+            time_major=time_axis == 0, reverse=reverse, zero_masked_output=True
         )
         y, last = recurrent.sequence(xp, self._cell(), x, states, options, drawn, mask, reset)
         return y.flip(time_axis) if reverse else y, last
@@ -58,7 +50,8 @@ class _Direction(Weights):
 def _episode_ends(reset: torch.Tensor, mask: torch.Tensor | None, axis: int) -> torch.Tensor:
     """The resets of the reverse direction: each step whose next unmasked one starts an episode."""
     count = reset.shape[axis]
-    # Codes grow with time and are odd at a reset, so the least of those to come tells of the next.
+    # A step's code is twice its time, plus 1 at a reset. The least code after a step belongs to the
+    # next unmasked step, so it is odd exactly if that step starts an episode.
     codes = 2 * torch.arange(count, device=reset.device).unsqueeze(1 - axis) + reset
     if mask is not None:
         codes = torch.where(mask, codes, 2 * count)
@@ -66,40 +59,40 @@ def _episode_ends(reset: torch.Tensor, mask: torch.Tensor | None, axis: int) -> 
     return later.narrow(axis, 1, count).flip(axis).cummin(axis).values.flip(axis) % 2 == 1
 
 
+@with_options(NAMES, but=("dropout", "projection_units"))
 class _Stack(nn.Module):
-    _family: str
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        proj_size: int = 0,
-        device: Any = None,
-        dtype: Any = None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, family: str, given: dict[str, Any]) -> None:
         super().__init__()
-        self.input_size, self.hidden_size, self.proj_size = input_size, hidden_size, proj_size
-        self.num_layers = arguments.check_size("num_layers", num_layers)
-        self.bias, self.batch_first = bool(bias), bool(batch_first)
+        spec, input_size, dropout = spec_of(family, given), given["input_size"], given["dropout"]
+        self.input_size = input_size
+        self.num_layers = arguments.check_size("num_layers", given["num_layers"])
+        self.batch_first = bool(given["batch_first"])
+        self.bidirectional = bool(given["bidirectional"])
         drops_all = dropout == 1 and dropout is not True  # torch.nn allows it.
         self.dropout = 1.0 if drops_all else arguments.check_rate("dropout", dropout)
-        self.bidirectional = bool(bidirectional)
         if self.dropout and self.num_layers == 1:
             warnings.warn(
-                f"dropout={dropout!r} acts between layers, and num_layers is 1", stacklevel=2
+                f"dropout={dropout!r} acts between layers, and num_layers is 1", stacklevel=3
             )
         self.layers, self.reverse_layers = nn.ModuleList(), nn.ModuleList()
         for _ in range(self.num_layers):
             for way in self._ways():
-                sizes = self._family, input_size, hidden_size, bias, device, dtype
-                way.append(_Direction(*sizes, proj_size=proj_size, **options))
-            input_size = len(self._ways()) * (proj_size or hidden_size)
+                way.append(_Direction(spec, input_size, given["device"], given["dtype"]))
+            input_size = len(self._ways()) * spec.state_widths[0]
+        spec.warn(xp.dtype(self.layers[0].kernel), NAMES)
+
+    @property
+    def _spec(self) -> CellSpec:
+        return self.layers[0]._spec
+
+    @_spec.setter
+    def _spec(self, spec: CellSpec) -> None:
+        for layer in (*self.layers, *self.reverse_layers):
+            layer._spec = spec
+
+    @property
+    def proj_size(self) -> int:
+        return self._spec.projection_units or 0
 
     def _ways(self) -> list[nn.ModuleList]:
         return [self.layers, self.reverse_layers][: 1 + self.bidirectional]
@@ -129,7 +122,7 @@ class _Stack(nn.Module):
 
     def _states(self, hx: Any, x: torch.Tensor, *batch: int) -> list[torch.Tensor]:
         lead = self.num_layers * len(self._ways()), *batch
-        return states_of(hx, x, lead, self.layers[0].state_widths())
+        return states_of(hx, x, lead, self._spec.state_widths)
 
     def _run_packed(self, packed: PackedSequence, hx: Any, mask: Any, reset: Any) -> tuple:
         check_input(packed.data, (2,), self.input_size)
@@ -174,7 +167,7 @@ def _flags(name: str, value: Any, x: torch.Tensor) -> torch.Tensor | None:
         return None
     if isinstance(value, PackedSequence):
         raise TypeError(f"{name} is a PackedSequence, and input is not")
-    flags = torch.as_tensor(value, device=x.device).bool()
+    flags = arguments.flags(xp, name, torch.as_tensor(value, device=x.device), x)
     arguments.check_shape(xp, name, flags, tuple(x.shape[:-1]))
     return flags
 
@@ -187,15 +180,38 @@ class LayerNormLSTM(_Stack):
     >>> tuple(output.shape), tuple(h_n.shape)
     ((5, 2, 8), (4, 2, 4))
 
-    It also takes the options of `LayerNormLSTMCell`, and `recurrent_dropout`, `dropconnect` and
-    `max_gradient_growth`, by name.
+    The keyword arguments mean what they do there.
 
     A call also takes `mask` and `reset`: booleans with the input's shape, less its last axis. Where
     `mask` is false, the state is kept and the output is zero. Where `reset` is true, an episode
     starts from a zero state, and neither direction crosses into another.
     """
 
-    _family = "lstm"
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        norm_placement: str = "products",
+        norm_epsilon: float = 1e-3,
+        normalize_input: bool = True,
+        normalize_carry: bool | None = None,
+        cell_clip: float | None = None,
+        input_offset: bool | str = "fixed",
+        zoneout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        dropconnect: float = 0.0,
+        max_gradient_growth: float | str | None = "auto",
+    ) -> None:
+        super().__init__("lstm", locals())
 
 
 class LayerNormGRU(_Stack):
@@ -206,4 +222,26 @@ class LayerNormGRU(_Stack):
     ((2, 5, 4), (1, 2, 4))
     """
 
-    _family = "gru"
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        norm_placement: str = "products",
+        norm_epsilon: float = 1e-3,
+        normalize_input: bool = True,
+        input_offset: bool | str = "fixed",
+        zoneout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        dropconnect: float = 0.0,
+        max_gradient_growth: float | str | None = "auto",
+    ) -> None:
+        super().__init__("gru", locals())

@@ -5,113 +5,101 @@ from typing import Any
 import torch
 from torch import nn
 
+from ln_layers import _form, _initial, _migrations
 from ln_layers._backends import torch as xp
-from ln_layers._functions import arguments, forms, noise, recurrent, settings
-from ln_layers._tables import KINDS
-from ln_layers._types import CellOptions
+from ln_layers._functions import arguments, noise, recurrent
+from ln_layers._spec import CellSpec, with_options
+
+NAMES = {"units": "hidden_size", "use_bias": "bias", "projection_units": "proj_size"}
+# The roles whose attribute has another name. `bias` is torch.nn's flag.
+_ATTRIBUTES = {"bias": "gate_bias", "gate_gamma": "{placement}_gamma", "input_offset": "offset"}
 
 
+def spec_of(family: str, given: dict[str, Any]) -> CellSpec:
+    """From a constructor's `locals()`. torch.nn's `dropout` is between layers, and no option."""
+    ours = {"proj_size": given.get("proj_size") or None, "dropout": 0.0}
+    return CellSpec.of(family, given | ours, NAMES)
+
+
+@with_options(NAMES, but=("dropout", "projection_units"))
 class Weights(nn.Module):
-    def __init__(
-        self,
-        family: str,
-        input_size: int,
-        hidden_size: int,
-        bias: bool,
-        device: Any,
-        dtype: Any,
-        *,
-        proj_size: int = 0,
-        norm_placement: str = "products",
-        norm_epsilon: float = 1e-3,
-        normalize_input: bool = True,
-        normalize_carry: bool = True,
-        cell_clip: float | None = None,
-        input_offset: bool | str = "fixed",
-        zoneout: float = 0.0,
-    ) -> None:
+    """The buffer `form` records what the weights compute, and holds the role `carry`."""
+
+    def __init__(self, spec: CellSpec, input_size: int, device: Any, dtype: Any) -> None:
         super().__init__()
-        self.kind = forms.kind_of(family, norm_placement, normalize_input)
-        self.input_size = arguments.check_size("input_size", input_size)
-        self.hidden_size = arguments.check_size("hidden_size", hidden_size)
-        self.bias = bool(bias)
-        self.proj_size = forms.check_projection(family, proj_size or None, "proj_size") or 0
-        self.norm_epsilon = arguments.check_epsilon(norm_epsilon, "norm_epsilon")
-        self.normalize_input = bool(normalize_input)
-        self.normalize_carry = forms.check_carry(family, normalize_carry)
-        self.cell_clip = forms.check_clip(family, cell_clip, normalize_carry)
-        self.input_offset = arguments.check_offset(input_offset)
-        self.zoneout = arguments.check_rate("zoneout", zoneout)
+        self._spec, self.input_size = spec, arguments.check_size("input_size", input_size)
 
         def empty(*shape: int) -> torch.Tensor:
-            return arguments.float_tensor(
-                xp, "dtype", torch.empty(shape, device=device, dtype=dtype)
-            )
+            tensor = torch.empty(shape, device=device, dtype=dtype)
+            return arguments.float_tensor(xp, "dtype", tensor)
 
-        gates, width = KINDS[self.kind].gates * self.hidden_size, self.state_widths()[0]
-        self.kernel = nn.Parameter(empty(self.input_size, gates))
-        self.recurrent_kernel = nn.Parameter(empty(width, gates))
-        projection = nn.Parameter(empty(self.hidden_size, width)) if self.proj_size else None
-        self.register_parameter("projection_kernel", projection)
-        for param, shape in self._shapes().items():
-            value = nn.Parameter(empty(*shape)) if self.bias or param != "bias" else None
-            self.register_parameter(self._attribute(param), value)
-        if self.input_offset is True:
-            self.offset = nn.Parameter(empty(gates))
-        else:
-            fixed = settings.has_offset(self.input_offset, self.normalize_input)
-            self.register_buffer("offset", empty(gates) if fixed else None)
-        settings.warn_of_units(self.kind, "hidden_size", self.hidden_size)
-        settings.warn_of_epsilon("norm_epsilon", self.norm_epsilon, xp.dtype(self.kernel))
+        shapes = self._shapes()
+        for role, shape in shapes.items():
+            if spec.is_trained(role):
+                self.register_parameter(self._attribute(role), nn.Parameter(empty(*shape)))
+            else:
+                self.register_buffer(self._attribute(role), empty(*shape))
+        for role in {"projection_kernel", "bias", "input_offset"} - shapes.keys():
+            self.register_parameter(self._attribute(role), None)
+        self.register_buffer("form", empty(len(_form.record(spec))))
         self.reset_parameters()
 
+    @property
+    def proj_size(self) -> int:
+        return self._spec.projection_units or 0
+
     def _shapes(self) -> dict[str, tuple[int, ...]]:
-        return KINDS[self.kind].parameter_shapes(self.hidden_size, self.normalize_input)
+        absent = ["carry"] + ["bias"] * (not self._spec.use_bias)
+        return {r: s for r, s in self._spec.shapes(self.input_size).items() if r not in absent}
 
-    def _attribute(self, param: str) -> str:
-        """`bias` is torch.nn's flag. A gamma named for its form keeps other forms' files out."""
-        renamed = {"bias": "gate_bias", "gate_gamma": f"{KINDS[self.kind].placement}_gamma"}
-        return renamed.get(param, param)
-
-    def state_widths(self) -> list[int]:
-        return KINDS[self.kind].state_widths(self.hidden_size, self.proj_size)
+    def _attribute(self, role: str) -> str:
+        return _ATTRIBUTES.get(role, role).format(placement=self._spec.norm_placement)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Draws the Keras layers' initial values."""
-        for kernel in (self.kernel, self.projection_kernel):
-            if kernel is not None:
-                nn.init.xavier_uniform_(kernel)
-        square = torch.empty_like(self.recurrent_kernel, dtype=torch.float32)  # QR has no 16 bits.
-        self.recurrent_kernel.copy_(nn.init.orthogonal_(square))
-        for param in self._shapes():
-            value = getattr(self, self._attribute(param))
-            if param.endswith("gamma"):
-                value.fill_(settings.initial_gamma(param))
-            elif value is not None:
-                value.normal_(0, settings.OFFSET_STDDEV)
-        if self.bias and KINDS[self.kind].family == "lstm":
-            self.gate_bias[self.hidden_size : 2 * self.hidden_size] += 1  # an open forget gate
-        if self.offset is not None:
-            values = settings.input_offset(self.kind, self.input_size, self.hidden_size)
-            self.offset.copy_(torch.from_numpy(values))
+        for role in self._shapes():
+            value = getattr(self, self._attribute(role))
+            if role == "recurrent_kernel":
+                wide = torch.empty_like(value, dtype=torch.float32)  # QR has no 16 bits.
+                value.copy_(nn.init.orthogonal_(wide))
+            elif role.endswith("kernel"):
+                nn.init.xavier_uniform_(value)
+            else:
+                mean, deviation = _initial.of(self._spec, role, self.input_size)
+                value.normal_(0, deviation).add_(value.new_tensor(mean))
+        self.form.copy_(self.form.new_tensor(_form.record(self._spec)))
 
-    def _cell(self) -> recurrent.CellWeights:
-        options = (
-            self.norm_epsilon,
-            self.normalize_input,
-            self.normalize_carry,
-            self.cell_clip or 0.0,
-        )
-        return recurrent.CellWeights(
-            CellOptions(self.kind, *options),
-            self.kernel,
-            self.recurrent_kernel,
-            {param: [getattr(self, self._attribute(param))] for param in self._shapes()},
-            # DistributedDataParallel writes to buffers at each call, which would spoil a saved one.
-            None if self.offset is None else self.offset.clone(),
-            self.projection_kernel,
-        )
+    def _cell(self) -> recurrent.Cell:
+        weights = {role: getattr(self, self._attribute(role)) for role in self._shapes()}
+        if self._spec.has_carry:
+            weights["carry"] = self.form[_form.CARRY]
+        # DistributedDataParallel writes to buffers at each call, which would spoil a saved one.
+        for role in weights.keys() & {"input_offset", "carry"}:
+            weights[role] = weights[role].clone()
+        return recurrent.Cell(self._spec, weights)
+
+    def _load_from_state_dict(self, state: dict, prefix: str, *args: Any) -> None:
+        """A file with no form is from before there was one."""
+        *_, errors = args
+        key, kernel = prefix + "form", state.get(prefix + "kernel")
+        if key in state and not state[key].is_meta:
+            try:
+                _form.check(self._spec, state[key].tolist())
+            except ValueError as error:
+                return errors.append(f"{key}: {error}.")
+        elif kernel is not None:
+            state[key] = self._form_of_an_old_file(kernel)
+        return super()._load_from_state_dict(state, prefix, *args)
+
+    def _form_of_an_old_file(self, like: torch.Tensor) -> torch.Tensor:
+        values = _form.record(self._spec, _migrations.WHEN_ABSENT["carry"])
+        return torch.tensor(values, dtype=like.dtype, device=like.device)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_migrations.torch_state(state))
+        if "form" not in self._buffers:
+            self.register_buffer("form", self._form_of_an_old_file(self.kernel))
 
     def _computed(self, x: torch.Tensor) -> torch.Tensor:
         """The input in the dtype that the work is done in."""
@@ -126,12 +114,12 @@ class Weights(nn.Module):
         return x
 
     def _zoneout(self, x: torch.Tensor) -> torch.Tensor | None:
-        width = self.state_widths()[0]
+        width = self._spec.state_widths[0]
         return noise.zoneout_weights(xp, self.zoneout, self.training, x, width, uniform_beside(x))
 
     def extra_repr(self) -> str:
         projection = f", proj_size={self.proj_size}" if self.proj_size else ""
-        return f"{self.input_size}, {self.hidden_size}, {self.kind}{projection}"
+        return f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
 
 
 def uniform_beside(x: torch.Tensor) -> noise.Uniform:

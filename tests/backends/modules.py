@@ -39,12 +39,12 @@ def direction(cell, x, states, reverse=False, **options):
     """Batch-major. Returns y, the last states, and a function for the gradients."""
     weights = {name: value.double().numpy() for name, value in cell.state_dict().items()}
     ours = {"gate_bias": "bias", "sum_gamma": "gate_gamma", "gates_gamma": "gate_gamma"}
-    names = [n for n in weights if n not in ("kernel", "recurrent_kernel", "offset")]
+    names = [n for n in weights if n not in ("kernel", "recurrent_kernel", "offset", "form")]
     params = {ours.get(name, name): weights[name] for name in names}
     gates = weights["kernel"].shape[1]
-    params.setdefault("bias", np.zeros((2, gates) if cell.kind == "gru" else gates))
+    params.setdefault("bias", np.zeros((2, gates) if cell._spec.kind == "gru" else gates))
     y, last, backward = reference.sequence(
-        cell.kind,
+        cell._spec.kind,
         x @ weights["kernel"] + weights.get("offset", 0),
         weights["recurrent_kernel"],
         states,
@@ -53,7 +53,7 @@ def direction(cell, x, states, reverse=False, **options):
         reverse=reverse,
         zero_masked_output=True,
         epsilon=cell.norm_epsilon,
-        normalize_carry=cell.normalize_carry,
+        normalize_carry=bool(cell.normalize_carry),
         cell_clip=cell.cell_clip,
         **options,
     )

@@ -181,9 +181,9 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
         zoneout=noise.get("zoneout", cell.zoneout),
         reverse=layer.go_backwards,
         zero_masked_output=layer.zero_output_for_mask,
-        max_gradient_growth=None if growth == "auto" else growth,  # That must not bind here.
+        max_gradient_growth=1000 if growth == "auto" else growth,
         epsilon=cell.norm_epsilon,
-        normalize_carry=cell.normalize_carry,
+        normalize_carry=bool(cell.normalize_carry),
         cell_clip=cell.cell_clip,
         **flags,
     )

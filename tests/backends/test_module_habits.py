@@ -18,7 +18,7 @@ import torch  # noqa: E402
 from torch.nn.utils import prune  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from tests.backends import modules  # noqa: E402
+from tests.backends import modules, torch_defaults  # noqa: E402
 from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, randomized  # noqa: E402
 from tests.backends.test_modules import assert_same  # noqa: E402
 from tests.support import docs  # noqa: E402
@@ -51,12 +51,68 @@ def test_copies(kind):
 
 
 @pytest.mark.parametrize(
-    "other", [{"norm_placement": "gates"}, {"norm_placement": "products"}, {"input_offset": False}]
+    "other",
+    [
+        {"norm_placement": "gates"},
+        {"norm_placement": "products"},
+        {"input_offset": False},
+        {"normalize_carry": True},
+        {"cell_clip": 2},
+    ],
+    ids=str,
 )
 def test_another_forms_weights_are_refused(other):
     weights = made(norm_placement="sum").state_dict()
-    with pytest.raises(RuntimeError, match="Unexpected key"):
+    with pytest.raises(RuntimeError, match=r"Unexpected key|would compute another function"):
         made(**{"norm_placement": "sum", **other}).load_state_dict(weights)
+
+
+def test_the_form_survives_averaging_and_rounding():
+    source, target = made(normalize_carry=True), made()
+    weights = {name: sum([value / 3] * 3).bfloat16() for name, value in source.state_dict().items()}
+    target.load_state_dict(weights)
+    assert_same(target(X), source(X), 0.05)
+
+
+@pytest.mark.parametrize("version", ["0.3", "0.4"])
+def test_a_program_with_default_arguments_trains_on_as_it_would_have(version):
+    folder = STORED.with_name(f"{version}-torch-defaults")
+    expected, states = np.load(folder / "results.npz"), torch.load(folder / "states.pt")
+    optimizer = torch_defaults.adam(model := torch_defaults.Model())
+    compiled = torch.compile(model, backend="eager")
+    compiled(torch_defaults.X)
+    model.load_state_dict(states["model"])
+    optimizer.load_state_dict(states["adam"])
+    with torch.device("meta"):
+        late = torch_defaults.Model()
+    late.load_state_dict(states["model"], assign=True)
+    for opened in compiled, late, torch.export.load(folder / "exported.pt2").module():
+        assert_same(opened(torch_defaults.X), expected["model"], 1e-5)
+    for pair in (model, optimizer), torch.load(folder / "pickled.pt", weights_only=False):
+        torch_defaults.step(*pair)
+        assert_same(pair[0](torch_defaults.X), expected["next"], 1e-4)
+
+    layers = torch_defaults.keras_model()
+    # The seeds' keys are numbered by how many layers the process has made.
+    found = layers.load_state_dict(torch.load(folder / "keras_state.pt"), strict=False)
+    assert all("seed_generator" in key for key in found.missing_keys + found.unexpected_keys)
+    assert_same(layers(torch_defaults.X), expected["keras"], 1e-5)
+
+
+@pytest.mark.parametrize("name", ["zoneout", "dropconnect", "recurrent_dropout", "norm_epsilon"])
+def test_an_option_can_be_set_later(name):
+    module = made(**{name: 0.5})
+    setattr(module, name, 0.25)
+    assert getattr(module.reverse_layers[1], name) == 0.25
+    assert_same(results(module), results(made(**{name: 0.25})), 0)
+    with pytest.raises(ValueError, match=f"{name} must be .* got -1"):
+        setattr(module, name, -1)
+
+
+@pytest.mark.parametrize("name", ["normalize_carry", "hidden_size", "cell_clip", "input_offset"])
+def test_an_option_that_the_weights_depend_on_cannot(name):
+    with pytest.raises(AttributeError, match=f"{name} cannot change"):
+        setattr(made(), name, 1 if name in ("hidden_size", "cell_clip") else True)
 
 
 def test_the_stored_files_open():

@@ -43,7 +43,7 @@ def random_state(module, *batch, seed=1):
         ("gru", {"num_layers": 2, "bidirectional": True, "batch_first": True, "zoneout": 0.25}),
         ("lstm", {"num_layers": 2, "bidirectional": True, "proj_size": 3, "input_offset": True}),
         ("lstm", {"norm_placement": "gates", "cell_clip": 1.2, "batch_first": True}),
-        ("lstm", {"bias": False, "normalize_input": False, "normalize_carry": False}),
+        ("lstm", {"bias": False, "normalize_input": False, "normalize_carry": True}),
         ("gru", {"norm_placement": "sum", "num_layers": 2, "norm_epsilon": 0.1}),
         ("gru", {"bias": False}),
     ],
@@ -85,16 +85,19 @@ def test_the_defaults_are_the_keras_layers(kind):
         LAYERS[kind](64, return_sequences=True),
     )
     layer.build((None, None, FEATURES))
-    ours, theirs = module.layers[0], layer.cell._cell_weights()
-    assert ours._cell().options == theirs.options
-    assert ours.max_gradient_growth == layer.max_gradient_growth
-    assert_same(ours.offset, theirs.input_offset.value, 0)
-    pairs = [(ours.kernel, [theirs.kernel]), (ours.recurrent_kernel, [theirs.recurrent_kernel])]
-    pairs += [(value, theirs.params[name]) for name, (value,) in ours._cell().params.items()]
+    ours, theirs = module.layers[0]._cell(), layer.cell._cell()
+    assert ours.spec == theirs.spec
     with torch.no_grad():
-        for value, terms in pairs:
-            total = sum(term.value for term in terms if term is not None)
-            assert value.square().mean() == pytest.approx(float(total.square().mean()), rel=0.7)
+        for role, value in ours.weights.items():
+            terms = theirs.weights[role]
+            total = sum(term.value for term in (terms if role == "bias" else [terms]))
+            if role in ("bias", "state_beta"):  # The same mean, and independent noise of 0.1.
+                assert (value - total).std() == pytest.approx(0.1 * 2**0.5, rel=0.25)
+                assert abs((value - total).mean()) < 0.06
+            elif role.endswith("kernel"):
+                assert value.square().mean() == pytest.approx(total.square().mean(), rel=0.1)
+            else:
+                assert_same(value, total, 0)
             value.copy_(total)
     x = normal(0, BATCH, STEPS, FEATURES, dtype=torch.float32)
     assert_same(module(x)[0], layer(x), 1e-6)
@@ -192,7 +195,7 @@ PACKED = pack_padded_sequence(X, [4, 3, 2, 1, 1])
             "same lengths",
         ),
         (lambda _: STACKS["gru"](3, 4, proj_size=2), "proj_size=2 is for the LSTM"),
-        (lambda _: STACKS["gru"](3, 4, normalize_carry=False), "normalize_carry=False is for the"),
+        (lambda _: STACKS["lstm"](3, 4, normalize_carry=False, cell_clip=1), "cell_clip=1 means"),
         (lambda _: STACKS["gru"](3, 0), "hidden_size must be .* got 0"),
         (lambda _: STACKS["gru"](3, 4, 0), "num_layers must be .* got 0"),
         (lambda _: STACKS["gru"](3, 4, 2, dropout=1.5), "dropout must be .* got 1.5"),

@@ -15,7 +15,8 @@ import ln_layers
 from ln_layers import _backends
 from ln_layers._functions import recurrent
 from ln_layers._functions.noise import Noise
-from ln_layers._types import CellOptions, SequenceOptions
+from ln_layers._spec import CellSpec
+from ln_layers._types import SequenceOptions
 from tests.backends.support import array, both_paths, normal, only_on, randomized
 from tests.backends.support import framework as torch
 from tests.support.compare import assert_close
@@ -27,8 +28,7 @@ WEIGHTS = [normal(i, s) for i, s in enumerate([(5, 15), (5, 15), (15,), (15,), (
 
 
 def gru(kernel, recurrent_kernel, input_gamma, recurrent_gamma, bias):
-    params = {"input_gamma": [input_gamma], "recurrent_gamma": [recurrent_gamma], "bias": [bias]}
-    return recurrent.CellWeights(CellOptions("gru", 1e-3), kernel, recurrent_kernel, params)
+    return recurrent.Cell(CellSpec("gru", 5), dict(locals()))
 
 
 def norm(x, *weights):

@@ -1,4 +1,7 @@
-"""Programs with default arguments open what they stored under 0.2, which had no input offset."""
+"""Programs with default arguments open what they stored under each release.
+
+0.2 had no input offset, and up to 0.3 the LSTM's carry was normalised.
+"""
 
 import pickle
 from pathlib import Path
@@ -9,15 +12,24 @@ import pytest
 import sonnet as snt
 import tensorflow as tf
 
+import ln_layers
 from tests.conformance.defaults import SonnetModel, Subclassed, X, Y, keras_model, sonnet_step
 from tests.support.compare import assert_close
 
-FOLDER = Path(__file__).parent / "fixtures/0.2-defaults"
-RESULTS = np.load(FOLDER / "results.npz")
+FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def unpickled(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+@pytest.fixture(params=["0.2", "0.3", "0.4"])
+def folder(request):
+    return FIXTURES / f"{request.param}-defaults"
+
+
+def recorded(folder, name):
+    return np.load(folder / "results.npz")[name]
+
+
+def unpickled(folder, name):
+    return pickle.loads((folder / f"{name}.pickle").read_bytes())
 
 
 def build(model):
@@ -28,17 +40,17 @@ def build(model):
     return model
 
 
-def from_weights():
+def from_weights(folder):
     model = keras_model()
     model.optimizer.build(model.trainable_weights)
-    model.load_weights(FOLDER / "model.weights.h5")
+    model.load_weights(folder / "model.weights.h5")
     return model
 
 
-def from_checkpoint():
+def from_checkpoint(folder):
     model = keras_model()
     model.optimizer.build(model.trainable_weights)
-    status = tf.train.Checkpoint(model=model, optimizer=model.optimizer).read(FOLDER / "keras")
+    status = tf.train.Checkpoint(model=model, optimizer=model.optimizer).read(folder / "keras")
     status.assert_existing_objects_matched()
     return model
 
@@ -47,57 +59,93 @@ def from_checkpoint():
 @pytest.mark.parametrize(
     "load",
     [
-        pytest.param(lambda: keras.saving.load_model(FOLDER / "model.keras"), id="keras"),
-        pytest.param(lambda: unpickled("keras"), id="pickle"),
+        pytest.param(lambda folder: keras.saving.load_model(folder / "model.keras"), id="keras"),
+        pytest.param(lambda folder: unpickled(folder, "keras"), id="pickle"),
         from_weights,
         from_checkpoint,
     ],
 )
-def test_a_keras_model_trains_on_as_it_would_have(load):
-    model = load()
-    assert_close(model(X), RESULTS["keras"], 1e-5)
+@pytest.mark.sampled(6)
+def test_a_keras_model_trains_on_as_it_would_have(load, folder):
+    model = load(folder)
+    assert_close(model(X), recorded(folder, "keras"), 1e-5)
     model.train_on_batch(X, Y)
-    assert_close(model(X), RESULTS["keras_next"], 1e-4)
+    assert_close(model(X), recorded(folder, "keras_next"), 1e-4)
 
 
 @pytest.mark.parametrize("built", [False, True])
-def test_a_subclassed_models_checkpoint(built):
+def test_a_subclassed_models_checkpoint(built, folder):
     model = Subclassed()
     if built:
         model(X)
-    status = tf.train.Checkpoint(model=model).read(FOLDER / "subclassed")
-    assert_close(build(model)(X), RESULTS["subclassed"], 1e-5)
+    status = tf.train.Checkpoint(model=model).read(folder / "subclassed")
+    assert_close(build(model)(X), recorded(folder, "subclassed"), 1e-5)
     status.assert_consumed()
 
 
 @pytest.mark.parametrize("built", [False, True])
-def test_a_sonnet_model_trains_on_as_it_would_have(built):
+def test_a_sonnet_model_trains_on_as_it_would_have(built, folder):
     model, optimizer = SonnetModel(), snt.optimizers.Adam(0.05)
     if built:
         sonnet_step(model, optimizer)
-    status = tf.train.Checkpoint(model=model, optimizer=optimizer).read(FOLDER / "sonnet")
-    assert_close(model(X), RESULTS["sonnet"], 1e-5)
+    status = tf.train.Checkpoint(model=model, optimizer=optimizer).read(folder / "sonnet")
+    assert_close(model(X), recorded(folder, "sonnet"), 1e-5)
     sonnet_step(model, optimizer)
-    assert_close(model(X), RESULTS["sonnet_next"], 1e-4)
+    assert_close(model(X), recorded(folder, "sonnet_next"), 1e-4)
     status.assert_consumed()
 
 
 @pytest.mark.parametrize("name", ["layer", "sonnet"])
-def test_pickled_layers_and_modules(name):
-    assert_close(unpickled(name)(X), RESULTS[name], 1e-5)
+def test_pickled_layers_and_modules(name, folder):
+    assert_close(unpickled(folder, name)(X), recorded(folder, name), 1e-5)
 
 
 @pytest.mark.parametrize(("make", "old"), [(Subclassed, "subclassed"), (SonnetModel, "sonnet")])
 @pytest.mark.parametrize("built", [False, True])
-def test_old_and_new_checkpoints_take_turns(make, old, built, tmp_path):
+@pytest.mark.sampled(5)
+def test_old_and_new_checkpoints_take_turns(make, old, built, folder, tmp_path):
     new, model = make(), make()
     expected = new(X)
     tf.train.Checkpoint(model=new).write(tmp_path / "new")
-    tf.train.Checkpoint(model=new).read(FOLDER / old).expect_partial()
+    tf.train.Checkpoint(model=new).read(folder / old).expect_partial()
     tf.train.Checkpoint(model=new).write(tmp_path / "old")
     if built:
         model(X)
-    for name, wanted in (("new", expected), ("old", RESULTS[old]), ("new", expected)):
+    for name, wanted in (("new", expected), ("old", recorded(folder, old)), ("new", expected)):
         status = tf.train.Checkpoint(model=model).read(tmp_path / name)
         assert_close(build(model)(X), wanted, 1e-5)
         status.assert_consumed()
+
+
+@pytest.mark.parametrize(("make", "name"), [(Subclassed, "subclassed"), (SonnetModel, "sonnet")])
+def test_a_model_that_was_traced_before_loading(make, name):
+    folder, traced = FIXTURES / "0.3-defaults", tf.function(model := make(), autograph=False)
+    model(X)
+    traced(X)
+    tf.train.Checkpoint(model=model).read(folder / name).expect_partial()
+    assert_close(traced(X), recorded(folder, name), 1e-5)
+
+
+@pytest.mark.parametrize(("make", "name"), [(Subclassed, "subclassed"), (SonnetModel, "sonnet")])
+def test_copying_the_trained_weights_copies_the_function(make, name, folder):
+    loaded, target = make(), make()
+    loaded(X), target(X)
+    tf.train.Checkpoint(model=loaded).read(folder / name).expect_partial()
+    for to, source in zip(target.trainable_variables, loaded.trainable_variables, strict=True):
+        to.assign(source)
+    assert_close(target(X), recorded(folder, name), 1e-5)
+
+
+def test_an_old_bare_list_raises_with_the_upgrade_step(tmp_path):
+    def model(**options):
+        return keras.Sequential([keras.Input(X.shape[1:]), ln_layers.LayerNormLSTM(4, **options)])
+
+    (old := model(normalize_carry=True)).save(tmp_path / "old.h5")
+    for load in (
+        lambda new: new.set_weights(old.get_weights()),
+        lambda new: new.load_weights(tmp_path / "old.h5"),
+    ):
+        with pytest.raises(ValueError, match="give each LSTM normalize_carry=True"):
+            load(model())
+        load(upgraded := model(normalize_carry=True))
+        assert_close(upgraded(X), old(X), 0)

@@ -318,3 +318,11 @@ def test_more_than_2_to_the_32_elements(open_library, shape):
     library.call("norm_forward", abi.NormProblem(2, 0, *shape, 1e-9), tensors)
     assert (x[-1, -2:, -1] == [1, -1]).all()
     assert not x[0, :1000].any()
+
+
+@pytest.mark.parametrize("carry", [False, True])
+def test_the_carry_may_be_a_tensor(library, carry):
+    check_step(library, "lstm", 3, 9, normalize_carry=carry, carry_as_tensor=True)
+    check_sequence(
+        library, "lstm", 3, 4, 9, "bfloat16", normalize_carry=carry, carry_as_tensor=True
+    )

@@ -79,7 +79,7 @@ def test_a_masked_rnn_matches_float64(kind, options, path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options"), [("lstm", {}), ("lstm", {"normalize_carry": False}), ("gru", {})]
+    ("kind", "options"), [("lstm", {}), ("lstm", {"normalize_carry": True}), ("gru", {})]
 )
 def test_finite_differences_for_every_input_and_weight(kind, options):
     cell = built(kind, zoneout=0.2, **options)

@@ -74,6 +74,7 @@ def test_sonnet_with_every_option_matches_float64(kind, path):
         live,
         reset=reset,
         max_gradient_growth=1,
+        normalize_carry=False,
     )
     grads = backward(dy, zeros)
     assert grads["times_limited"]
@@ -114,7 +115,9 @@ def test_a_sonnet_core_keeps_one_mask_for_a_sequence_as_its_twin_does(kind):
 @both_cells
 @pytest.mark.parametrize("options", [{}, {"input_offset": True}], ids=str)
 def test_the_offset_is_the_last_weight_and_trained_only_on_request(kind, options):
-    plain, layer = LAYERS[kind](64, input_offset=False), LAYERS[kind](64, **options)
+    carry = {"normalize_carry": False} if kind == "lstm" else {}
+    plain, options = LAYERS[kind](64, input_offset=False, **carry), options | carry
+    layer = LAYERS[kind](64, **options)
     module = sonnet(kind, True, 64, **options)
     for each in (plain, layer):
         each.build(SHAPE)
@@ -122,7 +125,7 @@ def test_the_offset_is_the_last_weight_and_trained_only_on_request(kind, options
     assert [w.shape for w in layer.weights[:-1]] == [w.shape for w in plain.weights]
     for last in (layer.weights[-1], module.variables[-1]):
         assert "offset" in last.name
-        assert last.trainable == bool(options)
+        assert last.trainable == ("input_offset" in options)
     assert np.std(layer.weights[-1].numpy()) > 0.4
     assert_close(module.variables[-1].numpy(), layer.weights[-1].numpy(), 0)
 
@@ -151,7 +154,6 @@ def test_the_default_guard_leaves_other_derivatives_plain(kind, options, path):
         (lambda: ln_layers.LayerNormLSTMCell(4, max_gradient_growth=9), "growth=9 needs the whole"),
         (lambda: ln_layers.sonnet.LayerNormGRU(4, max_gradient_growth=9), "UnrolledLayerNormGRU"),
         (lambda: ln_layers.LayerNormGRU(4, unroll=True, max_gradient_growth=9), "growth=9 cannot"),
-        (lambda: ln_layers.LayerNormGRU(4, "relu", max_gradient_growth=9), "growth=9 cannot"),
         (lambda: ln_layers.LayerNormGRU(4, max_gradient_growth=0.5), "growth must be .* got 0.5"),
         (
             lambda: ln_layers.LayerNormGRU(4, max_gradient_growth=np.inf),

@@ -13,15 +13,16 @@ from tests.support.tf_helpers import ROOT, assert_all_close, both_paths
 RECORDED = ROOT.parent / "shared" / "reference"
 pytestmark = pytest.mark.skipif(not RECORDED.is_dir(), reason=f"{RECORDED} is absent")
 cell_and_layer = pytest.mark.parametrize("fused", [False, True], ids=["cell", "layer"])
+ADDONS = {"input_offset": False, "normalize_carry": True}
 
 
 def make_lstm(fused, weights, go_backwards):
     units = weights[1].shape[0]
     common = {"return_sequences": True, "return_state": True, "go_backwards": go_backwards}
     if fused:
-        layer = ln_layers.LayerNormLSTM(units, input_offset=False, **common)
+        layer = ln_layers.LayerNormLSTM(units, **ADDONS, **common)
     else:
-        layer = RNN(ln_layers.LayerNormLSTMCell(units, input_offset=False), **common)
+        layer = RNN(ln_layers.LayerNormLSTMCell(units, **ADDONS), **common)
     layer.build((None, None, weights[0].shape[0]))
     layer.set_weights(weights)
     return layer
@@ -131,6 +132,19 @@ def test_addons_keras_files(rebuilt, file):
     (line,) = (line for line in code.splitlines() if f'"{file}"' in line)
     exec(line, rebuilt)
     rebuilt["check"]()
+
+
+@pytest.mark.parametrize("file", ["deep.h5", "deep_weights.h5", "deep.weights.h5", "deep.keras"])
+def test_with_the_default_carry_they_load_right_or_give_the_upgrade_step(rebuilt, file):
+    (code,) = docs.blocks("docs/migrating.md", "TensorFlow Addons")
+    exec(code.replace(", normalize_carry=True", ""), rebuilt)
+    if file.endswith((".weights.h5", ".keras")):
+        rebuilt["model"].load_weights(file)
+        x, y = map(np.load("deep_io.npz").get, "xy")
+        assert_all_close(rebuilt["model"](x), y, 1e-5)
+    else:
+        with pytest.raises(ValueError, match="normalize_carry=True"):
+            rebuilt["model"].load_weights(file)
 
 
 def test_addons_weight_list(rebuilt):

@@ -11,7 +11,7 @@ import tensorflow as tf
 import ln_layers
 from tests.support.tf_helpers import LAYERS, both_cells, normal, variables
 
-VARIANTS = [("lstm", {}), ("lstm", {"normalize_carry": False}), ("gru", {})]
+VARIANTS = [("lstm", {}), ("lstm", {"normalize_carry": True}), ("gru", {})]
 
 
 def gradient_norm(module, x):

@@ -206,6 +206,7 @@ def check_step(
     *,
     normalize_input=True,
     normalize_carry=True,
+    carry_as_tensor=False,
     zoneout=None,
     input_offset=False,
     cell_clip=0,
@@ -222,6 +223,9 @@ def check_step(
     t = CellTensors(library, dtype, offset, seed)
     problem = t.set_up(kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon)
     problem.cell_clip = cell_clip
+    if carry_as_tensor:
+        t.put("carry", np.array(normalize_carry), parameter_dtype(dtype))
+        problem.normalize_carry = not normalize_carry
     shape, tolerance = (batch, GATES[kind] * units), TOLERANCE[dtype]
     xw, hu = t.put("xw", spread * t.rng.normal(size=shape)), t.random("hu", shape)
     given = dict(zip(t.names, t.states, strict=True), xw=xw, hu=hu)
@@ -257,6 +261,7 @@ def check_sequence(
     *,
     normalize_input=True,
     normalize_carry=True,
+    carry_as_tensor=False,
     zoneout=None,
     input_offset=False,
     cell_clip=0,
@@ -286,6 +291,9 @@ def check_sequence(
     options = normalize_input, normalize_carry, zoneout, epsilon, gain, projection
     problem, width = t.set_up(kind, batch, units, *options), projection or units
     problem.cell_clip = cell_clip
+    if carry_as_tensor:
+        t.put("carry", np.array(normalize_carry), parameter_dtype(dtype))
+        problem.normalize_carry = not normalize_carry
     problem.steps, problem.time_major, problem.reverse = steps, time_major, reverse
     problem.zero_masked_output, problem.return_sequences = zero_masked_output, return_sequences
     problem.max_gradient_growth = max_gradient_growth

@@ -116,7 +116,7 @@ def step(
     states,
     params,
     epsilon=1e-3,
-    normalize_carry=True,
+    normalize_carry=False,
     zoneout=None,
     cell_clip=None,
 ):

@@ -14,8 +14,8 @@ from examples.translate.cli import main
 from examples.translate.trainer import Trainer
 
 # Each was written by its format. Never regenerate one: a new format gets a new folder.
-OLD_MODELS = [Path(__file__).parent / f"format_{number}" for number in (1, 2)]
-STORED_MODEL = Path(__file__).parent / "format_3"
+OLD_MODELS = [Path(__file__).parent / f"format_{number}" for number in (1, 2, 3)]
+STORED_MODEL = Path(__file__).parent / "format_4"
 KNOWN = {
     "The cat sees my dog.": "Le chat voit mon chien.",
     "Your cows don't like the tree.": "Tes vaches n'aiment pas l'arbre.",

@@ -10,9 +10,10 @@ from ..settings import Run
 
 def description(stored: dict[str, Any]) -> dict[str, Any]:
     """The contents of model.json, with today's keys."""
-    if stored["format"] == 1:
-        stored = stored | {"layout": 1}
-    return stored | {"offset": False} if stored["format"] in (1, 2) else stored
+    before = {2: {"layout": 1}, 3: {"offset": False}, 4: {"raw_carry": False}}
+    for added_in, settings in before.items():
+        stored = stored | settings if stored["format"] < added_in else stored
+    return stored
 
 
 def checkpoint(

@@ -22,13 +22,15 @@ def reverse_only(
     plain: Callable[[dict], dict],
     forward: Callable[[dict], tuple[dict, dict]],
     backward: Callable[[dict, dict, Collection], dict],
-    message: str,
+    message: str | None,
     constant: Collection = (),
 ) -> Callable[[dict], dict]:
     """`plain`, which maps named inputs to named outputs, with a custom gradient.
 
     `forward` gives the outputs and what to keep. `backward(kept, upstream, wanted)` gives at least
     the gradients of the wanted inputs, which are never the `constant` ones.
+
+    With no `message`, `plain` must be the identity, and other derivatives take it for that.
     """
 
     def jvp(primals: tuple[dict], tangents: tuple[dict]) -> tuple[dict, dict]:
@@ -40,6 +42,8 @@ def reverse_only(
         }
         if not moving:
             return outputs, zero_from_primal(outputs, symbolic_zeros=True)
+        if message is None:
+            moving = {name: moving.get(name, jnp.zeros_like(x)) for name, x in outputs.items()}
         # Only names, because the primitive's parameters must not hold on to tracers.
         kept_names, output_names, wanted = tuple(kept), tuple(outputs), tuple(moving)
 
@@ -69,13 +73,22 @@ def reverse_only(
 # The identity. A primitive, because differentiating a scan drops any `custom_jvp` in its body.
 _final = Primitive("ln_layers_final")
 
-# A linear map of all but its first `kept` arguments. It can be transposed, but never evaluated.
+# A linear map of all but its first `kept` arguments. It can be transposed. With no message it
+# is the identity, and otherwise it cannot be evaluated.
 _tangent = Primitive("ln_layers_tangent")
 _tangent.multiple_results = True
 
 
 def _refuse(*_: Any, message: str, **__: Any) -> NoReturn:
     raise NotImplementedError(message)
+
+
+def _evaluate(*arguments: Any, kept: int, message: str | None, **_: Any) -> list:
+    return _refuse(message=message) if message else list(arguments[kept:])
+
+
+def _differentiate(primals: list, tangents: list, **params: Any) -> tuple[list, list]:
+    return _evaluate(*primals, **params), _evaluate(*tangents, **params)
 
 
 def _transpose(upstream: list, *arguments: Any, kept: int, transpose: Callable, **_: Any) -> list:
@@ -85,7 +98,7 @@ def _transpose(upstream: list, *arguments: Any, kept: int, transpose: Callable, 
 
 
 def _batch(
-    arguments: list, axes: list, *, kept: int, transpose: Callable, avals: tuple, message: str
+    arguments: list, axes: list, *, kept: int, transpose: Callable, avals: tuple, message: Any
 ) -> tuple[list, list]:
     size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
     moving = [
@@ -109,9 +122,9 @@ mlir.register_lowering(_final, lambda _, x, message: [x])
 ad.primitive_jvps[_final] = _refuse
 batching.defvectorized(_final)
 
-_tangent.def_impl(_refuse)
+_tangent.def_impl(_evaluate)
 _tangent.def_abstract_eval(lambda *_, avals, **__: avals)
-mlir.register_lowering(_tangent, _refuse)
-ad.primitive_jvps[_tangent] = _refuse
+mlir.register_lowering(_tangent, lambda _, *arguments, **params: _evaluate(*arguments, **params))
+ad.primitive_jvps[_tangent] = _differentiate
 ad.primitive_transposes[_tangent] = _transpose
 batching.primitive_batchers[_tangent] = _batch

@@ -40,6 +40,16 @@ def assert_shape(x: jax.Array, sizes: Sequence[int], message: str) -> jax.Array:
     return x  # Shapes are always known, and so already checked.
 
 
+def checked(x: jax.Array, condition: jax.Array, message: str) -> jax.Array:
+    def check(holds: Any) -> None:
+        if not holds:
+            raise ValueError(message)
+
+    traced = isinstance(condition, jax.core.Tracer)
+    jax.debug.callback(check, condition) if traced else check(condition)
+    return x
+
+
 def cast(x: jax.Array, dtype: str) -> jax.Array:
     return x if x.dtype.name == dtype else x.astype(dtype)
 
@@ -67,19 +77,24 @@ def scan(
     return jax.lax.scan(body, manual.varying(carry, timed), timed)
 
 
-def alter_gradients(tensors: list[jax.Array], backward: Callable) -> list[jax.Array]:
-    """The identity, with `backward` for its gradients, and an error for any other derivative."""
-    names = range(len(tensors))
+def alter_gradients(
+    tensors: list[jax.Array], backward: Callable, first_order_only: bool
+) -> list[jax.Array]:
+    names, message = range(len(tensors)), GUARD_IS_FIRST_ORDER if first_order_only else None
 
-    def transpose(_: dict, upstream: dict, wanted: Any) -> dict:
-        altered = backward([upstream[name] for name in names])
-        return dict(enumerate(derivatives.forbid(altered, GUARD_IS_FIRST_ORDER)))
+    def transpose(kept: dict, upstream: dict, wanted: Any) -> dict:
+        altered = backward([upstream[name] for name in names], kept[0])
+        return dict(enumerate(derivatives.forbid(altered, message) if message else altered))
 
     identity = derivatives.reverse_only(
-        lambda given: given, lambda given: (given, {}), transpose, GUARD_IS_FIRST_ORDER
+        lambda given: given, lambda given: (given, {0: given[0]}), transpose, message
     )
     outputs = identity(dict(enumerate(tensors)))
     return [outputs[name] for name in names]
+
+
+def may_differentiate() -> bool:
+    return True  # Without a derivative, the guard leaves nothing in the program.
 
 
 def _key(seed: jax.Array, *numbers: Any) -> jax.Array:
@@ -103,10 +118,10 @@ def repeatable(draw: Callable[[None], Any]) -> Any:
 def is_fixed_in_a_loop(value: jax.Array) -> bool:
     """Whether a loop's body is being traced, and `value` comes from outside it."""
     with jax.extend.core.take_current_trace() as trace:
-        owner = getattr(value, "_trace", None)
+        owner = value._trace if isinstance(value, jax.core.Tracer) else None
     while trace is not None and trace is not owner:
-        info = getattr(getattr(trace, "frame", None), "debug_info", None)
-        if getattr(info, "traced_for", None) in ("scan", "fori_loop", "while_body"):
+        frame = getattr(trace, "frame", None)  # Only a trace that records a program has one.
+        if frame and frame.debug_info.traced_for in ("scan", "fori_loop", "while_body"):
             return True
         trace = getattr(trace, "parent_trace", None)
     return False

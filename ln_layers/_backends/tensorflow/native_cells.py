@@ -23,13 +23,13 @@ from ln_layers._types import (
 # As cells/tensorflow/cell_ops.cc defines them.
 _CELL = "states:num_states params:num_params zoneout:num_zoneout xw"
 _LOOP = f"{_CELL} recurrent_kernel dropout:num_dropout mask:num_mask"
-_OFFSET = "input_offset:num_input_offset"
-_LAST = f"reset:num_reset {_OFFSET} projection_kernel:num_projection_kernel"
+_OFFSET, _CARRY = "input_offset:num_input_offset", "carry:num_carry"
+_LAST = f"reset:num_reset {_OFFSET} projection_kernel:num_projection_kernel {_CARRY}"
 _SAVED = "saved_products saved_h saved_c"
 _GRADIENTS = "dstates:num_states dparams:num_params dxw dhu"
 _PRIMALS = "states", "params", "xw", "input_offset"
-_STEP_INPUTS = Signature(f"{_CELL} hu {_OFFSET}")
-_STEP_GRAD_INPUTS = Signature(f"{_CELL} hu dnew_states:num_states {_OFFSET}")
+_STEP_INPUTS = Signature(f"{_CELL} hu {_OFFSET} {_CARRY}")
+_STEP_GRAD_INPUTS = Signature(f"{_CELL} hu dnew_states:num_states {_OFFSET} {_CARRY}")
 _STEP_GRAD_OUTPUTS = Signature(_GRADIENTS)
 _SEQUENCE_INPUTS = Signature(f"{_LOOP} {_LAST}")
 _SEQUENCE_OUTPUTS = Signature(f"y last_states:num_states {_SAVED}")
@@ -174,7 +174,8 @@ def _sequence_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Ten
         handles = {"hu": primals["hu"]} | dict(
             zip(["projected"], primals["projected"], strict=False)
         )
-        results = standard_sequence.sequence(ops, rebuilt, cell, options, handles=handles)
+        plain = options._replace(max_gradient_growth=0.0)
+        results = standard_sequence.sequence(ops, rebuilt, cell, plain, handles=handles)
         operands = results.operands | {
             "projection_in": listed(results.operands.get("projection_in"))
         }

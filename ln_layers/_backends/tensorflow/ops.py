@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ln_layers._backends.tensorflow import gradients
 from ln_layers._types import GUARD_IS_FIRST_ORDER
 
 concat, cumsum, matmul, maximum = tf.concat, tf.cumsum, tf.matmul, tf.maximum
@@ -39,6 +40,13 @@ def assert_shape(x: tf.Tensor, sizes: Sequence[Any], message: str) -> tf.Tensor:
         return x
     with tf.control_dependencies([tf.debugging.assert_equal(tf.shape(x), sizes, message)]):
         return tf.reshape(x, sizes)
+
+
+def checked(x: tf.Tensor, condition: tf.Tensor, message: str) -> tf.Tensor:
+    if gradients.under_xla() or (tf.executing_eagerly() and not condition):  # XLA drops assertions.
+        raise ValueError(message)
+    with tf.control_dependencies([tf.debugging.Assert(condition, [message])]):
+        return tf.identity(x)
 
 
 def add_alike(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
@@ -111,15 +119,27 @@ def scan(
     return last, stacked
 
 
-def alter_gradients(tensors: list[tf.Tensor], backward: Callable) -> list[tf.Tensor]:
-    """The identity, with `backward` for its gradients, and an error for any other derivative."""
+def alter_gradients(
+    tensors: list[tf.Tensor], backward: Callable, first_order_only: bool
+) -> list[tf.Tensor]:
+    @tf.custom_gradient
+    def identity(*given: tf.Tensor) -> tuple[list[tf.Tensor], Callable]:
+        def gradient(*upstream: Any) -> list[tf.Tensor]:
+            altered = backward([tf.convert_to_tensor(u) for u in upstream], given[0])
+            if not first_order_only:
+                return list(altered)
+            return [
+                tf.raw_ops.PreventGradient(input=g, message=GUARD_IS_FIRST_ORDER) for g in altered
+            ]
 
-    def gradient(*upstream: Any) -> list[tf.Tensor]:
-        altered = backward([tf.convert_to_tensor(u) for u in upstream])
-        return [tf.raw_ops.PreventGradient(input=g, message=GUARD_IS_FIRST_ORDER) for g in altered]
+        return [tf.identity(t) for t in given], gradient
 
-    identity = tf.custom_gradient(lambda *given: ([tf.identity(t) for t in given], gradient))
     return list(identity(*tensors))
+
+
+def may_differentiate() -> bool:
+    """A function may be differentiated long after it was traced."""
+    return not tf.executing_eagerly() or gradients.could_be_recorded()
 
 
 def uniform(shape: Sequence[Any], seed: tf.Tensor, stream: int, like: tf.Tensor) -> tf.Tensor:

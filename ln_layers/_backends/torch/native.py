@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ln_layers import _migrations
 from ln_layers._backend import Device
 from ln_layers._backends.torch import derivatives, operator, ops, switches
 from ln_layers._native import calls
@@ -16,6 +17,7 @@ from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.libraries import libraries
 
 CPU = Device("cpu", "cpu")
+_EXPORT_VERSION = 1
 
 
 class _Plan:
@@ -82,15 +84,24 @@ torch.library.define("ln_layers::apply", "(str call, Tensor[] tensors) -> Tensor
 
 @torch.library.impl("ln_layers::apply", "CompositeImplicitAutograd")
 def _exported(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    (part, options, outputs, saved), names = json.loads(call)
-    fields = part, tuple(map(tuple, options)), tuple(outputs), tuple(saved)
-    return _differentiable(fields, names, tensors)
+    stored = _migrations.exported_call(json.loads(call))
+    if stored["version"] != _EXPORT_VERSION:
+        raise ValueError(
+            f"this program has version {stored['version']!r} of ln-layers' operator, and this "
+            f"release reads {_EXPORT_VERSION}. Upgrade ln-layers"
+        )
+    options, outputs = tuple(stored["options"].items()), tuple(stored["outputs"])
+    fields = stored["part"], options, outputs, tuple(stored["saved"])
+    return _differentiable(fields, stored["inputs"], tensors)
 
 
 @torch.compiler.allow_in_graph
 def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -> tuple:
     if torch.compiler.is_exporting():
-        return tuple(torch.ops.ln_layers.apply(json.dumps([fields, names]), list(tensors)))
+        call = Call(*fields)
+        stored = call._asdict() | {"options": dict(call.options), "inputs": names}
+        text = json.dumps({"version": _EXPORT_VERSION, **stored})
+        return tuple(torch.ops.ln_layers.apply(text, list(tensors)))
     return tuple(_differentiable(fields, names, tensors))
 
 

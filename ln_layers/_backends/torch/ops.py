@@ -20,7 +20,7 @@ mean, amin, amax = (
     functools.partial(f, keepdim=True) for f in (torch.mean, torch.amin, torch.amax)
 )
 add_n, broadcast_to = functools.partial(functools.reduce, torch.add), torch.broadcast_to
-alter_gradients = derivatives.alter_gradients
+alter_gradients, may_differentiate = derivatives.alter_gradients, derivatives.may_differentiate
 
 
 def convert(value: Any, dtype: str | None = None, like: torch.Tensor | None = None) -> torch.Tensor:
@@ -45,6 +45,14 @@ def size(x: torch.Tensor, axis: int) -> Any:
 
 def assert_shape(x: torch.Tensor, sizes: Sequence[int], message: str) -> torch.Tensor:
     return x  # Shapes are always known, and so already checked.
+
+
+def checked(x: torch.Tensor, condition: torch.Tensor, message: str) -> torch.Tensor:
+    if torch.compiler.is_compiling():
+        torch._assert_async(condition, message)
+    elif not (condition.is_meta or condition):
+        raise ValueError(message)
+    return x
 
 
 def cast(x: torch.Tensor, dtype: str) -> torch.Tensor:

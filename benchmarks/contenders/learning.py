@@ -1,0 +1,167 @@
+"""Trains small models with default arguments, and returns their held-out errors.
+
+All series are generated. Each function runs in a process with one thread.
+"""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import ln_layers
+from benchmarks.contenders import tasks
+
+Layer = tuple[str, dict[str, Any]]  # a class of Keras or of ours, by name, and its options
+Batch = tuple[np.ndarray, np.ndarray]
+_WINDOW = 30
+
+
+def _layer(layer: Layer, units: int, **options: Any) -> keras.Layer:
+    name, own = layer
+    return getattr(ln_layers if name.startswith("LayerNorm") else keras.layers, name)(
+        units, **own, **options
+    )
+
+
+def _adam(rate: float, steps: int, floor: float, **options: Any) -> keras.Optimizer:
+    schedule = keras.optimizers.schedules.CosineDecay(rate, steps, floor)
+    return keras.optimizers.Adam(schedule, **options)
+
+
+def _train(
+    model: keras.Model,
+    loss: Callable,
+    optimizer: keras.Optimizer,
+    batch: Callable[[], Batch],
+    steps: int,
+) -> None:
+    # XLA is faster with Keras' loops, and much slower with the gradient of an embedding.
+    @tf.function(jit_compile=loss is not _nats, autograph=False)
+    def step(x: tf.Tensor, y: tf.Tensor) -> None:
+        with tf.GradientTape() as tape:
+            value = tf.reduce_mean(loss(y, model(x, training=True)))
+        gradients = map(tf.convert_to_tensor, tape.gradient(value, model.trainable_weights))
+        optimizer.apply(list(gradients), model.trainable_weights)
+
+    optimizer.build(model.trainable_weights)
+    for _ in range(steps):
+        step(*batch())
+
+
+def _predict(model: keras.Model, x: np.ndarray) -> np.ndarray:
+    return tf.function(model, autograph=False)(x).numpy()
+
+
+def _regressor(layer: Layer, seed: int, x: np.ndarray, y: np.ndarray, **options: Any) -> Any:
+    keras.utils.set_random_seed(seed)
+    rnn, head = _layer(layer, 32, **options), keras.layers.Dense(y.shape[-1])
+    return keras.Sequential([keras.Input([None, x.shape[2]]), rnn, head])
+
+
+def _unexplained(model: keras.Model, x: np.ndarray, y: np.ndarray) -> float:
+    """The squared error over the variance, so 1 is no learning."""
+    return float(np.mean((_predict(model, x) - y) ** 2) / y.var())
+
+
+def memory(layer: Layer, seed: int, task: str, steps: int = 1500, **sizes: int) -> float:
+    draw = functools.partial(tasks.draw, task, np.random.default_rng(seed), **sizes)
+    held_out = draw(1000)
+    model, optimizer = (
+        _regressor(layer, seed, *held_out),
+        _adam(3e-3, steps, 0.1, global_clipnorm=1),
+    )
+    _train(model, tf.math.squared_difference, optimizer, lambda: draw(32), steps)
+    return _unexplained(model, *held_out)
+
+
+def regression(layer: Layer, seed: int, task: str, features: int) -> float:
+    rng, kept = np.random.default_rng(seed), 2560
+    x, y = tasks.draw(task, rng, 3000, features=features)
+
+    def batch() -> Batch:
+        rows = rng.integers(kept, size=64)
+        return x[rows], y[rows]
+
+    model = _regressor(layer, seed, x, y)
+    _train(model, tf.math.squared_difference, _adam(3e-3, 600, 0), batch, 600)
+    return _unexplained(model, x[kept:], y[kept:])
+
+
+def sensor_stream(layer: Layer, seed: int, steps: int = 1500, length: int = 50) -> list[float]:
+    """Trains on `length` steps. Gives the error late in streams 100 times as long, and on the same
+    readings with the state cleared every `length` steps.
+    """
+    draw = functools.partial(tasks.draw, "sensors", np.random.default_rng(seed))
+    x, y = draw(32, length=100 * length)
+    model = _regressor(layer, seed, x, y, return_sequences=True)
+    batch = functools.partial(draw, 32, length=length)
+    _train(model, tf.math.squared_difference, _adam(3e-3, steps, 0.1), batch, steps)
+    late_x, late_y = (a[:, 20 * length :] for a in (x, y))
+    streamed = np.mean((_predict(model, x)[:, 20 * length :] - late_y) ** 2) / late_y.var()
+    windows = (a.reshape(-1, length, a.shape[2]) for a in (late_x, late_y))
+    return [float(streamed), _unexplained(model, *windows)]
+
+
+def _windows(text: np.ndarray, starts: np.ndarray, length: int = _WINDOW) -> Batch:
+    both = text[starts[:, None] + np.arange(length + 1)]
+    return both[:, :-1], both[:, 1:]
+
+
+def _bytes(corpus: Path, name: str) -> np.ndarray:
+    return np.fromfile(corpus / name, np.uint8).astype("int32")
+
+
+def _nats(y: Any, logits: Any) -> tf.Tensor:
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits)
+
+
+def _byte_model(layer: Layer, seed: int, depth: int, units: int = 64, width: int = 64) -> Any:
+    keras.utils.set_random_seed(seed)
+    stack = [_layer(layer, units, return_sequences=True) for _ in range(depth)]
+    first = keras.Input([None], dtype="int32"), keras.layers.Embedding(256, width)
+    return keras.Sequential([*first, *stack, keras.layers.Dense(256)])
+
+
+def _sampler(text: np.ndarray, seed: int, length: int = _WINDOW) -> Callable[[], Batch]:
+    rng = np.random.default_rng(seed)
+    return lambda: _windows(text, rng.integers(len(text) - length - 1, size=16), length)
+
+
+def text(layer: Layer, seed: int, corpus: Path, depth: int) -> float:
+    """Nats a byte, with no skip connections."""
+    model, dev = _byte_model(layer, seed, depth), _bytes(corpus, "dev.tsv")
+    batch = _sampler(_bytes(corpus, "train.tsv"), seed)
+    _train(model, _nats, keras.optimizers.Adam(2e-3), batch, 800)
+    x, y = _windows(dev, np.arange(0, len(dev) - _WINDOW - 1, 400))
+    return float(np.mean(_nats(y, _predict(model, x))))
+
+
+def text_stream(layer: Layer, seed: int, corpus: Path) -> list[float]:
+    """Nats a byte late in streams of 5,000, and on the same bytes in windows of 100."""
+    model, batch = _byte_model(layer, seed, 2), _sampler(_bytes(corpus, "train.tsv"), seed)
+    _train(model, _nats, _adam(3e-3, 2000, 0.1), batch, 2000)
+    x, y = _windows(_bytes(corpus, "dev.tsv"), 5000 * np.arange(16), 5000)
+    short_x, short_y = (a[:, 1000:].reshape(-1, 100) for a in (x, y))
+    losses = _nats(y, _predict(model, x))[:, 1000:], _nats(short_y, _predict(model, short_x))
+    return [float(np.mean(loss)) for loss in losses]
+
+
+def padded(layer: Layer, seed: int, corpus: Path) -> float:
+    """The gradient's norm after 1,000 unmasked zero steps, once a small text has been fitted."""
+    model = _byte_model(layer, seed, 1, units=96, width=32)
+    batch = _sampler(_bytes(corpus, "dev.tsv")[:6000], seed, 50)
+    _train(model, _nats, keras.optimizers.Adam(5e-3, global_clipnorm=1.0), batch, 800)
+    (embed, rnn, score), (x, y) = model.layers, batch()
+
+    @tf.function(autograph=False)
+    def norm() -> tf.Tensor:
+        with tf.GradientTape() as tape:
+            outputs = rnn(tf.pad(embed(x), [[0, 0], [1000, 0], [0, 0]]))[:, 1000:]
+            loss = tf.reduce_mean(_nats(y, score(outputs)))
+        return tf.linalg.global_norm(tape.gradient(loss, model.trainable_weights))
+
+    return float(norm())

@@ -1,0 +1,91 @@
+"""What the layers learn with default arguments, beside Keras'. Nothing here is timed."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchmarks.harness import Harness
+from benchmarks.report import Table
+
+SEEDS = 0, 1, 2
+LAYERS: dict[str, tuple[str, dict]] = {
+    "Keras' LSTM": ("LSTM", {}),
+    "LayerNormLSTM": ("LayerNormLSTM", {}),
+    "Keras' GRU": ("GRU", {}),
+    "LayerNormGRU": ("LayerNormGRU", {}),
+}
+OURS = {name: layer for name, layer in LAYERS.items() if name.startswith("LayerNorm")}
+FORMS = {
+    'LSTM, "sum"': ("LayerNormLSTM", {"norm_placement": "sum"}),
+    'LSTM, "gates"': ("LayerNormLSTM", {"norm_placement": "gates"}),
+    "LSTM, normalize_carry=True": ("LayerNormLSTM", {"normalize_carry": True}),
+    'GRU, "sum"': ("LayerNormGRU", {"norm_placement": "sum"}),
+}
+
+
+def _grid(
+    harness: Harness,
+    function: str,
+    layers: dict,
+    cases: dict[str, dict[str, Any]],
+    summary: Callable[[list], Any],
+    seeds: tuple[int, ...] = SEEDS,
+) -> dict[str, dict[str, Any]]:
+    """The `summary` over seeds, for each layer and case."""
+    calls = [
+        {"layer": layer, "seed": seed, **case}
+        for layer in layers.values()
+        for case in cases.values()
+        for seed in seeds
+    ]
+    found = iter(harness.each("learning", function, calls))
+    return {name: {c: summary([next(found) for _ in seeds]) for c in cases} for name in layers}
+
+
+def _stream(harness: Harness, function: str, title: str, unit: str, **case: Any) -> Table:
+    """With the seed on which the stream does worst."""
+    found = _grid(harness, function, OURS, {"": case}, lambda runs: max(runs, key=_ratio))
+    rows = {name: dict(zip(["stream", "windows"], r[""], strict=True)) for name, r in found.items()}
+    return Table(title, unit, rows, {"stream / windows": (["stream"], ["windows"])}, mean=False)
+
+
+def _ratio(pair: list[float]) -> float:
+    return pair[0] / pair[1]
+
+
+def learning(harness: Harness) -> Iterator[Table]:
+    """On generated series."""
+    unit = "squared error over the variance"
+    cases: dict[str, dict[str, Any]] = {
+        task.replace("_", " "): {"task": task}
+        for task in ("adding", "first_symbol", "total", "rare_event")
+    }
+    yield Table(
+        "Long memory, the worst seed", unit, _grid(harness, "memory", LAYERS, cases, max), {}
+    )
+    sizes = ("next_value", 3), ("next_value", 32), ("shared_level", 24), ("shared_level", 40)
+    cases = {
+        f"{task.replace('_', ' ')}, {features}": {"task": task, "features": features}
+        for task, features in (*sizes, ("loudness", 80))
+    }
+    rows = _grid(harness, "regression", LAYERS, cases, statistics.fmean)
+    yield Table("Regressions on this many features, the mean", unit, rows, {})
+    yield _stream(harness, "sensor_stream", "A stream of sensor readings", unit)
+
+
+def text(harness: Harness) -> Iterator[Table]:
+    """On the bytes of a corpus."""
+    if (corpus := harness.corpus) is None:
+        raise SystemExit("--suite text needs --corpus, a folder with train.tsv and dev.tsv")
+    cases = {f"{depth} layers": {"corpus": corpus, "depth": depth} for depth in (3, 6, 10)}
+    yield Table("Text, the worst seed", "nats a byte", _grid(harness, "text", OURS, cases, max), {})
+    rows = _grid(harness, "text", FORMS, cases, max, SEEDS[:1])
+    yield Table("Text with the other forms, one seed", "nats a byte", rows, {})
+    yield _stream(harness, "text_stream", "A stream of text", "nats a byte", corpus=corpus)
+    rows = _grid(harness, "padded", OURS, {"gradient norm": {"corpus": corpus}}, _largest)
+    yield Table("Trained, then given 1,000 zero steps, the worst seed", "", rows, {})
+
+
+def _largest(values: list[float]) -> float:
+    """NaN if any is."""
+    return max(values) + 0 * sum(values)
