@@ -24,7 +24,8 @@ static LnCellProblem ReadStep(const LnCellProblem* given) {
 }
 
 static LnCellProblem ReadSequence(const LnCellProblem* given) {
-  const LnCellProblem p = ReadCell(given);
+  LnCellProblem p = ReadCell(given);
+  p.features = 0;  // It belongs to the layer.
   ln::CheckSizes({{"batch", p.batch}, {"steps", p.steps}, {"units", p.units}});
   ln::CheckSizes({{"units", p.units}, {"units", p.units}});
   ln::CheckSizes({{"batch", p.batch}, {"steps", p.steps}, {"projection", p.projection}});
@@ -39,6 +40,15 @@ static LnCellProblem ReadSequence(const LnCellProblem* given) {
   if (p.recurrence < LN_RECURRENCE_STEPWISE || p.recurrence > LN_RECURRENCE_REPEATABLE) {
     ln::Reject("recurrence", "an LN_RECURRENCE_* value, 0 to 3", static_cast<double>(p.recurrence));
   }
+  return p;
+}
+
+static LnCellProblem ReadLayer(const LnCellProblem* given) {
+  LnCellProblem p = ReadSequence(given);
+  p.features = given->features;
+  if (p.features < 1) ln::Reject("features", ">= 1", static_cast<double>(p.features));
+  ln::CheckSizes({{"batch", p.batch}, {"steps", p.steps}, {"features", p.features}});
+  ln::CheckSizes({{"units", p.units}, {"features", p.features}});
   return p;
 }
 
@@ -98,6 +108,32 @@ int ln_sequence_backward_v2(const LnCellProblem* problem, const LnCellTensors* t
                             const LnRuntime* runtime) {
   return ln::KernelEntry(problem, ReadSequence, tensors, ReadTensors<ln::kSequenceBackwardCall>,
                          runtime, backend::SequenceBackwardWorkspace, backend::SequenceBackward);
+}
+
+size_t ln_layer_forward_v2_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadLayer, backend::LayerForwardWorkspace);
+}
+
+size_t ln_layer_backward_v2_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadLayer, backend::LayerBackwardWorkspace);
+}
+
+int ln_layer_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                        const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadLayer, tensors, ReadTensors<ln::kLayerForwardCall>, runtime,
+                         backend::LayerForwardWorkspace, backend::LayerForward);
+}
+
+int ln_layer_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                         const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadLayer, tensors, ReadTensors<ln::kLayerBackwardCall>, runtime,
+                         backend::LayerBackwardWorkspace, backend::LayerBackward);
+}
+
+const char* ln_bfloat16_instructions() {
+  const char* name = nullptr;
+  ln::Guarded([&] { name = backend::Bfloat16Instructions(); });
+  return name;
 }
 
 int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* runtime) {

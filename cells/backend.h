@@ -11,9 +11,13 @@ size_t StepForwardWorkspace(const LnCellProblem& problem);
 size_t StepBackwardWorkspace(const LnCellProblem& problem);
 size_t SequenceForwardWorkspace(const LnCellProblem& problem);
 size_t SequenceBackwardWorkspace(const LnCellProblem& problem);
+size_t LayerForwardWorkspace(const LnCellProblem& problem);
+size_t LayerBackwardWorkspace(const LnCellProblem& problem);
 
 using CellKernel = void(const LnCellProblem&, const LnCellTensors&, const LnRuntime&);
-CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
+CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward, LayerForward, LayerBackward;
+
+const char* Bfloat16Instructions();
 
 void PrepareSequence(const LnCellProblem& problem, const LnRuntime& runtime);
 std::string RecurrenceReport();

@@ -11,6 +11,8 @@ LN_KERNEL(StepForward, step_forward, LnCellProblem, LnCellTensors, nullptr);
 LN_KERNEL(StepBackward, step_backward, LnCellProblem, LnCellTensors, nullptr);
 LN_KERNEL(SequenceForward, sequence_forward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
 LN_KERNEL(SequenceBackward, sequence_backward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
+LN_KERNEL(LayerForward, layer_forward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
+LN_KERNEL(LayerBackward, layer_backward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
 LN_KERNEL(Matmul, matmul, LnMatmulProblem, LnMatmulTensors, "ln_matmul_prepare");
 
 }  // namespace ln

@@ -31,7 +31,7 @@ struct Kind {
   const char* shapes[kSlotCount];  // null where the kind has no such tensor
 
   // How many norms share the sum of the products, if that is what is normalised.
-  constexpr int Groups() const { return placement == Placement::kGates ? gates : 1; }
+  constexpr int Norms() const { return placement == Placement::kGates ? gates : 1; }
   // The place of a parameter that the kind has.
   constexpr int Param(std::string_view name) const {
     int i = 0;
@@ -75,6 +75,10 @@ inline constexpr int kKindCount = std::size(kKinds);
 inline const Kind& KindOf(const LnCellProblem& p) { return kKinds[p.kind]; }
 inline int64_t GateWidth(const LnCellProblem& p) { return KindOf(p).gates * p.units; }
 inline int64_t OutputWidth(const LnCellProblem& p) { return p.projection ? p.projection : p.units; }
+// What a layer saves for each step: both products and the states.
+inline int64_t RecordWidth(const LnCellProblem& p) {
+  return 2 * GateWidth(p) + OutputWidth(p) + (KindOf(p).states - 1) * p.units;
+}
 
 // Calls body(std::integral_constant<int, kind>), for a valid kind. Every row of the table is
 // instantiated, so a backend that lacks one does not build.
@@ -126,8 +130,8 @@ inline std::string AxesOf(const LnCellProblem& p, const Call& call, int slot) {
 }
 
 inline int64_t SizeOf(const LnCellProblem& p, char axis) {
-  const int64_t sizes[] = {p.batch, p.steps, p.units, GateWidth(p), OutputWidth(p)};
-  const size_t at = std::string_view("BSHGP").find(axis);
+  const int64_t sizes[] = {p.batch, p.steps, p.units, GateWidth(p), OutputWidth(p), p.features, p.steps, RecordWidth(p)};
+  const size_t at = std::string_view("BSHGPFLW").find(axis);
   return at < std::size(sizes) ? sizes[at] : axis - '0';
 }
 

@@ -1,11 +1,11 @@
 /* Written by scripts/write_tables.py from ln_layers/_tables.py. */
 // clang-format off
 inline constexpr Kind kKinds[] = {
-    {"lstm", Family::kLstm, Placement::kProducts, 4, 2, 5, {"input_gamma", "recurrent_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "G", "H", "H", "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "G", "H", "H", "BSG", "BSG", "BSP", "BSH", "BSP", ""}},
-    {"gru", Family::kGru, Placement::kProducts, 3, 1, 3, {"input_gamma", "recurrent_gamma", "bias"}, {nullptr, "BP", nullptr, "G", "G", "2G", nullptr, nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", nullptr, "BSG", "BSP", nullptr, "BsP", "BP", nullptr, "BP", nullptr, "G", "G", "2G", nullptr, nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", ""}},
-    {"lstm_sum", Family::kLstm, Placement::kSum, 4, 2, 4, {"gate_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", ""}},
-    {"lstm_gates", Family::kLstm, Placement::kGates, 4, 2, 4, {"gate_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", ""}},
-    {"gru_sum", Family::kGru, Placement::kSum, 3, 1, 2, {"gate_gamma", "bias"}, {nullptr, "BP", nullptr, "G", "G", nullptr, nullptr, nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", nullptr, "BSG", "BSP", nullptr, "BsP", "BP", nullptr, "BP", nullptr, "G", "G", nullptr, nullptr, nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", ""}},
+    {"lstm", Family::kLstm, Placement::kProducts, 4, 2, 5, {"input_gamma", "recurrent_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "G", "H", "H", "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "G", "H", "H", "BSG", "BSG", "BSP", "BSH", "BSP", "", "BSF", "FG", "BLW", "BSF", "FG", "PG", "HP", "G"}},
+    {"gru", Family::kGru, Placement::kProducts, 3, 1, 3, {"input_gamma", "recurrent_gamma", "bias"}, {nullptr, "BP", nullptr, "G", "G", "2G", nullptr, nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", nullptr, "BSG", "BSP", nullptr, "BsP", "BP", nullptr, "BP", nullptr, "G", "G", "2G", nullptr, nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", "", "BSF", "FG", "BLW", "BSF", "FG", "PG", "HP", "G"}},
+    {"lstm_sum", Family::kLstm, Placement::kSum, 4, 2, 4, {"gate_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", "", "BSF", "FG", "BLW", "BSF", "FG", "PG", "HP", "G"}},
+    {"lstm_gates", Family::kLstm, Placement::kGates, 4, 2, 4, {"gate_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", "BH", "BSG", "BSP", "BSH", "BsP", "BP", "BH", "BP", "BH", "G", "G", "H", "H", nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", "", "BSF", "FG", "BLW", "BSF", "FG", "PG", "HP", "G"}},
+    {"gru_sum", Family::kGru, Placement::kSum, 3, 1, 2, {"gate_gamma", "bias"}, {nullptr, "BP", nullptr, "G", "G", nullptr, nullptr, nullptr, "BSG", "G", "BG", "PG", "HP", "BSP", "BP", "BS", "BS", "BsP", "BP", nullptr, "BSG", "BSP", nullptr, "BsP", "BP", nullptr, "BP", nullptr, "G", "G", nullptr, nullptr, nullptr, "BSG", "BSG", "BSP", "BSH", "BSP", "", "BSF", "FG", "BLW", "BSF", "FG", "PG", "HP", "G"}},
 };
 inline constexpr SlotInfo kSlots[] = {
     {},
@@ -34,9 +34,19 @@ inline constexpr SlotInfo kSlots[] = {
     {"projection_in", 0, 'T', 0},
     {"dprojected", 0, 'T', 0},
     {"carry", 0, 'P', 0},
+    {"x", 0, 'T', 0},
+    {"kernel", 0, 'T', 0},
+    {"saved", 0, 'T', 0},
+    {"dx", 0, 'T', 0},
+    {"dkernel", 0, 'T', 0},
+    {"drecurrent_kernel", 0, 'T', 0},
+    {"dprojection_kernel", 0, 'T', 0},
+    {"dinput_offset", 0, 'P', 0},
 };
 inline constexpr Call kStepForwardCall = {false, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {8, false}, {10, false}, {9, true}, {38, true}}, {{18, false}, {19, false}}};
 inline constexpr Call kStepBackwardCall = {false, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {8, false}, {10, false}, {24, false}, {25, false}, {9, true}, {38, true}}, {{26, false}, {27, false}, {28, false}, {29, false}, {30, false}, {31, false}, {32, false}, {33, false}, {34, false}}};
 inline constexpr Call kSequenceForwardCall = {true, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {8, false}, {11, false}, {14, true}, {15, true}, {16, true}, {9, true}, {12, false}, {38, true}}, {{17, false}, {18, false}, {19, false}, {20, true}, {21, true}, {22, true}}};
 inline constexpr Call kSequenceBackwardCall = {true, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {8, false}, {11, false}, {14, true}, {15, true}, {23, false}, {24, false}, {25, false}, {20, false}, {21, false}, {22, false}, {16, true}, {9, true}, {12, false}, {38, true}}, {{26, false}, {27, false}, {28, false}, {29, false}, {30, false}, {31, false}, {32, false}, {33, false}, {34, false}, {35, false}, {36, false}, {37, false}}};
-#define LN_CELL_OPTIONS(X) X(kind), X(dtype), X(normalize_input), X(normalize_carry), X(zoneout), X(allow_tf32), X(batch), X(units), X(epsilon), X(cell_clip), X(steps), X(projection), X(time_major), X(reverse), X(zero_masked_output), X(return_sequences), X(max_gradient_growth), X(recurrence)
+inline constexpr Call kLayerForwardCall = {true, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {39, false}, {40, false}, {11, false}, {14, true}, {15, true}, {16, true}, {9, true}, {12, false}, {38, true}}, {{17, false}, {18, false}, {19, false}, {41, true}}};
+inline constexpr Call kLayerBackwardCall = {true, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {39, false}, {40, false}, {11, false}, {14, true}, {15, true}, {16, true}, {9, true}, {12, false}, {38, true}, {23, false}, {24, false}, {25, false}, {41, false}}, {{26, false}, {27, false}, {28, false}, {29, false}, {30, false}, {31, false}, {32, false}, {42, true}, {43, true}, {44, true}, {45, false}, {46, true}}};
+#define LN_CELL_OPTIONS(X) X(kind), X(dtype), X(normalize_input), X(normalize_carry), X(zoneout), X(allow_tf32), X(batch), X(units), X(epsilon), X(cell_clip), X(steps), X(projection), X(time_major), X(reverse), X(zero_masked_output), X(return_sequences), X(max_gradient_growth), X(recurrence), X(features), X(compact)

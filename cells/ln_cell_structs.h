@@ -29,6 +29,8 @@ typedef struct LnCellProblem {
   int32_t return_sequences; /* if 0, y is the last output, or zero when S is 0 */
   double max_gradient_growth; /* 0, or the guard's K, at least 1 */
   int64_t recurrence; /* an LN_RECURRENCE_* value */
+  int64_t features; /* only a layer reads this field and the one below */
+  int64_t compact; /* whether `saved` may mix the rows */
 } LnCellProblem;
 
 /* What each call reads and writes. Those with ? may be NULL.
@@ -36,6 +38,8 @@ typedef struct LnCellProblem {
  *   step_backward: states params zoneout xw hu dnew_states input_offset? carry? -> dstates dparams dxw dhu
  *   sequence_forward: states params zoneout xw recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? -> y new_states saved_products? saved_states?
  *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? projection_kernel carry? -> dstates dparams dxw dhu h_in projection_in dprojected
+ *   layer_forward: states params zoneout x kernel recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? -> y new_states saved?
+ *   layer_backward: states params zoneout x kernel recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? dy dnew_states saved -> dstates dparams dx? dkernel? drecurrent_kernel? dprojection_kernel dinput_offset?
  */
 typedef struct LnCellTensors {
   size_t size;
@@ -64,4 +68,12 @@ typedef struct LnCellTensors {
   void* projection_in; /* T [B, S, H]; what was projected */
   void* dprojected; /* T [B, S, P]; the gradient of what that gave */
   const void* carry; /* P scalar; replaces normalize_carry, which it turns on if above 0.5 */
+  const void* x; /* T [B, S, F] */
+  const void* kernel; /* T [F, G] */
+  void* saved; /* T [B, L, W]; opaque */
+  void* dx; /* T [B, S, F] */
+  void* dkernel; /* T [F, G] */
+  void* drecurrent_kernel; /* T [P, G] */
+  void* dprojection_kernel; /* T [H, P] */
+  void* dinput_offset; /* P [G] */
 } LnCellTensors;

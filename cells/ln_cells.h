@@ -92,6 +92,27 @@ LN_API int ln_sequence_forward_v2(const LnCellProblem* problem, const LnCellTens
 LN_API int ln_sequence_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
                                    const LnRuntime* runtime);
 
+/* The whole layer: a sequence whose xw is x kernel, with the gradients of x and of every weight. F
+ * is the number of features, and what x holds at a masked step reaches no result.
+ *
+ * `saved` has room for a record of W numbers for each row and step, and is written only for the
+ * unmasked ones. Without `compact`, each row's records are in its own part, so a caller may split
+ * the batch differently for the two calls. With it they are packed together, and the rest of the
+ * memory is never touched. L is S, but never comes before B.
+ *
+ * A CPU keeps all the products inside the time loop. A GPU is faster with the sequence calls: here
+ * it saves nothing, and backward first runs forward again. ln_sequence_prepare serves these too. */
+LN_API size_t ln_layer_forward_v2_workspace(const LnCellProblem* problem);
+LN_API size_t ln_layer_backward_v2_workspace(const LnCellProblem* problem);
+LN_API int ln_layer_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                               const LnRuntime* runtime);
+LN_API int ln_layer_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                                const LnRuntime* runtime);
+
+/* What a CPU's bfloat16 products run on, by its name in /proc/cpuinfo: "amx_bf16", "avx512_bf16" or
+ * "none". */
+LN_API const char* ln_bfloat16_instructions(void);
+
 /* Does what the sequence calls on this problem must not: on a GPU it creates the cuBLAS handle, and
  * for LN_RECURRENCE_AUTO runs the trial of the two loops. The first call for a card and a class of
  * problem may allocate and synchronise, and later ones only look up the result. It needs no

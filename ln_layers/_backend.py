@@ -8,6 +8,7 @@ import numpy as np
 
 from ln_layers._types import (
     CellOptions,
+    LayerInputs,
     NormOptions,
     SequenceInputs,
     SequenceOptions,
@@ -116,8 +117,9 @@ class Native(Protocol):
     def sequence(
         self, inputs: SequenceInputs, cell: CellOptions, options: SequenceOptions, training: bool, /
     ) -> tuple[Tensor, list[Tensor]]: ...
-    def matmul(self, x: Tensor, kernel: Tensor, mask: Tensor, /) -> Tensor:
-        """A sequence's x W at its unmasked steps."""
+    def layer(
+        self, inputs: LayerInputs, cell: CellOptions, options: SequenceOptions, training: bool, /
+    ) -> tuple[Tensor, list[Tensor]]: ...
 
     def problem(self) -> str | None:
         """Loads what the kernels need, and says why they cannot run, or None."""
@@ -131,7 +133,7 @@ class Native(Protocol):
         """The output and the gradients, for the first-use check."""
 
     def without_tf32(self) -> AbstractContextManager: ...
-    # `choice`'s two questions, and `info`'s, with what is particular to the framework.
+    # The framework's own part of `choice.use_native`, `choice.supports_jit` and `info`.
     def can_run(self, has_kernel: Callable, xp: "Backend", part: str, x: Tensor, /) -> bool: ...
     def can_compile(
         self, has_kernel: Callable, xp: "Backend", part: str, dtype: str, /

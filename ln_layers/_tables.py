@@ -10,6 +10,9 @@ A shape is a string with a letter for each axis:
     H  the units
     G  the units times the kind's gates
     P  the projection's width, or H if there is none
+    F  the input's features
+    L  the steps, wherever B is
+    W  what a layer saves for a step: twice G, and the states' widths
 """
 
 from collections.abc import Mapping
@@ -30,6 +33,9 @@ class Kind(NamedTuple):
     def state_widths(self, units: int, projection: int | None) -> list[int]:
         sizes = {"H": units, "P": projection or units}
         return [sizes[axes[-1]] for axes in self.states.values()]
+
+    def record_width(self, units: int, projection: int | None) -> int:
+        return 2 * self.gates * units + sum(self.state_widths(units, projection))
 
     def parameter_shapes(self, units: int, normalize_input: bool) -> dict[str, tuple[int, ...]]:
         """Of those that are used, in the order of `params`."""
@@ -80,6 +86,8 @@ OPTIONS = {
     "return_sequences": ("int32_t", "if 0, y is the last output, or zero when S is 0"),
     "max_gradient_growth": ("double", "0, or the guard's K, at least 1"),
     "recurrence": ("int64_t", "an LN_RECURRENCE_* value"),
+    "features": ("int64_t", "only a layer reads this field and the one below"),
+    "compact": ("int64_t", "whether `saved` may mix the rows"),
 }
 
 
@@ -119,12 +127,21 @@ TENSORS = {
     "projection_in": Field("T", "BSH", "what was projected"),
     "dprojected": Field("T", "BSP", "the gradient of what that gave"),
     "carry": Field("P", "", "replaces normalize_carry, which it turns on if above 0.5"),
+    "x": Field("T", "BSF"),
+    "kernel": Field("T", "FG"),
+    "saved": Field("T", "BLW", "opaque"),
+    "dx": Field("T", "BSF"),
+    "dkernel": Field("T", "FG"),
+    "drecurrent_kernel": Field("T", "PG"),
+    "dprojection_kernel": Field("T", "HP"),
+    "dinput_offset": Field("P", "G"),
 }
 
 # What each call reads and writes, in the order of TensorFlow's ops. Those with "?" may be NULL.
 _CELL = "states params zoneout xw"
 _LOOP = f"{_CELL} recurrent_kernel dropout? mask?"
 _LAST = "reset? input_offset? projection_kernel carry?"
+_LAYER = f"states params zoneout x kernel recurrent_kernel dropout? mask? {_LAST}"
 _GRADIENTS = "dstates dparams dxw dhu"
 CALLS = {
     "step_forward": (f"{_CELL} hu input_offset? carry?", "new_states"),
@@ -136,6 +153,11 @@ CALLS = {
     "sequence_backward": (
         f"{_LOOP} dy dnew_states saved_products saved_states {_LAST}",
         f"{_GRADIENTS} h_in projection_in dprojected",
+    ),
+    "layer_forward": (_LAYER, "y new_states saved?"),
+    "layer_backward": (
+        f"{_LAYER} dy dnew_states saved",
+        "dstates dparams dx? dkernel? drecurrent_kernel? dprojection_kernel dinput_offset?",
     ),
 }
 

@@ -57,6 +57,23 @@ class SequenceInputs(NamedTuple):
     carry: Tensor = None
 
 
+class LayerInputs(NamedTuple):
+    """A sequence's, with the two factors of `xw`."""
+
+    states: list[Tensor]
+    params: dict[str, Tensor]
+    x: Tensor
+    kernel: Tensor
+    recurrent_kernel: Tensor
+    zoneout: Tensor = None
+    dropout: Tensor = None
+    mask: Tensor = None
+    reset: Tensor = None
+    input_offset: Tensor = None
+    projection_kernel: Tensor = None
+    carry: Tensor = None
+
+
 GUARD_IS_FIRST_ORDER = (
     "a number for max_gradient_growth applies to first derivatives in reverse mode only. For "
     "second derivatives or forward mode, leave it at its default"

@@ -88,7 +88,7 @@ def tables() -> list[str]:
         "};",
         *(
             f"inline constexpr Call k{name.title().replace('_', '')}Call = "
-            + _braced([str(name.startswith("sequence")).lower(), *map(_uses, both)])
+            + _braced([str(not name.startswith("step")).lower(), *map(_uses, both)])
             + ";"
             for name, both in CALLS.items()
         ),

@@ -3,7 +3,6 @@
 #define LN_CELLS_CPU_CELL_H_
 
 #include <memory>
-#include <optional>
 
 #include "cells/cpu/target.h"
 #include "ops/cpu/scratch.h"
@@ -22,30 +21,30 @@ struct RowInputs {
 // dh and dc arrive as the gradients of the new state, and leave as those of the old one.
 template <class P>
 struct RowGradients {
-  P *dxw, *dhu;  // [G], and may be xw and hu themselves
+  P *dxw, *dhu;  // [G]
   P *dh, *dc;    // [H]
 };
 
-// Partial sums of the parameter gradients: one set for each chunk of batch rows.
+// Partial sums of the parameter gradients: one set for each bundle of batch rows.
 template <class P>
 class ParameterSums {
  public:
-  struct Chunk {
+  struct Set {
     P* start;
     const int64_t* offsets;
     P* operator[](int param) const { return start + offsets[param]; }
   };
 
-  ParameterSums(const LnCellProblem& p, int64_t chunks)
-      : problem_(p), chunks_(chunks), sums_(chunks, LayOut()) {}
+  ParameterSums(const LnCellProblem& p, int64_t bundles)
+      : problem_(p), bundles_(bundles), sums_(bundles, LayOut()) {}
 
-  void Reset(int64_t chunk) const { Clear(sums_[chunk], sums_.stride()); }
+  void Reset(int64_t bundle) const { Clear(sums_[bundle], sums_.stride()); }
 
-  Chunk operator[](int64_t chunk) const { return {sums_[chunk], offsets_}; }
+  Set operator[](int64_t bundle) const { return {sums_[bundle], offsets_}; }
 
   void Finish(const LnCellTensors& out, const LnRuntime& context) const {
     for (int i = 0; i < KindOf(problem_).params; ++i) {
-      SumPartials(context, sums_, chunks_, offsets_[i], Size(i), out.dparams[i]);
+      SumPartials(context, sums_, bundles_, offsets_[i], Size(i), out.dparams[i]);
     }
   }
 
@@ -63,7 +62,7 @@ class ParameterSums {
   }
 
   const LnCellProblem problem_;
-  const int64_t chunks_;
+  const int64_t bundles_;
   int64_t offsets_[kMostParams];
   const Scratch<P> sums_;
 };
@@ -74,15 +73,14 @@ struct RowJob {
   // They may be h and c themselves. Going back, an LSTM writes new_h again if it is set.
   P *new_h, *new_c;
   RowGradients<P> out = {};
-  typename ParameterSums<P>::Chunk sums = {};
+  typename ParameterSums<P>::Set sums = {};
 };
 
-// A narrow row is one long chain of sums, roots and activations, each waiting for the last. So a
-// group of rows goes through it stage by stage, and the processor overlaps their waits. Above 64
-// units, a row has enough work of its own.
-constexpr int kMostGroupRows = 8;
-inline int GroupRows(const LnCellProblem& p) {
-  return std::clamp<int64_t>(std::min(128 / p.units, p.batch), 1, kMostGroupRows);
+// A cell takes rows in groups, so that their sums, roots and activations overlap. A group's scratch
+// should stay in the L1 cache.
+template <class P>
+int GroupRows(const LnCellProblem& p) {
+  return std::clamp<int64_t>(std::min(512 / p.units, p.batch), 1, kLanes<P>);
 }
 
 // Holds scratch, so each thread needs its own.
@@ -92,38 +90,6 @@ class RowCell {
   virtual ~RowCell() = default;
   virtual void Forward(const RowJob<P>* jobs, int count) = 0;
   virtual void Backward(const RowJob<P>* jobs, int count) = 0;
-};
-
-template <auto... kStages>
-struct Stages {};
-
-// `Row` holds one row's scratch, and lists its methods as the Stages `Forward` and `Backward`.
-template <class P, class Row>
-class StagedCell final : public RowCell<P> {
- public:
-  StagedCell(const LnCellProblem& p, const LnCellTensors& t, int rows) {
-    for (int i = 0; i < rows; ++i) rows_[i].emplace(p, t);
-  }
-
-  void Forward(const RowJob<P>* jobs, int count) override {
-    Run(typename Row::Forward(), jobs, count);
-  }
-  void Backward(const RowJob<P>* jobs, int count) override {
-    Run(typename Row::Backward(), jobs, count);
-  }
-
- private:
-  template <auto... kStages>
-  LN_INLINE void Run(Stages<kStages...>, const RowJob<P>* jobs, int count) {
-    (RunStage<kStages>(jobs, count), ...);
-  }
-
-  template <auto kStage>
-  __attribute__((noinline, flatten)) void RunStage(const RowJob<P>* jobs, int count) {
-    for (int i = 0; i < count; ++i) (*rows_[i].*kStage)(jobs[i]);
-  }
-
-  std::optional<Row> rows_[kMostGroupRows];
 };
 
 // Each family's file defines this for its own kinds, with LN_DEFINE_FAMILY.
@@ -137,7 +103,7 @@ std::unique_ptr<RowCell<P>> MakeInFamily(const LnCellProblem& p, const LnCellTen
     return WithKind(p.kind, [&](auto kind) -> std::unique_ptr<RowCell<P>> {                \
       constexpr int kKind = decltype(kind)::value;                                         \
       if constexpr (kKinds[kKind].family == kFamily)                                       \
-        return std::make_unique<StagedCell<P, Class<P, kKind>>>(p, t, rows);               \
+        return std::make_unique<Class<P, kKind>>(p, t, rows);\
       return nullptr;                                                                      \
     });                                                                                    \
   }

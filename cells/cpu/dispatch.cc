@@ -13,6 +13,8 @@ size_t StepForwardWorkspace(const LnCellProblem&) { return 0; }
 size_t StepBackwardWorkspace(const LnCellProblem&) { return 0; }
 size_t SequenceForwardWorkspace(const LnCellProblem&) { return 0; }
 size_t SequenceBackwardWorkspace(const LnCellProblem&) { return 0; }
+size_t LayerForwardWorkspace(const LnCellProblem&) { return 0; }
+size_t LayerBackwardWorkspace(const LnCellProblem&) { return 0; }
 
 void StepForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
   ChosenCellKernels().step_forward(p, t, runtime);
@@ -27,6 +29,15 @@ void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRu
   ChosenCellKernels().sequence_backward(p, t, runtime);
 }
 
+// One loop serves both kinds of call, and tells them apart by x.
+void LayerForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
+  SequenceForward(p, t, runtime);
+}
+void LayerBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
+  SequenceBackward(p, t, runtime);
+}
+
+const char* Bfloat16Instructions() { return ChosenCellKernels().bfloat16_instructions(); }
 void PrepareSequence(const LnCellProblem&, const LnRuntime&) {}
 std::string RecurrenceReport() { return ""; }
 const char* LastRecurrence() { return ""; }

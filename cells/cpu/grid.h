@@ -27,6 +27,11 @@ struct Grid {
     return p.return_sequences ? Index(row, step) : row;
   }
 
+  int64_t CountLive(int64_t row, int64_t first, int64_t steps) const {
+    int64_t count = mask ? 0 : steps;
+    for (int64_t i = 0; mask && i < steps; ++i) count += Live(row, first + i);
+    return count;
+  }
   int64_t FirstLive(int64_t row) const {
     int64_t step = 0;
     while (step < p.steps && !Live(row, step)) ++step;

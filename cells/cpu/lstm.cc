@@ -6,156 +6,146 @@ namespace ln::LN_TARGET {
 namespace {
 
 template <class P, int kKind>
-class Lstm {
+class Lstm final : public RowCell<P> {
   using V = Vec<P>;
   using Math = Activations<P>;
   using Gates = LstmGates<Math, V>;
   using Job = RowJob<P>;
+  using Row = typename Planes<P>::Row;
   static constexpr int kGamma = kKinds[kKind].Param("state_gamma"),
                        kBeta = kKinds[kKind].Param("state_beta");
+  // The planes of scratch, with the three sigmoids side by side.
+  enum { kInput, kForget, kOutput, kCandidate, kRaw, kSquashed, kDraw, kPlanes };
 
  public:
-  Lstm(const LnCellProblem& p, const LnCellTensors& t)
-      : units_(p.units),
+  Lstm(const LnCellProblem& p, const LnCellTensors& t, int rows)
+      : norms_(p, t, rows),
+        state_norm_(p.units, p.epsilon, t.params[kGamma]),
+        units_(p.units),
         normalize_carry_(t.carry ? *static_cast<const P*>(t.carry) > P{0.5} : p.normalize_carry),
         clip_(p.cell_clip),
         state_beta_(static_cast<const P*>(t.params[kBeta])),
-        norms_(p, t),
-        state_norm_(p.units, p.epsilon, t.params[kGamma]),
-        stride_(CeilDiv(p.units, kLanes<P>) * kLanes<P>),
-        gates_(1, 4 * stride_),
-        rows_(3, p.units),
-        dgates_(1, GateWidth(p)) {}
+        planes_(kPlanes, rows, p.units) {}
 
-  void Measure(const Job& job) { gate_view_ = norms_.Measure(job.in); }
-
-  void Activate(const Job&) {
-    const auto view = gate_view_;
-    const Stored gates{gates_[0], stride_};
-    const int64_t n = units_;
-    LN_UNROLL
-    for (int g = 0; g < 4; ++g) {
-      ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-        kPadded.Store(gates.Gate(g) + j, view.Input(g, j, lanes) + view.Recurrent(g, j, lanes));
+  void Forward(const Job* jobs, int count) override {
+    Squash(jobs, count);
+    for (int r = 0; r < count; ++r) {
+      const Row row = planes_.At(r, count);
+      P *const new_h = jobs[r].new_h, *const new_c = normalize_carry_ ? nullptr : jobs[r].new_c;
+      ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+        lanes.Store(new_h + j, Kept(row, j).Output(row.Load(kSquashed, j)));
+        if (new_c) lanes.Store(new_c + j, row.Load(kRaw, j));
       });
     }
-    Math::Tanh(gates.Gate(2), n);
-    Math::Sigmoid(gates.data, 3 * gates.stride);
   }
 
-  void UpdateState(const Job& job) {
-    const Stored gates{gates_[0], stride_};
-    const P* const c = job.in.c;
-    P* const raw = rows_[kRaw];
-    const auto moments = state_norm_.Moments([&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const V value = lanes.Keep(gates[j].Raw(lanes.Load(c + j)));
-      kPadded.Store(raw + j, value);
-      return value;
-    });
-    state_view_ = state_norm_.Measure(raw, moments);
+  void Backward(const Job* jobs, int count) override {
+    Squash(jobs, count);
+    for (int r = 0; r < count; ++r) BackToStateNorm(jobs[r], r, planes_.At(r, count));
+    state_norm_.Propagate(count, [&](int r) { return planes_.At(r, count)[kDraw]; });
+    for (int r = 0; r < count; ++r) BackToGateNorms(jobs[r], r, planes_.At(r, count));
+    norms_.Propagate(jobs, count);
   }
 
-  // Normalises the cell state, and takes its tanh.
-  void Squash(const Job& job) {
-    const auto state = state_view_;
+ private:
+  static LN_INLINE Gates Kept(const Row& row, int64_t j) {
+    return {row.Load(kInput, j), row.Load(kForget, j), row.Load(kCandidate, j),
+            row.Load(kOutput, j)};
+  }
+
+  // Everything up to the tanh of the normalised cell state.
+  void Squash(const Job* jobs, int count) {
+    const int64_t units = units_;
+    const Row all = planes_.At(0, count);
+    norms_.Measure(jobs, count);
+    for (int r = 0; r < count; ++r) {
+      const auto view = norms_[r];
+      const Row row = planes_.At(r, count);
+      ForEachVector<P>(units, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+        constexpr int kPlaneOf[] = {kInput, kForget, kCandidate, kOutput};
+        LN_UNROLL
+        for (int g = 0; g < 4; ++g) {
+          row.Store(kPlaneOf[g], j, view.Input(g, j, lanes) + view.Recurrent(g, j, lanes));
+        }
+      });
+    }
+    Math::Sigmoid(all[kInput], 3 * all.plane_stride);
+    Math::Tanh(all[kCandidate], all.plane_stride);
+    for (int r = 0; r < count; ++r) {
+      const Row row = planes_.At(r, count);
+      const P* const c = jobs[r].in.c;
+      state_norm_.Sum(r, row[kRaw], [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+        const V raw = lanes.Keep(Kept(row, j).Raw(lanes.Load(c + j)));
+        row.Store(kRaw, j, raw);
+        return raw;
+      });
+    }
+    state_norm_.Measure(count);
     const P *const beta = state_beta_, clip = clip_;
-    P* const normalised = normalize_carry_ && job.new_c ? job.new_c : rows_[kSpare];
-    P* const squashed = rows_[kSquashed];
-    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      V norm = state(j, lanes) + lanes.Load(beta + j);
-      if (clip) norm = Clamp<P>(norm, Splat(-clip), Splat(clip));
-      lanes.Store(normalised + j, norm);
-      kPadded.Store(squashed + j, norm);
-    });
-    Math::Tanh(squashed, units_);
+    for (int r = 0; r < count; ++r) {
+      const auto state = state_norm_[r];
+      const Row row = planes_.At(r, count);
+      P* const new_c = normalize_carry_ ? jobs[r].new_c : nullptr;
+      ForEachVector<P>(units, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+        V norm = state(j, lanes) + lanes.Load(beta + j);
+        if (clip) norm = Clamp<P>(norm, Splat(-clip), Splat(clip));
+        if (new_c) lanes.Store(new_c + j, norm);
+        row.Store(kSquashed, j, norm);
+      });
+    }
+    Math::Tanh(all[kSquashed], all.plane_stride);
   }
 
-  void Output(const Job& job) {
-    const Stored gates{gates_[0], stride_};
-    const P* const squashed = rows_[kSquashed];
-    P* const new_h = job.new_h;
-    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      lanes.Store(new_h + j, gates[j].Output(kPadded.Load(squashed + j)));
-    });
-    if (!normalize_carry_) Convert(rows_[kRaw], units_, job.new_c);
-  }
-
-  void BackThroughState(const Job& job) {
-    const auto state = state_view_;
-    const Stored stored{gates_[0], stride_};
-    const P *const squashed = rows_[kSquashed], *const dh = job.out.dh, *const dc = job.out.dc;
-    P *const dstate = rows_[kSpare], *const new_h = job.new_h;
-    const bool carried = normalize_carry_, clips = clip_;
-    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const V tanh = kPadded.Load(squashed + j);
-      V dnorm = stored[j].NormGradient(tanh, lanes.Load(dh + j));
-      if (carried) dnorm += lanes.Load(dc + j);
-      if (new_h) lanes.Store(new_h + j, stored[j].Output(tanh));
-      if (clips) {
-        const V norm = state(j, lanes) + lanes.Load(state_beta_ + j);
-        dnorm = ClipGradient<Math>(norm, Splat(clip_), dnorm);
-      }
-      kPadded.Store(dstate + j, dnorm);
-    });
-    state_norm_.Backward(state, state_norm_.Slopes(state, dstate), dstate, dstate, job.sums[kGamma],
-                         job.sums[kBeta]);
-  }
-
-  void BackThroughGates(const Job& job) {
-    const int64_t n = units_;
-    const Stored stored{gates_[0], stride_};
-    const P *const squashed = rows_[kSquashed], *const dstate = rows_[kSpare], *const c = job.in.c;
-    P *const dgates = dgates_[0], *const dh = job.out.dh, *const dc = job.out.dc;
+  LN_INLINE void BackToStateNorm(const Job& job, int r, const Row row) {
+    const auto state = state_norm_[r];
+    const P *const dh = job.out.dh, *const dc = job.out.dc, clip = clip_;
+    P *const new_h = job.new_h, *const dgamma = job.sums[kGamma], *const dbeta = job.sums[kBeta];
     const bool carried = normalize_carry_;
-    ForEachVector<P>(n, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      const Gates gates = stored[j];
-      const V draw = lanes.Load(dstate + j) + (carried ? V{} : lanes.Load(dc + j));
+    Sums<P, 2> slopes;
+    slopes.Reset();
+    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      const V squashed = row.Load(kSquashed, j);
+      V dnorm = Kept(row, j).NormGradient(squashed, lanes.Load(dh + j));
+      if (carried) dnorm += lanes.Load(dc + j);
+      if (new_h) lanes.Store(new_h + j, Kept(row, j).Output(squashed));
+      if (clip) {
+        const V norm = state(j, lanes) + lanes.Load(state_beta_ + j);
+        dnorm = ClipGradient<Math>(norm, Splat(clip), dnorm);
+      }
+      dnorm = lanes.Keep(dnorm);
+      state.Absorb(j, lanes, dnorm, row[kDraw], dgamma, slopes);
+      AddTo(dbeta + j, dnorm);
+    });
+    state_norm_.Note(r, slopes);
+  }
+
+  LN_INLINE void BackToGateNorms(const Job& job, int r, const Row row) {
+    const auto view = norms_[r];
+    typename GateNorms<P, kKind>::Slopes slopes(job);
+    const P* const c = job.in.c;
+    P *const dh = job.out.dh, *const dc = job.out.dc;
+    const bool carried = normalize_carry_;
+    ForEachVector<P>(units_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+      const Gates gates = Kept(row, j);
+      const V draw = lanes.Load(row[kDraw] + j) + (carried ? V{} : lanes.Load(dc + j));
       const Gates d =
-          gates.Backward(lanes.Load(c + j), kPadded.Load(squashed + j), lanes.Load(dh + j), draw);
-      lanes.Store(dgates + j, d.i);
-      lanes.Store(dgates + n + j, d.f);
-      lanes.Store(dgates + 2 * n + j, d.g);
-      lanes.Store(dgates + 3 * n + j, d.o);
+          gates.Backward(lanes.Load(c + j), row.Load(kSquashed, j), lanes.Load(dh + j), draw);
+      const V each[] = {d.i, d.f, d.g, d.o};
+      LN_UNROLL
+      for (int g = 0; g < 4; ++g) view.Absorb(g, j, lanes, each[g], each[g], slopes);
       lanes.Store(dh + j, V{});
       lanes.Store(dc + j, draw * gates.f);
     });
+    norms_.Note(r, slopes);
   }
 
-  void BackThroughNorms(const Job& job) {
-    norms_.Backward(gate_view_, dgates_[0], dgates_[0], job.out, job.sums);
-  }
-
-  template <auto... kLast>
-  using Steps =
-      Stages<&Lstm::Measure, &Lstm::Activate, &Lstm::UpdateState, &Lstm::Squash, kLast...>;
-  using Forward = Steps<&Lstm::Output>;
-  using Backward = Steps<&Lstm::BackThroughState, &Lstm::BackThroughGates, &Lstm::BackThroughNorms>;
-
- private:
-  enum { kRaw, kSquashed, kSpare };  // of rows_
-
-  // The gates in scratch, with the three sigmoids side by side.
-  struct Stored {
-    P* data;
-    int64_t stride;
-
-    LN_INLINE P* Gate(int gate) const { return data + (gate < 2 ? gate : 5 - gate) * stride; }
-    LN_INLINE Gates operator[](int64_t j) const {
-      return {kPadded.Load(Gate(0) + j), kPadded.Load(Gate(1) + j), kPadded.Load(Gate(2) + j),
-              kPadded.Load(Gate(3) + j)};
-    }
-  };
-
+  GateNorms<P, kKind> norms_;
+  GroupNorm<P> state_norm_;
   const int64_t units_;
   const bool normalize_carry_;
   const P clip_;
   const P* const state_beta_;
-  const GateNorms<P, kKind> norms_;
-  const CellNorm<P> state_norm_;
-  const int64_t stride_;  // whole vectors
-  const Scratch<P> gates_, rows_, dgates_;
-  typename GateNorms<P, kKind>::View gate_view_;
-  typename CellNorm<P>::View state_view_;
+  const Planes<P> planes_;
 };
 
 }  // namespace

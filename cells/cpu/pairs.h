@@ -1,35 +1,31 @@
-// Products on the processor's bfloat16 dot instruction, which sums in float32.
+// Products on the processor's bfloat16 instructions, which sum in float32: AMX's tiles, or else
+// AVX-512's dot product.
 //
-// Two neighbours in depth share 32 bits, the earlier in the low half. A tile then moves them about
-// as one float, and only its multiply-add differs.
+// Two neighbours in depth share 32 bits, the earlier in the low half, and are moved about as one
+// float. With LN_EMULATE_PAIRS, plain arithmetic stands in for the instructions.
 #ifndef LN_CELLS_CPU_PAIRS_H_
 #define LN_CELLS_CPU_PAIRS_H_
 
-#include "ops/cpu/loops.h"
-
-#ifdef LN_TARGET_AVX512
-#include <cpuid.h>
-#endif
+#include "cells/cpu/matrix.h"
 
 namespace ln::LN_TARGET {
 
-// With LN_EMULATE_PAIRS, plain arithmetic stands in for the instruction.
 #if defined(LN_TARGET_AVX512) || defined(LN_EMULATE_PAIRS)
 constexpr bool kMayHavePairs = true;
 #else
 constexpr bool kMayHavePairs = false;
 #endif
 
-inline bool HasPairs() {
-#if defined(LN_TARGET_AVX512) && !defined(LN_EMULATE_PAIRS)
-  static const bool has = [] {
-    unsigned a, b, c, d;
-    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a >> 5 & 1);  // AVX512_BF16
-  }();
-  return has;
-#else
-  return kMayHavePairs;
-#endif
+enum class PairUnit { kNone, kDot, kAmx };
+PairUnit ChosenPairUnit();
+
+inline bool UsesPairs(int32_t dtype) {
+  return kMayHavePairs && dtype == LN_BFLOAT16 && ChosenPairUnit() != PairUnit::kNone;
+}
+
+// The pairs in a depth. AMX takes 16 at a time, so zeros fill up the last 16.
+inline int64_t PairWords(int64_t depth) {
+  return ChosenPairUnit() == PairUnit::kAmx ? Padded(CeilDiv(depth, 2)) : CeilDiv(depth, 2);
 }
 
 // Adds each lane's two products to its sum.
@@ -47,23 +43,23 @@ LN_INLINE Vec<float> AddPairProducts(Vec<float> sum, Words a, Vec<float> b) {
 #endif
 }
 
-// Rounds padded scratch to pairs, in place. An odd one out is paired with zero.
-inline void PairNeighbours(float* values, int64_t n) {
-  ForEachVector<float>(n, [&](int64_t i, auto lanes) LN_ALWAYS_INLINE {
-    kPadded.Store(reinterpret_cast<BFloat16*>(values) + i, lanes.Load(values + i));
-  });
-}
+// Rounds each two of `rows` rows into one row of pairs, and writes PairWords(rows) rows.
+void PairRows(Strided<float> from, int64_t rows, float* to, int64_t to_stride);
 
-// Joins each two rows of `width` values, which bfloat16 holds exactly, into a row of pairs.
-inline void PairRows(const float* from, int64_t rows, int64_t stride, int64_t width, float* to) {
-  for (int64_t k = 0; k < rows; k += 2) {
-    for (int64_t j = 0; j < width; j += kLanes<float>) {
-      Words pairs = BitCast<Words>(kPadded.Load(from + k * stride + j)) >> 16;
-      if (k + 1 < rows) pairs |= BitCast<Words>(kPadded.Load(from + (k + 1) * stride + j));
-      kPadded.Store(to + k / 2 * stride + j, BitCast<Vec<float>>(pairs));
-    }
-  }
-}
+// A left factor, rounded to pairs.
+class PairedRows {
+ public:
+  PairedRows(RowList<const float> a, int64_t rows, int64_t depth);
+  // The transpose of `depth` rows.
+  PairedRows(Strided<float> a, int64_t depth);
+
+  // By `columns` columns of pairs, which are at most TileColumns(rows).
+  void Multiply(const Panels<float>& b, RowList<float> c, int64_t columns, Sum sum) const;
+
+ private:
+  const int64_t rows_, words_;
+  const Scratch<float> data_;
+};
 
 }  // namespace ln::LN_TARGET
 

@@ -13,9 +13,10 @@ namespace ln::LN_TARGET {
 template <class T, class P = Wide<T>>
 class Rows {
  public:
-  Rows(const void* data, int64_t length, int slots = 1)
+  Rows(const void* data, int64_t length, int slots = 1, int64_t stride = 0)
       : data_(static_cast<T*>(const_cast<void*>(data))),
         length_(length),
+        stride_(stride ? stride : length),
         staging_(data && !kDirect ? slots : 0, length) {}
 
   explicit operator bool() const { return data_; }
@@ -27,33 +28,33 @@ class Rows {
   }
 
   void CopyTo(int64_t row, P* to) const {
-    if (data_) Convert(data_ + row * length_, length_, to);
+    if (data_) Convert(data_ + row * stride_, length_, to);
   }
 
   // Where to compute a row that will be passed to Write. That is the row itself when T is P.
   P* Stage(int64_t row, int slot = 0) const {
-    if constexpr (kDirect) return At(data_, row * length_);
+    if constexpr (kDirect) return At(data_, row * stride_);
     return data_ ? staging_[slot] : nullptr;
   }
 
-  void Write(int64_t row, const P* from) const {
-    if (!data_ || static_cast<const void*>(from) == data_ + row * length_) return;
-    Convert(from, length_, data_ + row * length_);
+  LN_INLINE void Write(int64_t row, const P* from) const {
+    if (!data_ || static_cast<const void*>(from) == data_ + row * stride_) return;
+    Convert(from, length_, data_ + row * stride_);
   }
 
-  void Zero(int64_t row) const { Clear(At(data_, row * length_), length_); }
+  void Zero(int64_t row) const { Clear(At(data_, row * stride_), length_); }
 
   // Successive rows of a sequence lie far apart, where the hardware prefetcher cannot follow.
   void Fetch(int64_t row) const {
     if (!data_) return;
-    for (size_t at = 0; at < length_ * sizeof(T); at += 64) Prefetch(data_ + row * length_, at);
+    for (size_t at = 0; at < length_ * sizeof(T); at += 64) Prefetch(data_ + row * stride_, at);
     asm volatile("");  // GCC drops calls to a function that does nothing but prefetch.
   }
 
  private:
   static constexpr bool kDirect = std::is_same_v<T, P>;
   T* const data_;
-  const int64_t length_;
+  const int64_t length_, stride_;
   const Scratch<P> staging_;
 };
 

@@ -28,9 +28,10 @@ void Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& co
     const auto cell = MakeCell<P>(p, t, 1);
     const StepReader<T> inputs(p, t);
     const Rows<T> new_h(t.new_states[0], p.units), new_c(t.new_states[1], p.units);
+    const Scratch<P> computed(1, p.units);
     for (int64_t row = begin; row < end; ++row) {
       P *h = new_h.Stage(row), *c = new_c.Stage(row);
-      const RowJob<P> job{inputs.Read(row), inputs.zoneout.Stage(h), c};
+      const RowJob<P> job{inputs.Read(row), computed[0], c};
       cell->Forward(&job, 1);
       inputs.zoneout.Apply(row, job.in.h, job.new_h, h);
       new_h.Write(row, h);
@@ -41,23 +42,24 @@ void Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& co
 
 template <class T, class P = Wide<T>>
 void Backward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& context) {
-  const int64_t size = std::clamp<int64_t>(p.batch / 32, 16, 512), chunks = CeilDiv(p.batch, size);
-  const ParameterSums<P> sums(p, chunks);
-  ParallelFor(context, chunks, 2 * p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
+  const int64_t size = std::clamp<int64_t>(p.batch / 32, 16, 512), bundles = CeilDiv(p.batch, size);
+  const ParameterSums<P> sums(p, bundles);
+  ParallelFor(context, bundles, 2 * p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
     const auto cell = MakeCell<P>(p, t, 1);
     const StepReader<T> inputs(p, t);
     const Rows<T> dnew_h(t.dnew_states[0], p.units), dnew_c(t.dnew_states[1], p.units);
     const Rows<T> dxw(t.dxw, GateWidth(p)), dhu(t.dhu, GateWidth(p));
     const Rows<T> dh(t.dstates[0], p.units), dc(t.dstates[1], p.units);
+    const Scratch<P> withheld(1, p.units);
     for (int64_t row = begin * size; row < std::min(end * size, p.batch); ++row) {
       if (row % size == 0) sums.Reset(row / size);
       const RowGradients<P> out{dxw.Stage(row), dhu.Stage(row), dh.Stage(row), dc.Stage(row)};
       dnew_h.CopyTo(row, out.dh);
       dnew_c.CopyTo(row, out.dc);
-      inputs.zoneout.Withhold(row, out.dh);
+      inputs.zoneout.Withhold(row, out.dh, withheld[0]);
       const RowJob<P> job{inputs.Read(row), nullptr, nullptr, out, sums[row / size]};
       cell->Backward(&job, 1);
-      inputs.zoneout.Restore(out.dh);
+      inputs.zoneout.Restore(out.dh, withheld[0]);
       dxw.Write(row, out.dxw);
       dhu.Write(row, out.dhu);
       dh.Write(row, out.dh);

@@ -3,6 +3,6 @@
 namespace ln::LN_TARGET {
 
 extern const CellKernels kCellKernels = {StepForward, StepBackward, SequenceForward,
-                                         SequenceBackward, Matmul};
+                                         SequenceBackward, Matmul, Bfloat16Instructions};
 
 }  // namespace ln::LN_TARGET

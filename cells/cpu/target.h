@@ -9,12 +9,14 @@ namespace ln {
 struct CellKernels {
   backend::CellKernel *step_forward, *step_backward, *sequence_forward, *sequence_backward;
   backend::MatmulKernel* matmul;
+  const char* (*bfloat16_instructions)();
 };
 
 #ifdef LN_TARGET
 namespace LN_TARGET {
 backend::CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
 backend::MatmulKernel Matmul;
+const char* Bfloat16Instructions();
 }  // namespace LN_TARGET
 #endif
 

@@ -17,24 +17,36 @@ namespace ln {
 
 class Team {
  public:
-  Team(int size, int64_t phases) : size_(size), phases_(phases), taken_(new Counter[size]) {}
+  explicit Team(int size) : size_(size), taken_(size > 1 ? new Counter[size] : nullptr) {}
 
-  // Helps to call body(phase, part) once for every phase and part, and returns after the last.
-  template <class Body>
-  void Join(int member, const Body& body) {
-    bool short_handed = false;
-    for (int64_t phase; (phase = Phase()) < phases_;) {
-      Try(phase, member, body);
+  // Every member must make the same calls of Run, and between them touch nothing that is shared.
+  class Member {
+   public:
+    Member(Team& team, int index) : team_(team), index_(index) {}
+
+    // Helps to call body(part) once for every part, and returns when all are done.
+    template <class Body>
+    void Run(const Body& body) {
+      if (team_.size_ == 1) return body(0);
+      const int64_t phase = phase_++;
+      const auto running = [&] { return team_.Phase() == phase; };
+      if (!running()) return;
+      team_.Try(phase, index_, body);
       // The others get a moment to take their parts, unless one was missing last time.
-      for (int spins = 0; !short_handed && spins < kGraceSpins && Phase() == phase; ++spins)
-        Pause();
-      short_handed = false;
-      for (int i = 1; i < size_ && Phase() == phase; ++i) {
-        short_handed |= Try(phase, (member + i) % size_, body);
+      for (int spins = 0; !short_handed_ && spins < kGraceSpins && running(); ++spins) Pause();
+      short_handed_ = false;
+      for (int i = 1; i < team_.size_ && running(); ++i) {
+        short_handed_ |= team_.Try(phase, (index_ + i) % team_.size_, body);
       }
-      for (int64_t spins = 0; Phase() == phase; ++spins) Wait(spins);
+      for (int64_t spins = 0; running(); ++spins) Wait(spins);
     }
-  }
+
+   private:
+    Team& team_;
+    const int index_;
+    int64_t phase_ = 0;
+    bool short_handed_ = false;
+  };
 
  private:
   static constexpr int kGraceSpins = 32, kBusySpins = 400, kYields = 2000;
@@ -54,9 +66,9 @@ class Team {
       return false;
     }
     try {
-      body(phase, part);
+      body(part);
     } catch (...) {
-      finished_.value += size_ * phases_;  // Sends the others home.
+      finished_.value += int64_t{1} << 56;  // Sends the others home.
       throw;
     }
     finished_.value.fetch_add(1, std::memory_order_release);
@@ -79,7 +91,6 @@ class Team {
   }
 
   const int size_;
-  const int64_t phases_;
   const std::unique_ptr<Counter[]> taken_;  // for each part, the phases in which it was taken
   Counter finished_;                        // parts, over all phases
 };

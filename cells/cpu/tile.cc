@@ -7,14 +7,16 @@
 namespace ln::LN_TARGET {
 namespace {
 
-template <class P, bool kPairs, int Rows, int Vectors>
+enum Left { kRows, kColumns, kPairs };
+
+template <class P, Left kLeft, int Rows, int Vectors>
 void MultiplyInRegisters(const Tile<P>& t) {
   constexpr int kStep = kLanes<P>;
   Vec<P> sums[Rows][Vectors];
   const P* a[Rows];
   LN_UNROLL
   for (int r = 0; r < Rows; ++r) {
-    a[r] = t.a[r];
+    a[r] = t.a[kLeft == kColumns ? 0 : r];
     LN_UNROLL
     for (int v = 0; v < Vectors; ++v) {
       sums[r][v] = t.sum == Sum::kContinue ? kPadded.Load(t.c[r] + v * kStep) : Vec<P>{};
@@ -23,6 +25,7 @@ void MultiplyInRegisters(const Tile<P>& t) {
   }
   const P* b = t.b.data;
   const int64_t depth = t.depth, row_stride = t.b.row_stride, panel_stride = t.b.panel_stride;
+  const int64_t a_stride = t.a_stride;
   const auto step = [&](int64_t k) LN_ALWAYS_INLINE {
     Vec<P> weights[Vectors];
     LN_UNROLL
@@ -31,7 +34,7 @@ void MultiplyInRegisters(const Tile<P>& t) {
     }
     LN_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      if constexpr (kPairs) {
+      if constexpr (kLeft == kPairs) {
         uint32_t pair;
         std::memcpy(&pair, a[r] + k, sizeof pair);
         LN_UNROLL
@@ -39,14 +42,15 @@ void MultiplyInRegisters(const Tile<P>& t) {
           sums[r][v] = AddPairProducts(sums[r][v], Splat(pair), weights[v]);
         }
       } else {
-        const Vec<P> value = Splat(a[r][k]);
+        const Vec<P> value = Splat(kLeft == kColumns ? a[0][r] : a[r][k]);
         LN_UNROLL
         for (int v = 0; v < Vectors; ++v) sums[r][v] += value * weights[v];
       }
     }
     b += row_stride;
+    if (kLeft == kColumns) a[0] += a_stride;
   };
-  if (const Upcoming<P> upcoming = t.upcoming; upcoming.columns) {
+  if (const Upcoming<P> upcoming = t.upcoming; kLeft == kRows && upcoming.columns) {
     for (int64_t k = 0; k < depth; ++k) {
       const P *line = upcoming.rows[k], *end = line + upcoming.columns;
       for (; line < end; line += 64 / sizeof(P)) __builtin_prefetch(line, 0, /*as far as L2*/ 2);
@@ -55,7 +59,7 @@ void MultiplyInRegisters(const Tile<P>& t) {
   } else {
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; ++k) {
-      Prefetch(b, 1024);
+      if (kLeft != kColumns) Prefetch(b, 1024);
       step(k);
     }
   }
@@ -73,22 +77,22 @@ void MultiplyInRegisters(const Tile<P>& t) {
 template <class P>
 using Multiplier = void (*)(const Tile<P>&);
 
-template <class P, bool kPairs, int Rows, int Vectors>
+template <class P, Left kLeft, int Rows, int Vectors>
 constexpr Multiplier<P> Choose() {
   if constexpr (Vectors * kLanes<P> <= TileColumns<P>(Rows)) {
-    return MultiplyInRegisters<P, kPairs, Rows, Vectors>;
+    return MultiplyInRegisters<P, kLeft, Rows, Vectors>;
   } else {
     return nullptr;
   }
 }
 
-template <class P, bool kPairs, int... I>
+template <class P, Left kLeft, int... I>
 constexpr std::array<Multiplier<P>, sizeof...(I)> Table(std::integer_sequence<int, I...>) {
-  return {Choose<P, kPairs, I / 4 + 1, I % 4 + 1>()...};
+  return {Choose<P, kLeft, I / 4 + 1, I % 4 + 1>()...};
 }
 
-template <class P, bool kPairs = false>
-constexpr auto kMultipliers = Table<P, kPairs>(std::make_integer_sequence<int, 4 * kTileRows>());
+template <class P, Left kLeft>
+constexpr auto kMultipliers = Table<P, kLeft>(std::make_integer_sequence<int, 4 * kTileRows>());
 
 // Where the columns end inside a vector, c goes through a padded copy.
 template <class P>
@@ -112,14 +116,11 @@ void MultiplyRagged(Tile<P> tile) {
 template <class P>
 void Tile<P>::Multiply() const {
   if (columns % kLanes<P>) return MultiplyRagged(*this);
-  kMultipliers<P>[4 * (rows - 1) + columns / kLanes<P> - 1](*this);
-}
-
-template <class P>
-void Tile<P>::MultiplyPairs() const {
+  const int64_t shape = 4 * (rows - 1) + columns / kLanes<P> - 1;
   if constexpr (kMayHavePairs && std::is_same_v<P, float>) {
-    kMultipliers<P, true>[4 * (rows - 1) + columns / kLanes<P> - 1](*this);
+    if (pairs) return kMultipliers<P, kPairs>[shape](*this);
   }
+  (a_stride ? kMultipliers<P, kColumns> : kMultipliers<P, kRows>)[shape](*this);
 }
 
 template struct Tile<float>;

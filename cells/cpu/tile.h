@@ -75,26 +75,20 @@ struct Tile {
   int64_t rows, depth, columns;  // at most kTileRows and TileColumns(rows)
   Sum sum;
   Upcoming<P> upcoming = {};
+  // If not 0, the left factor is transposed: its element (r, k) is a[0][k * a_stride + r].
+  int64_t a_stride = 0;
+  bool pairs = false;  // whether both factors hold the pairs of pairs.h, which `depth` then counts
 
   void Multiply() const;
-  // For factors in the pairs of pairs.h, which `depth` then counts, and whole vectors of columns.
-  void MultiplyPairs() const;
 };
 
-// body(first, count) for tiles of nearly equal height: 16 rows run as 6, 5, 5 and not as 6, 6, 4.
+// body(first, count) for nearly equal runs of at most `most`: 16 by 6 is 6, 5, 5 and not 6, 6, 4.
 template <class Body>
-LN_INLINE void ForEachTileOfRows(int64_t rows, Body body) {
-  const int64_t tiles = CeilDiv(rows, kTileRows);
-  if (tiles == 0) return;
-  const int64_t height = rows / tiles, taller = rows % tiles;
-  for (int64_t i = 0; i < tiles; ++i) body(i * height + std::min(i, taller), height + (i < taller));
+LN_INLINE void ForEachShare(int64_t total, int64_t most, Body body) {
+  if (total <= most) return total ? body(int64_t{0}, total) : void();
+  const int64_t runs = CeilDiv(total, most), length = total / runs, longer = total % runs;
+  for (int64_t i = 0; i < runs; ++i) body(i * length + std::min(i, longer), length + (i < longer));
 }
-
-// c = a b, for `columns` columns of a row-major `b` where it lies. With few rows, that is faster
-// than packing all of it first.
-template <class P>
-void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
-                      int64_t depth, int64_t columns);
 
 }  // namespace ln::LN_TARGET
 

@@ -1,4 +1,5 @@
-// Products of a few rows, whose time goes on reading the right factor once.
+#include "cells/cpu/unpacked.h"
+
 #include "cells/cpu/pack.h"
 #include "ops/cpu/scratch.h"
 
@@ -49,7 +50,7 @@ void MultiplyByBlocks(RowList<const P> a, const P* b, int64_t b_stride, RowList<
       const auto source = [&](int64_t i) { return b + (k + i) * b_stride + first; };
       const Panels<P> panels = Pack(source, length, width, false, block[0]);
       const Sum sum = k ? Sum::kContinue : Sum::kStart;
-      ForEachTileOfRows(rows, [&](int64_t row, int64_t height) {
+      ForEachShare(rows, kTileRows, [&](int64_t row, int64_t height) {
         for (int64_t j = 0; j < width; j += kPanel<P>) {
           const int64_t count = std::min<int64_t>(kPanel<P>, width - j);
           Tile<P>{
@@ -61,7 +62,49 @@ void MultiplyByBlocks(RowList<const P> a, const P* b, int64_t b_stride, RowList<
   }
 }
 
+// Each result is a dot product along two rows, whose lanes are summed at the end.
+template <class P, int Rows>
+void MultiplyDots(RowList<const P> a, const P* b, RowList<P> c, int64_t depth, int64_t columns) {
+  constexpr int kWidth = 4;
+  const P* right[kWidth];
+  for (int j = 0; j < kWidth; ++j) right[j] = b + std::min<int64_t>(j, columns - 1) * depth;
+  constexpr int kCount = CeilDiv(Rows * kWidth, kLanes<P>) * kLanes<P>;
+  Sums<P, kCount> sums;
+  sums.Reset();
+  ForEachVector<P>(depth, [&](int64_t k, auto lanes) LN_ALWAYS_INLINE {
+    Vec<P> weights[kWidth];
+    LN_UNROLL
+    for (int j = 0; j < kWidth; ++j) weights[j] = lanes.Load(right[j] + k);
+    LN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Vec<P> value = lanes.Load(a[r] + k);
+      LN_UNROLL
+      for (int j = 0; j < kWidth; ++j) sums[r * kWidth + j] += value * weights[j];
+    }
+  });
+  P totals[kCount];
+  LN_UNROLL
+  for (int i = 0; i < kCount; i += kLanes<P>) kPadded.Store(totals + i, SumEach<P>(sums.v + i));
+  for (int r = 0; r < Rows; ++r) {
+    std::copy_n(totals + r * kWidth, std::min<int64_t>(kWidth, columns), c[r]);
+  }
+}
+
 }  // namespace
+
+template <class P>
+void MultiplyByRows(RowList<const P> a, const P* b, RowList<P> c, int64_t rows, int64_t depth,
+                    int64_t columns) {
+  constexpr decltype(&MultiplyDots<P, 1>) kOfHeight[] = {MultiplyDots<P, 1>, MultiplyDots<P, 2>,
+                                                         MultiplyDots<P, 3>, MultiplyDots<P, 4>};
+  ForEachShare(rows, 32, [&](int64_t top, int64_t block) {
+    for (int64_t j = 0; j < columns; j += 4) {
+      ForEachShare(block, kRegisters / 8, [&](int64_t row, int64_t height) {
+        kOfHeight[height - 1](a.From(top + row, 0), b + j * depth, c.From(top + row, j), depth, columns - j);
+      });
+    }
+  });
+}
 
 template <class P>
 void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
@@ -72,7 +115,8 @@ void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<
 
 #define LN_INSTANTIATE(P)                                                                  \
   template void MultiplyUnpacked(RowList<const P>, const P*, int64_t, RowList<P>, int64_t, \
-                                 int64_t, int64_t)
+                                 int64_t, int64_t); \
+  template void MultiplyByRows(RowList<const P>, const P*, RowList<P>, int64_t, int64_t, int64_t)
 LN_INSTANTIATE(float);
 LN_INSTANTIATE(double);
 

@@ -9,23 +9,22 @@
 
 namespace ln::LN_TARGET {
 
-// With no zoneout, it does nothing. `at` is a row of the weights. Each thread needs its own.
+// `at` is a row of the weights. Each thread needs its own.
 template <class T, class P = Wide<T>>
 class RowZoneout {
  public:
-  RowZoneout(const LnCellProblem& p, const void* weights, int slots = 1)
+  RowZoneout(const LnCellProblem& p, const void* weights)
       : on_(weights),
         width_(OutputWidth(p)),
         each_(p.zoneout == LN_ZONEOUT_EACH ? weights : nullptr, width_),
-        scratch_(on_ ? 1 + slots : 0, width_) {
-    if (on_ && !each_) std::fill_n(scratch_[0], width_, LoadOne(static_cast<const T*>(weights)));
+        scalar_(on_, width_) {
+    if (on_ && !each_) std::fill_n(scalar_[0], width_, LoadOne(static_cast<const T*>(weights)));
   }
 
-  // Where to compute the h that Apply will blend into `new_h`.
-  P* Stage(P* new_h, int slot = 0) const { return on_ ? scratch_[1 + slot] : new_h; }
+  explicit operator bool() const { return on_; }
 
   void Apply(int64_t at, const P* old_h, const P* computed, P* new_h) const {
-    if (!on_) return;
+    if (!on_) return Convert(computed, width_, new_h);
     const P* weights = Weights(at);
     ForEachVector<P>(width_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
       lanes.Store(new_h + j, Zoneout<Activations<P>>(lanes.Load(weights + j), lanes.Load(old_h + j),
@@ -34,26 +33,26 @@ class RowZoneout {
   }
 
   // Takes the share of dh that goes straight to the old h, and then gives it back.
-  void Withhold(int64_t at, P* dh, int slot = 0) const {
+  void Withhold(int64_t at, P* dh, P* withheld) const {
     if (!on_) return;
     const P* weights = Weights(at);
     ForEachVector<P>(width_, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
       const Vec<P> d = lanes.Load(dh + j), weight = lanes.Load(weights + j);
-      lanes.Store(scratch_[1 + slot] + j, d * weight);
+      lanes.Store(withheld + j, d * weight);
       lanes.Store(dh + j, d * (1 - weight));
     });
   }
-  void Restore(P* dh, int slot = 0) const {
-    if (on_) Add(dh, scratch_[1 + slot], width_, dh);
+  void Restore(P* dh, const P* withheld) const {
+    if (on_) Add(dh, withheld, width_, dh);
   }
 
  private:
-  const P* Weights(int64_t at) const { return each_ ? each_.Read(at) : scratch_[0]; }
+  const P* Weights(int64_t at) const { return each_ ? each_.Read(at) : scalar_[0]; }
 
   const bool on_;
   const int64_t width_;
   const Rows<T> each_;
-  const Scratch<P> scratch_;  // a scalar weight as a row, then each slot's row between two calls
+  const Scratch<P> scalar_;  // a scalar weight, as a row
 };
 
 }  // namespace ln::LN_TARGET

@@ -98,6 +98,7 @@ void PrepareSequence(const LnCellProblem& p, const LnRuntime& runtime) {
   cuda::PrepareRecurrence(cuda::WithTf32Override(p), runtime);
 }
 std::string RecurrenceReport() { return cuda::DescribeTrials(); }
+const char* Bfloat16Instructions() { return "none"; }
 const char* LastRecurrence() { return cuda::last_recurrence.c_str(); }
 
 }  // namespace ln::backend

@@ -119,7 +119,7 @@ class SumNorms {
   static constexpr int kGates = kKinds[kKind].gates, kXw = 0, kHu = kGates;
   static constexpr int kGamma = StartOf(kKind, "gate_gamma"), kBias = StartOf(kKind, "bias");
   // A norm spans kParts gates. One sum over the block serves a batch of kAtOnce norms.
-  static constexpr int kGroups = kKinds[kKind].Groups(), kParts = kGates / kGroups,
+  static constexpr int kGroups = kKinds[kKind].Norms(), kParts = kGates / kGroups,
                        kAtOnce = kGroups == 1 ? 1 : kMaxSums / 2, kBatches = kGroups / kAtOnce,
                        kBatchGates = kAtOnce * kParts;
 

@@ -57,7 +57,6 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Input("states: num_states * T")        \
       .Input("params: num_params * P")        \
       .Input("zoneout: num_zoneout * T")      \
-      .Input("xw: T")                         \
       .Attr("num_states: int >= 1")           \
       .Attr("num_params: int >= 1")           \
       .Attr("num_zoneout: int >= 0")          \
@@ -69,8 +68,8 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("normalize_input: bool = true")   \
       .Attr("normalize_carry: bool = true")
 
-#define LN_REGISTER_SEQUENCE_OP(name)              \
-  LN_REGISTER_CELL_OP(name)                        \
+#define LN_REGISTER_LOOP_OP(start)              \
+  start                                            \
       .Input("recurrent_kernel: T")                \
       .Input("dropout: num_dropout * T")           \
       .Input("mask: num_mask * bool")              \
@@ -85,7 +84,16 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("zero_masked_output: bool = false")    \
       .Attr("return_sequences: bool = true")
 
+#define LN_REGISTER_SEQUENCE_OP(name) LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP(name).Input("xw: T"))
+#define LN_REGISTER_LAYER_OP(name) \
+  LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP(name).Input("x: T").Input("kernel: T")) \
+      .Input("reset: num_reset * bool") \
+      .Input("input_offset: num_input_offset * P") \
+      .Input("projection_kernel: num_projection_kernel * T") \
+      .Input("carry: num_carry * P")
+
 LN_REGISTER_CELL_OP("LnLayersCellStep")
+    .Input("xw: T")
     .Input("hu: T")
     .Input("input_offset: num_input_offset * P")
     .Input("carry: num_carry * P")
@@ -93,6 +101,7 @@ LN_REGISTER_CELL_OP("LnLayersCellStep")
     .SetShapeFn(CellShapes<StepOp>);
 
 LN_REGISTER_CELL_OP("LnLayersCellStepGrad")
+    .Input("xw: T")
     .Input("hu: T")
     .Input("dnew_states: num_states * T")
     .Input("input_offset: num_input_offset * P")
@@ -136,7 +145,28 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Output("dprojected: num_projection_kernel * T")
     .SetShapeFn(CellShapes<SequenceGradOp>);
 
-// The rows are the first two axes of `a`, and `mask` has their shape.
+LN_REGISTER_LAYER_OP("LnLayersLayer")
+    .Output("y: T")
+    .Output("new_states: num_states * T")
+    .Output("saved: T")
+    .Attr("save: bool = false")
+    .SetShapeFn(CellShapes<LayerOp>);
+
+// A gradient that a graph does not read is not computed.
+LN_REGISTER_LAYER_OP("LnLayersLayerGrad")
+    .Input("dy: T")
+    .Input("dnew_states: num_states * T")
+    .Input("saved: T")
+    .Output("dstates: num_states * T")
+    .Output("dparams: num_params * P")
+    .Output("dx: T")
+    .Output("dkernel: T")
+    .Output("drecurrent_kernel: T")
+    .Output("dprojection_kernel: num_projection_kernel * T")
+    .Output("dinput_offset: P")
+    .SetShapeFn(CellShapes<LayerGradOp>);
+
+// Only stored programs hold this op. The rows are the first two axes of `a`, and `mask` has their shape.
 REGISTER_OP("LnLayersMatmul")
     .Input("a: T")
     .Input("b: T")
@@ -151,6 +181,8 @@ LN_REGISTER_KERNELS("LnLayersCellStep", StepOp);
 LN_REGISTER_KERNELS("LnLayersCellStepGrad", StepGradOp);
 LN_REGISTER_KERNELS("LnLayersSequence", SequenceOp);
 LN_REGISTER_KERNELS("LnLayersSequenceGrad", SequenceGradOp);
+LN_REGISTER_KERNELS("LnLayersLayer", LayerOp);
+LN_REGISTER_KERNELS("LnLayersLayerGrad", LayerGradOp);
 LN_REGISTER_KERNELS("LnLayersMatmul", MatmulOp);
 
 }  // namespace ln

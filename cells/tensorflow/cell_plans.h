@@ -1,4 +1,4 @@
-// The step and sequence ops and their gradients, described as ops/tensorflow/plan.h asks. Their
+// The step, sequence and layer ops and their gradients, described as ops/tensorflow/plan.h asks. Their
 // inputs and outputs are those of the C call, in the order that cells/kinds.h lists them.
 #ifndef LN_CELLS_TENSORFLOW_CELL_PLANS_H_
 #define LN_CELLS_TENSORFLOW_CELL_PLANS_H_
@@ -25,7 +25,7 @@ class CellOp {
     for (const Call::Use* use = call.outputs; use->slot; ++use) {
       if (Has(options, use->slot) || IsSaved(use->slot)) outputs.push_back(use->slot);
     }
-    save_ = &call == &kSequenceForwardCall && attributes.Get<bool>("save");
+    save_ = (&call == &kSequenceForwardCall || &call == &kLayerForwardCall) && attributes.Get<bool>("save");
     for (const char* list : {"states", "params"}) {
       const int given = attributes.Get<int>(absl::StrCat("num_", list).c_str());
       const int wanted = std::count_if(inputs.begin(), inputs.end(),
@@ -43,6 +43,8 @@ class CellOp {
       if (IsSaved(slot)) {
         output.slot = save_ ? slot : Plan::kNone;
         output.optional_group = 0;
+      } else if (IsOptional(slot)) {
+        output.optional_group = slot;
       } else if (call.sequence && kSlots[slot].over) {
         output.reusable = InputAt(kSlots[slot].over);
         // In 16 bits xw is a reshaped product of XLA's own, which it would copy.
@@ -84,11 +86,16 @@ class CellOp {
     return p;
   }
 
+  bool IsOptional(int output) const {
+    const auto is_it = [&](Call::Use use) { return use.slot == output && use.optional; };
+    return std::any_of(std::begin(call.outputs), std::end(call.outputs), is_it);
+  }
+
   int InputAt(int slot) const {
     return std::find(inputs.begin(), inputs.end(), slot) - inputs.begin();
   }
 
-  // The sizes come from the states and xw. Every input is then checked against them.
+  // The sizes come from the states, and xw or x. Every input is then checked against them.
   LnCellProblem Measure(const Plan& plan) const {
     LnCellProblem p = options;
     const auto size = [&](int slot, char axis) {
@@ -109,7 +116,10 @@ class CellOp {
       p.zoneout = LN_ZONEOUT_SCALAR;
     }
     if (!call.sequence) return p;
-    p.steps = size(LN_CELL_SLOT(xw), 'S');
+    const bool layer = InputAt(LN_CELL_SLOT(x)) < static_cast<int>(inputs.size());
+    p.steps = size(layer ? LN_CELL_SLOT(x) : LN_CELL_SLOT(xw), 'S');
+    p.features = layer ? size(LN_CELL_SLOT(x), 'F') : 0;
+    p.compact = 1;
     p.allow_tf32 = tsl::tensor_float_32_execution_enabled();
     p.recurrence = tf::OpDeterminismRequired() ? LN_RECURRENCE_REPEATABLE : LN_RECURRENCE_AUTO;
     return p;
@@ -136,6 +146,8 @@ using StepOp = CellOpOf<StepForward, kStepForwardCall>;
 using StepGradOp = CellOpOf<StepBackward, kStepBackwardCall>;
 using SequenceOp = CellOpOf<SequenceForward, kSequenceForwardCall>;
 using SequenceGradOp = CellOpOf<SequenceBackward, kSequenceBackwardCall>;
+using LayerOp = CellOpOf<LayerForward, kLayerForwardCall>;
+using LayerGradOp = CellOpOf<LayerBackward, kLayerBackwardCall>;
 
 }  // namespace ln
 

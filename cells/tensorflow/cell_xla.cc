@@ -8,6 +8,8 @@ LN_REGISTER_XLA_KERNEL("LnLayersCellStep", StepOp);
 LN_REGISTER_XLA_KERNEL("LnLayersCellStepGrad", StepGradOp);
 LN_REGISTER_XLA_KERNEL("LnLayersSequence", SequenceOp);
 LN_REGISTER_XLA_KERNEL("LnLayersSequenceGrad", SequenceGradOp);
+LN_REGISTER_XLA_KERNEL("LnLayersLayer", LayerOp);
+LN_REGISTER_XLA_KERNEL("LnLayersLayerGrad", LayerGradOp);
 LN_REGISTER_XLA_KERNEL("LnLayersMatmul", MatmulOp);
 
 }  // namespace ln

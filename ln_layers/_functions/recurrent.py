@@ -7,14 +7,13 @@ from ln_layers._backend import Backend, Ops
 from ln_layers._functions import arguments, choice
 from ln_layers._functions.noise import Noise, is_static
 from ln_layers._functions.norm import layer_norm
-from ln_layers._native import calls
 from ln_layers._spec import MATRICES, CellSpec
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import sequence as standard_sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
+    LayerInputs,
     NormOptions,
-    SequenceInputs,
     SequenceOptions,
     StepInputs,
     Tensor,
@@ -118,21 +117,6 @@ def step_flags(xp: Backend, name: str, value: Any, x: Tensor) -> Tensor:
     return flags
 
 
-def without_masked_steps(xp: Backend, x: Tensor, mask: Tensor) -> Tensor:
-    """A zero gradient is not enough to keep a NaN there out of the kernel's gradient."""
-    if mask is None:
-        return x
-    return xp.where(xp.reshape(mask, [xp.size(x, 0), xp.size(x, 1), 1]), x, 0.0)
-
-
-def _input_product(xp: Backend, kernel: Tensor, x: Tensor, mask: Tensor, native: bool) -> Tensor:
-    """x W at every step, and zero at the masked ones."""
-    if native and calls.multiplies(xp.dtype(x), xp.native.device(x)):
-        return xp.native.matmul(x, kernel, mask)
-    rows = xp.reshape(without_masked_steps(xp, x, mask), [-1, kernel.shape[0]])
-    return xp.reshape(xp.matmul(rows, kernel), [xp.size(x, 0), xp.size(x, 1), kernel.shape[1]])
-
-
 def sequence(
     xp: Backend,
     cell: Cell,
@@ -152,12 +136,11 @@ def sequence(
     if noise.dropout is not None:
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
 
-    native = not cell.activations and choice.use_native(xp, "sequence", x)
-    xw = _input_product(xp, _weight(xp, cell, "kernel", x), x, mask, native)
-    inputs = SequenceInputs(
+    whole = LayerInputs(
         states,
         _params(xp, cell, x),
-        xw,
+        x,
+        _weight(xp, cell, "kernel", x),
         _recurrent_kernel(xp, cell, noise, x),
         noise.zoneout,
         noise.recurrent_dropout,
@@ -165,8 +148,13 @@ def sequence(
         reset,
         *(_weight(xp, cell, role, x) for role in ("input_offset", "projection_kernel", "carry")),
     )
+    native = not cell.activations and choice.use_native(xp, "sequence", x)
+    expects_gradient = is_static(training) and bool(training)
+    if native and xp.native.device(x).kind == "cpu":
+        return xp.native.layer(whole, cell.spec.cell_options(), options, expects_gradient)
+    # On a GPU, the framework's product before the loop can use matrix hardware.
+    inputs = standard_sequence.with_input_product(xp, whole)
     if native:
-        expects_gradient = is_static(training) and bool(training)
         return xp.native.sequence(inputs, cell.spec.cell_options(), options, expects_gradient)
     if options.optional_guard and not choice.wants_guard(xp):
         options = options._replace(max_gradient_growth=0.0)

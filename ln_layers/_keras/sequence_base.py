@@ -11,6 +11,7 @@ from ln_layers._functions import arguments, recurrent
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._spec import OPTIONS
+from ln_layers._standard.sequence import without_masked_steps
 from ln_layers._types import Tensor
 
 
@@ -92,7 +93,7 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
         x = xp.cast(sequences, self.cell.compute_dtype)
         if self.unroll and reset is None:  # Keras' loop has no resets.
             mask = recurrent.step_flags(xp, "mask", mask, x)
-            x = recurrent.without_masked_steps(xp, x, mask)
+            x = without_masked_steps(xp, x, mask)
             return super().inner_loop(x, initial_state, mask, training)
         if self.stateful:  # The variables are assigned before the gradient reads the old state.
             initial_state = [keras.ops.copy(state) for state in initial_state]

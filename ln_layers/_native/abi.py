@@ -57,13 +57,15 @@ TENSORS = {
     "step_backward": CellTensors,
     "sequence_forward": CellTensors,
     "sequence_backward": CellTensors,
+    "layer_forward": CellTensors,
+    "layer_backward": CellTensors,
     "matmul": MatmulTensors,
 }
 
 
 def declared(library: ctypes.CDLL) -> ctypes.CDLL:
     """The library, with the result types that are not int."""
-    for text in ("target", "last_error", "recurrence_report", "last_recurrence"):
+    for text in ("target", "last_error", "recurrence_report", "last_recurrence", "bfloat16_instructions"):
         getattr(library, f"ln_{text}").restype = ctypes.c_char_p
     for name in TENSORS:
         getattr(library, f"ln_{name}_v2_workspace").restype = c_size_t

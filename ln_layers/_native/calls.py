@@ -1,4 +1,4 @@
-"""The norm, the step, the sequence and its products as calls of the C interface, both ways.
+"""The norm, the step, the sequence and the layer as calls of the C interface, both ways.
 
 JAX and PyTorch share these. Each supplies `run(kernel, tensors)`, which makes one call, and
 `apply(call, tensors)`, which ties the two directions together. Tensors have their C names.
@@ -7,12 +7,13 @@ JAX and PyTorch share these. Each supplies `run(kernel, tensors)`, which makes o
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from ln_layers._backend import Device, Ops
+from ln_layers._backend import Ops
 from ln_layers._native.layouts import Kernel
 from ln_layers._tables import KINDS
 from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
+    LayerInputs,
     NormOptions,
     SequenceInputs,
     SequenceOptions,
@@ -30,15 +31,7 @@ FIRST_ORDER_ONLY = (
 )
 
 
-def multiplies(dtype: str, on: Device) -> bool:
-    """Whether the products around a native sequence are ours too.
-
-    On a GPU and in 16 bits, the framework's can use matrix hardware.
-    """
-    return dtype in ("float32", "float64") and on.kind == "cpu"
-
-
-def stock_kernel_gradient(xp: Ops, left: Tensor, dproduct: Tensor) -> Tensor:
+def kernel_gradient(xp: Ops, left: Tensor, dproduct: Tensor) -> Tensor:
     return xp.transposed_matmul(*(xp.reshape(t, [-1, xp.size(t, -1)]) for t in (left, dproduct)))
 
 
@@ -76,7 +69,6 @@ class Call(NamedTuple):
     def backward(
         self,
         xp: Ops,
-        device: Callable[[Tensor], Device],
         run: Callable,
         kept: Tensors,
         upstream: Tensors,
@@ -89,7 +81,7 @@ class Call(NamedTuple):
             if "sum" in upstream:
                 found["x"] = found["x"] + upstream["sum"]
             return {name: found["x" if name == "residual" else name] for name in wanted}
-        if self.part == "matmul":
+        if self.part == "matmul":  # Only programs that were exported by 0.3 hold this.
             factors = {
                 "a": ("a_bt", upstream["c"], kept["b"]),
                 "b": ("at_b", kept["a"], upstream["c"]),
@@ -97,17 +89,15 @@ class Call(NamedTuple):
             return {name: _product(run, *factors[name], kept.get("mask")) for name in wanted}
         tensors = {**kept, **{f"d{name}": value for name, value in upstream.items()}}
         listed = (name for name in kept if name.startswith(("states", "params")))
+        if self.part == "layer":
+            needed = {*listed, *kept.keys() & {"projection_kernel"}}
+            return self._gradients(run, tensors, tuple(sorted(needed | set(wanted))))
         found = self._gradients(run, tensors, ("xw", "hu", *listed))
-
-        def kernel_gradient(left: Tensor, dproduct: Tensor) -> Tensor:
-            if multiplies(xp.dtype(left), device(kept["xw"])):
-                return _product(run, "at_b", left, dproduct, kept.get("mask"))
-            return stock_kernel_gradient(xp, left, dproduct)
-
         if "recurrent_kernel" in wanted:
-            found["recurrent_kernel"] = kernel_gradient(found["h_in"], found["hu"])
+            found["recurrent_kernel"] = kernel_gradient(xp, found["h_in"], found["hu"])
         if "projection_kernel" in wanted:
-            found["projection_kernel"] = kernel_gradient(found["projection_in"], found["projected"])
+            factors = found["projection_in"], found["projected"]
+            found["projection_kernel"] = kernel_gradient(xp, *factors)
         if "input_offset" in wanted:
             found["input_offset"] = offset_gradient(xp, found["xw"])
         return {name: found[name] for name in wanted}
@@ -116,7 +106,7 @@ class Call(NamedTuple):
         outputs = {name: f"d{name}" for name in names}
         if self.part == "sequence":
             outputs["h_in"] = "h_in"
-        if "projection_kernel" in tensors:
+        if self.part == "sequence" and "projection_kernel" in tensors:
             outputs |= {"projection_in": "projection_in", "projected": "dprojected"}
         found = run(Kernel(f"{self.part}_backward", self.options, tuple(outputs.values())), tensors)
         return {name: found[output] for name, output in outputs.items()}
@@ -126,7 +116,7 @@ def _given(**tensors: Tensor) -> Tensors:
     return {name: value for name, value in tensors.items() if value is not None}
 
 
-def _cell_tensors(inputs: StepInputs | SequenceInputs, cell: CellOptions) -> Tensors:
+def _cell_tensors(inputs: StepInputs | SequenceInputs | LayerInputs, cell: CellOptions) -> Tensors:
     named: Tensors = dict(zip(inputs._fields, inputs, strict=True))
     states = {f"states{i}": state for i, state in enumerate(named.pop("states"))}
     given = named.pop("params")
@@ -159,24 +149,21 @@ def norm(
     return outputs["y"], outputs.get("sum")
 
 
-def matmul(apply: Callable, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
-    return apply(Call("matmul", (("form", "a_b"),), ("c",)), _given(a=a, b=b, mask=mask))["c"]
-
-
 def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]:
     new = _each_state("new", cell)
     outputs = apply(Call("step", _pairs(cell), new), _cell_tensors(inputs, cell))
     return [outputs[name] for name in new]
 
 
-def sequence(
+def over_time(
     apply: Callable,
-    inputs: SequenceInputs,
+    inputs: SequenceInputs | LayerInputs,
     cell: CellOptions,
     options: SequenceOptions,
     training: bool,  # Both backends know whether a gradient is coming.
 ) -> tuple[Tensor, list[Tensor]]:
     new, saved = _each_state("new", cell), ("saved_products", *_each_state("saved", cell))
-    call = Call("sequence", _pairs(cell) + _pairs(options), ("y", *new), saved)
+    part, saved = ("layer", ("saved",)) if isinstance(inputs, LayerInputs) else ("sequence", saved)
+    call = Call(part, _pairs(cell) + _pairs(options), ("y", *new), saved)
     outputs = apply(call, _cell_tensors(inputs, cell))
     return outputs["y"], [outputs[name] for name in new]

@@ -47,13 +47,14 @@ def _norm(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
 
 
 def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
-    kind, (grid, dtype, _) = KINDS[options["cell"]], given["xw"]
+    kind, (grid, dtype, _) = KINDS[options["cell"]], given["x" if "x" in given else "xw"]
     batch, units = given[f"states{len(kind.states) - 1}"].shape
     time_major, sequence = options.get("time_major"), len(grid) == 3
     steps = grid[0 if time_major else 1] if sequence else 0
     zoneout = ("each" if given["zoneout"].shape else "scalar") if "zoneout" in given else None
     projection = given["projection_kernel"].shape[1] if "projection_kernel" in given else 0
     sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "P": projection or units}
+    sizes |= {"F": grid[-1], "L": steps, "W": kind.record_width(units, projection)}
     dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool"}
     grid_axes = ("SB" if time_major else "BS") if sequence else "B"
 
@@ -73,6 +74,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
         "steps": steps,
         "units": units,
         "projection": projection,
+        "features": grid[-1] * ("x" in given),
     }
     return problem, {slot: layout(slot, axes) for slot, axes in _tables.axes(kind).items()}
 
@@ -101,6 +103,7 @@ _PARTS = {
     "norm": (_norm, abi.NormProblem),
     "step": (_cell, abi.CellProblem),
     "sequence": (_cell, abi.CellProblem),
+    "layer": (_cell, abi.CellProblem),
     "matmul": (_matmul, abi.MatmulProblem),
 }
 

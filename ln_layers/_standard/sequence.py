@@ -7,6 +7,7 @@ from ln_layers._standard import cells
 from ln_layers._standard.guard import Guard
 from ln_layers._types import (
     CellOptions,
+    LayerInputs,
     SequenceInputs,
     SequenceOptions,
     StepInputs,
@@ -20,6 +21,22 @@ class Results(NamedTuple):
     last_states: list[Tensor]
     # With `handles`, each step's left operands, under the names that the kernels give them.
     operands: dict[str, Tensor]
+
+
+def with_input_product(xp: Ops, inputs: LayerInputs) -> SequenceInputs:
+    """x W for all steps at once, which is zero at the masked ones."""
+    shared = dict(zip(inputs._fields, inputs, strict=True))
+    x, kernel = without_masked_steps(xp, shared.pop("x"), inputs.mask), shared.pop("kernel")
+    features, gates = xp.size(kernel, 0), xp.size(kernel, 1)
+    xw = xp.matmul(xp.reshape(x, [-1, features]), kernel)
+    return SequenceInputs(xw=xp.reshape(xw, [xp.size(x, 0), xp.size(x, 1), gates]), **shared)
+
+
+def without_masked_steps(xp: Ops, x: Tensor, mask: Tensor) -> Tensor:
+    """A zero gradient is not enough to keep a NaN there out of the kernel's gradient."""
+    if mask is None:
+        return x
+    return xp.where(xp.reshape(mask, [xp.size(x, 0), xp.size(x, 1), 1]), x, 0.0)
 
 
 def sequence(

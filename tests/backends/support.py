@@ -139,7 +139,7 @@ def kernels_used(function, *inputs):
         ops = re.findall(r'op: "LnLayers(?:Cell)?(\w+?)(Grad)?"', str(graph.as_graph_def()))
         names = (f"{part.lower()}_{'backward' if grad else 'forward'}" for part, grad in ops)
         text = " ".join(f"ln_layers_{name}" for name in names)
-    return set(re.findall(r"ln_layers_(matmul|\w+_(?:forward|backward))", text))
+    return set(re.findall(r"ln_layers_(\w+_(?:forward|backward))", text))
 
 
 def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):

@@ -136,6 +136,16 @@ def sequences(dtype, count=16, kinds=abi.DEFAULT_KINDS):
         yield sequence(kind, 6, int(rng.integers(1, 7)), units, dtype, seed=seed, **options)
 
 
+def layers():
+    """The whole layer's calls, and a carry that is a tensor."""
+    for dtype in abi.DTYPES:
+        for case in sequences(dtype, 3):
+            yield partial(case, features=7, carry_as_tensor=True)
+    yield sequence("lstm_gates", 3, 4, 12, features=5, projection=7, mask=True)
+    for batch, steps in [(0, 2), (3, 0)]:
+        yield sequence("gru", batch, steps, 8, features=3)
+
+
 def other_forms():
     """The kinds with one norm, clipping and projection."""
     dtypes = itertools.cycle(abi.DTYPES)
@@ -241,6 +251,7 @@ GROUPS = {
             products,
             large_sequences,
             other_forms,
+            layers,
             hard_cell_rows,
             guarded,
         )

@@ -1,12 +1,16 @@
 """The CPU library through its C interface, on every instruction set that the machine has."""
 
+import ctypes
+import functools
 import itertools
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.kernels.pools import pooled
-from tests.support import abi
+from tests.support import abi, abi_checks
 from tests.support.abi_checks import (
     CellTensors,
     Tensors,
@@ -87,11 +91,16 @@ def test_step(library, kind, units, dtype):
         check_step(library, kind, 4, units, dtype, cell_clip=0.75)
 
 
+both_calls = pytest.mark.parametrize("features", [0, 19], ids=["sequence", "layer"])
+
+
 @every_dtype
 @every_kind
-def test_random_sequences(library, kind, dtype):
+@both_calls
+def test_random_sequences(library, kind, dtype, features):
+    check_sequence = functools.partial(abi_checks.check_sequence, features=features)
     flags = ["normalize_input", "normalize_carry", "mask", "dropout", "time_major", "reverse"]
-    flags += ["zero_masked_output", "return_sequences", "in_place", "reset"]
+    flags += ["zero_masked_output", "return_sequences", "in_place", "reset", "compact"]
     rng = np.random.default_rng(0)
     for seed, batch in enumerate([0, 1, 2, 3, 4, 5, 6, 7, 13, 35, 70, 1, 2]):
         options = {flag: bool(rng.integers(2)) for flag in flags}
@@ -119,13 +128,50 @@ def test_random_sequences(library, kind, dtype):
 @every_kind
 def test_narrow_rows_that_go_through_the_cell_together_stay_apart(library, kind, dtype):
     options = {"mask": True, "reset": True, "dropout": True, "zoneout": "each", "in_place": True}
-    for units in (12, 40):  # Groups of 8 and of 3, the last of them short.
+    for units in (12, 40):  # The last group is short.
         check_sequence(library, kind, 19, 4, units, dtype, input_offset=True, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize("kind", abi.DEFAULT_KINDS)
+@pytest.mark.parametrize(
+    ("batch", "steps", "units", "features"),
+    [(70, 9, 16, 1), (33, 11, 48, 130), (1, 90, 24, 7), (3, 1, 70, 600), (100, 3, 140, 520)],
+)
+def test_a_layer_over_several_chunks_stripes_and_bands(
+    library, kind, dtype, batch, steps, units, features
+):
+    options = {"features": features, "mask": batch > 1, "compact": batch % 2, "reset": steps > 20}
+    check_sequence(library, kind, batch, steps, units, dtype, input_offset=True, **options)
+
+
+def test_a_compact_layer_touches_no_memory_for_masked_steps(library):
+    t = CellTensors(library, "float32", 0, 0)
+    problem = t.set_up("gru", 6, 4, True, True, None, 1e-3)
+    problem.steps, problem.features, problem.compact = 50, 3, 1
+    live = t.put("mask", np.arange(50) < np.array([[2], [50], [0], [7], [1], [9]]), "uint8")
+    for name, shape in {"x": (6, 50, 3), "kernel": (3, 12), "recurrent_kernel": (4, 12)}.items():
+        t.random(name, shape)
+    t.output("y", (6, 4))
+    t.output_states("new_")
+    t.output("saved", (300, 28))
+    t.call("layer_forward", problem)
+    assert list(np.isfinite(t.buffers["saved"]).any(1)) == list(np.arange(300) < live.sum())
+
+
+def test_bfloat16_products_use_the_best_instructions_of_the_processor(library):
+    flags = Path("/proc/cpuinfo").read_text().split() if library.target() == "avx512" else []
+    best = next((name for name in ("amx_bf16", "avx512_bf16") if name in flags), "none")
+    best = best if "avx512_bf16" in flags else "none"
+    library.c.ln_bfloat16_instructions.restype = ctypes.c_char_p
+    assert library.c.ln_bfloat16_instructions().decode() == os.environ.get("LN_TEST_PAIRS", best)
 
 
 @every_dtype
 @pytest.mark.parametrize("kind", ["lstm", "lstm_sum", "lstm_gates"])
-def test_projected_sequences(library, kind, dtype):
+@both_calls
+def test_projected_sequences(library, kind, dtype, features):
+    check_sequence = functools.partial(abi_checks.check_sequence, features=features)
     flags = ["mask", "dropout", "time_major", "reverse", "zero_masked_output", "return_sequences"]
     rng = np.random.default_rng(0)
     for seed, batch in enumerate([0, 1, 2, 5, 7, 35]):

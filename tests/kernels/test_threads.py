@@ -27,8 +27,16 @@ FOR_TEAMS = [
         **{"kind": "lstm", "batch": 5, "steps": 4, "units": 260, "dtype": "bfloat16"},
         **{"reset": True, "dropout": True, "zoneout": "each", "max_gradient_growth": 2},
     ),
+    functools.partial(check_sequence, kind="lstm", batch=2, steps=9, units=300, features=70),
+    functools.partial(
+        check_sequence,
+        **{"kind": "lstm_sum", "batch": 9, "steps": 30, "units": 150, "dtype": "bfloat16"},
+        **{"features": 50, "projection": 90, "mask": True, "compact": True, "reset": True},
+    ),
 ]
 CASES = [
+    functools.partial(check_sequence, kind="gru", batch=70, steps=12, units=40, features=33, mask=True),
+    functools.partial(check_sequence, kind="lstm", batch=24, steps=12, units=64, features=64),
     *(functools.partial(check_norm, shape=s) for s in [(30001, 10, 1), (700, 1000, 1)]),
     *(functools.partial(check_norm, shape=s) for s in [(5, 100001, 1), (7, 40, 2500)]),
     functools.partial(check_step, kind="lstm", batch=300, units=100),
@@ -97,13 +105,12 @@ def test_plans_for_one_to_64_threads(tmp_path):
     text = "".join(f"{batch} {units} {threads}\n" for batch, units, threads in cases)
     lines = subprocess.check_output([program], input=text, text=True).splitlines()
     plans = {case: tuple(map(int, line.split())) for case, line in zip(cases, lines, strict=True)}
-    for (batch, units, threads), (blocks, team) in plans.items():
-        assert batch / 64 <= blocks <= batch
-        assert 1 <= team <= -(-units // 16)
-        assert team == 1 or blocks * team <= threads
-        if units >= 1024:
-            assert 2 * blocks * team >= threads, "most of the threads would idle"
-    assert plans[1, 512, 2] == plans[1, 1024, 2] == (1, 2)
-    assert plans[1, 128, 64] == (1, 1)
-    assert plans[64, 128, 2] == (2, 1)
-    assert plans[33, 1024, 64][1] >= 4
+    for (batch, units, threads), (stripes, team, _, *backward) in plans.items():
+        assert 1 <= stripes <= batch
+        assert team == 1 or stripes * team <= threads
+        assert 2 * stripes * team >= threads, "most of the threads would idle"
+        assert backward == list(plans[batch, units, 1][3:]), "the sums would depend on the threads"
+    assert plans[1, 512, 2][:3] == plans[1, 1024, 2][:3] == (1, 2, True)
+    assert plans[1, 128, 64][:3] == (1, 64, False)
+    assert plans[64, 128, 2][:2] == (2, 1)
+    assert plans[33, 1024, 64][2]

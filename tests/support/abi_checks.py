@@ -266,6 +266,8 @@ def check_sequence(
     input_offset=False,
     cell_clip=0,
     projection=0,
+    features=0,
+    compact=False,
     mask=False,
     reset=False,
     dropout=False,
@@ -284,7 +286,10 @@ def check_sequence(
     epsilon=1e-3,
     seed=0,
 ):
-    """With `save=False`, only the forward call is checked. `spread` scales xw."""
+    """With `save=False`, only the forward call is checked. `spread` scales xw.
+
+    With `features`, the calls are the whole layer's.
+    """
     t = CellTensors(library, dtype, offset, seed)
     # The guard's cases need a gradient that grows.
     gain = 4 if max_gradient_growth == 1 else 1
@@ -311,8 +316,13 @@ def check_sequence(
         return laid(t.put(name, laid(value), dtype))
 
     live = put("mask", random_mask(t.rng, batch, steps), "uint8") if mask else None
-    xw = spread * t.rng.normal(size=(batch, steps, gates))
-    xw = put("xw", np.where(live[..., None], xw, np.nan) if mask else xw)
+    part, problem.features, problem.compact = "layer" if features else "sequence", features, compact
+    x = spread * t.rng.normal(size=(batch, steps, features or gates))
+    xw = x = put("x" if features else "xw", np.where(live[..., None], x, np.nan) if mask else x)
+    if features:
+        w = t.put("kernel", t.rng.normal(size=(features, gates)) / np.sqrt(features)).astype(float)
+        x = np.where(live[..., None], x, 0).astype(float) if mask else x.astype(float)
+        xw = x @ w
     if projection:
         kernel = t.rng.normal(size=(units, width)) / np.sqrt(units)
         t.params["projection_kernel"] = t.put("projection_kernel", kernel)
@@ -337,16 +347,18 @@ def check_sequence(
     each_unit = (*narrow[:2], units)
     t.output("y", narrow if return_sequences else t.state_shape)
     t.output_states("new_")
-    if save:
+    if save and features:
+        t.output("saved", (batch, steps, 2 * gates + sum(t.shapes[name][1] for name in t.names)))
+    elif save:
         t.output("saved_products", wide)
         for name in t.names:
             t.output("saved_" + name, narrow if name == "h" else each_unit)
-    t.call("sequence_forward", problem)
+    t.call(f"{part}_forward", problem)
     t.expect("y", laid(y) if return_sequences else y[:, -1:].sum(1), tolerance)
     t.expect_states("new_", last, tolerance)
     if not save:
         return t.results
-    for name in ("products", *t.names):
+    for name in () if features else ("products", *t.names):
         saved = library.memory.download(t.buffers["saved_" + name])
         assert np.isfinite(saved.astype(float)).all(), f"saved_{name} was not wholly written"
 
@@ -361,6 +373,24 @@ def check_sequence(
     grads = backward(dy, [t.put("dnew_" + n, upstream(t.shapes[n])) for n in t.names])
     if max_gradient_growth == 1 and batch * steps >= 20:
         assert grads["times_limited"], "this case never reaches the guard's bound"
+    if features:
+        expected = {
+            "dx": laid(grads["xw"] @ w.T),
+            "dkernel": np.tensordot(x, grads["xw"], [(0, 1)] * 2),
+            "drecurrent_kernel": grads["recurrent_kernel"],
+            "dinput_offset": grads["xw"].sum((0, 1)),
+        }
+        if in_place:  # Nothing is in place here, so this asks for only some of the gradients.
+            del expected["dx"], expected["dinput_offset"]
+        if projection:
+            expected["dprojection_kernel"] = grads["params"].pop("projection_kernel")
+        for name, value in expected.items():
+            t.output(name, value.shape, parameter_dtype(dtype) if "offset" in name else dtype)
+        t.call("layer_backward", problem)
+        for name, value in expected.items():
+            t.expect(name, value, tolerance)
+        t.expect_gradients(grads["states"], grads["params"], tolerance)
+        return t.results
     t.output("dxw", wide, over=in_place and "xw")
     t.output("dhu", wide, over=in_place and "saved_products")
     t.output("h_in", narrow, over=in_place and "saved_h")

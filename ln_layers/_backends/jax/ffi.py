@@ -55,7 +55,8 @@ def _call(kernel: Kernel, tensors: Tensors) -> Tensors:
     if "kind" in problem:
         problem |= switches.fields()
     # The platform is not known yet, and the CPU needs none.
-    workspace = layouts.workspace_bytes(libraries.cuda, kernel, problem) if libraries.cuda else 0
+    may_use_cuda = libraries.cuda and jax.default_backend() != "cpu"
+    workspace = layouts.workspace_bytes(libraries.cuda, kernel, problem) if may_use_cuda else 0
     results = [jax.ShapeDtypeStruct(shapes[n].shape, shapes[n].dtype) for n in kernel.outputs]
     aliases = {}
     if kernel.name == "sequence_backward":

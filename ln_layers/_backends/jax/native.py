@@ -34,16 +34,14 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
     return derivatives.reverse_only(
         functools.partial(run, call.forward(save=False)),
         forward,
-        functools.partial(call.backward, ops, device, run),
+        functools.partial(call.backward, ops, run),
         message,
         calls.NO_GRADIENT,
     )(manual.varying(tensors, tensors))
 
 
-norm, step, sequence, matmul = (
-    functools.partial(function, _apply)
-    for function in (calls.norm, calls.step, calls.sequence, calls.matmul)
-)
+norm, step = functools.partial(calls.norm, _apply), functools.partial(calls.step, _apply)
+sequence = layer = functools.partial(calls.over_time, _apply)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 
-from ln_layers._backends.jax import derivatives, devices, explicit, manual
+from ln_layers._backends.jax import derivatives, explicit, manual
 from ln_layers._types import GUARD_IS_FIRST_ORDER
 
 concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
@@ -59,9 +59,7 @@ def zeros(shape: Sequence[int], dtype: str, like: Any) -> jax.Array:
 
 
 def transposed_matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    # XLA's fastest CPU product takes no transposed left factor, so that is transposed beforehand.
-    on_cpu = devices.device(a).kind == "cpu"
-    return (jax.lax.optimization_barrier(a.T) if on_cpu else a.T) @ b
+    return a.T @ b
 
 
 def split(x: jax.Array, parts: int) -> list[jax.Array]:

@@ -10,16 +10,18 @@ import tensorflow as tf
 
 from ln_layers import _private
 from ln_layers._backend import Device
+from ln_layers._backends.tensorflow import native_matmul as native_matmul
 from ln_layers._backends.tensorflow.devices import CPU as CPU
 from ln_layers._backends.tensorflow.devices import device as device
 from ln_layers._backends.tensorflow.gradients import under_xla
 from ln_layers._backends.tensorflow.loading import kernels
-from ln_layers._backends.tensorflow.native_cells import sequence as sequence
+from ln_layers._backends.tensorflow.native_cells import over_time
 from ln_layers._backends.tensorflow.native_cells import step as step
-from ln_layers._backends.tensorflow.native_matmul import matmul as matmul
 from ln_layers._backends.tensorflow.native_norm import norm as norm
 from ln_layers._native import checks
 from ln_layers._native.libraries import libraries
+
+sequence = layer = over_time
 
 
 def problem() -> str | None:

@@ -1,49 +1,41 @@
-"""The native step and sequence ops and their derivatives."""
+"""The native step, sequence and layer ops and their derivatives."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow import devices, gradients, ops
+from ln_layers._backends.tensorflow import gradients, ops
 from ln_layers._backends.tensorflow.loading import kernels
-from ln_layers._backends.tensorflow.native_matmul import matmul
 from ln_layers._backends.tensorflow.signatures import Named, Signature, listed, only
 from ln_layers._native import calls
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import sequence as standard_sequence
-from ln_layers._tables import KINDS
+from ln_layers._tables import CALLS, KINDS
 from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
+    LayerInputs,
     SequenceInputs,
     SequenceOptions,
     StepInputs,
 )
 
-# As cells/tensorflow/cell_ops.cc defines them.
-_CELL = "states:num_states params:num_params zoneout:num_zoneout xw"
-_LOOP = f"{_CELL} recurrent_kernel dropout:num_dropout mask:num_mask"
-_OFFSET, _CARRY = "input_offset:num_input_offset", "carry:num_carry"
-_LAST = f"reset:num_reset {_OFFSET} projection_kernel:num_projection_kernel {_CARRY}"
-_SAVED = "saved_products saved_h saved_c"
-_GRADIENTS = "dstates:num_states dparams:num_params dxw dhu"
-_PRIMALS = "states", "params", "xw", "input_offset"
-_STEP_INPUTS = Signature(f"{_CELL} hu {_OFFSET} {_CARRY}")
-_STEP_GRAD_INPUTS = Signature(f"{_CELL} hu dnew_states:num_states {_OFFSET} {_CARRY}")
-_STEP_GRAD_OUTPUTS = Signature(_GRADIENTS)
-_SEQUENCE_INPUTS = Signature(f"{_LOOP} {_LAST}")
-_SEQUENCE_OUTPUTS = Signature(f"y last_states:num_states {_SAVED}")
-_SEQUENCE_GRAD_INPUTS = Signature(f"{_LOOP} dy dlast_states:num_states {_SAVED} {_LAST}")
-_SEQUENCE_GRAD_OUTPUTS = Signature(
-    f"{_GRADIENTS} h_in projection_in:num_projection_kernel dprojected:num_projection_kernel"
-)
+_STEP_INPUTS, _ = map(Signature, CALLS["step_forward"])
+_STEP_GRAD_INPUTS, _STEP_GRAD_OUTPUTS = map(Signature, CALLS["step_backward"])
+_SEQUENCE_INPUTS, _SEQUENCE_OUTPUTS = map(Signature, CALLS["sequence_forward"])
+_SEQUENCE_GRAD_INPUTS, _SEQUENCE_GRAD_OUTPUTS = map(Signature, CALLS["sequence_backward"])
+_LAYER_INPUTS, _LAYER_OUTPUTS = map(Signature, CALLS["layer_forward"])
+_LAYER_GRAD_INPUTS, _LAYER_GRAD_OUTPUTS = map(Signature, CALLS["layer_backward"])
+_PRIMALS = "states", "params", "input_offset"
+_KERNELS = "recurrent_kernel", "projection_kernel"
 
 
 def _parameter_names(cell: CellOptions) -> list[str]:
     return list(KINDS[cell.cell].parameter_shapes(1, cell.normalize_input))
 
 
-def _for_op(inputs: StepInputs | SequenceInputs, cell: CellOptions) -> Named:
+def _for_op(inputs: StepInputs | SequenceInputs | LayerInputs, cell: CellOptions) -> Named:
     named = {
         k: listed(v) if k in inputs._field_defaults else v for k, v in inputs._asdict().items()
     }
@@ -84,17 +76,18 @@ def step(inputs: StepInputs, cell: CellOptions) -> list[tf.Tensor]:
     return list(kernels.ops.ln_layers_cell_step(**_for_op(inputs, cell), **_attributes(cell)))
 
 
-def sequence(
-    inputs: SequenceInputs, cell: CellOptions, options: SequenceOptions, training: bool
+def over_time(
+    inputs: SequenceInputs | LayerInputs, cell: CellOptions, options: SequenceOptions, training: bool
 ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-    """If nothing was saved, a gradient first runs the sequence again."""
-    results = kernels.ops.ln_layers_sequence(
+    """If nothing was saved, a gradient first runs the op again."""
+    whole = isinstance(inputs, LayerInputs)
+    y, last, *_ = (kernels.ops.ln_layers_layer if whole else kernels.ops.ln_layers_sequence)(
         **_for_op(inputs, cell),
         **_attributes(cell),
         **options._asdict(),
         save=training or gradients.could_be_recorded(),
     )
-    return results.y, list(results.last_states)
+    return y, list(last)
 
 
 @gradients.register("LnLayersCellStep")
@@ -120,39 +113,50 @@ def _step_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor 
 
     results = gradients.second_order(
         forward,
-        {name: inputs[name] for name in (*_PRIMALS, "hu")},
+        {name: inputs[name] for name in (*_PRIMALS, "xw", "hu")},
         {"dnew_states": inputs["dnew_states"]},
         _STEP_GRAD_OUTPUTS.read(op, cotangents),
     )
     return _STEP_GRAD_INPUTS.flatten(op, results)
 
 
-@gradients.register("LnLayersSequence")
-def _sequence_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+def _for_backward(
+    op: tf.Operation, upstream: Any, forward: Callable, inputs: Signature, outputs: Signature
+) -> Named:
+    """The arguments of the gradient op of a sequence or a layer."""
     attributes = {**_attributes(_cell_options(op)), **_sequence_options(op)._asdict()}
-    arguments = {**_SEQUENCE_INPUTS.read(op, op.inputs), **attributes}
-    outputs, d = _SEQUENCE_OUTPUTS.read(op, op.outputs), _SEQUENCE_OUTPUTS.read(op, upstream)
-    dy, dlast = (gradients.filled(d[name], outputs[name]) for name in ("y", "last_states"))
+    arguments = {**inputs.read(op, op.inputs), **attributes}
+    results, d = outputs.read(op, op.outputs), outputs.read(op, upstream)
+    found = {f"d{name}": gradients.filled(d[name], results[name]) for name in ("y", "new_states")}
     if not op.get_attr("save"):
         # Waiting for dy keeps a deep stack from recomputing every layer at once.
-        with tf.control_dependencies([dy]):
-            outputs = kernels.ops.ln_layers_sequence(**arguments, save=True)._asdict()
-    saved = {name: outputs[name] for name in _SAVED.split()}
-    results = kernels.ops.ln_layers_sequence_grad(**arguments, **saved, dy=dy, dlast_states=dlast)
-    mask = only(arguments["mask"])
+        with tf.control_dependencies([found["dy"]]):
+            results = forward(**arguments, save=True)._asdict()
+    return arguments | found | {k: v for k, v in results.items() if k.startswith("saved")}
+
+
+@gradients.register("LnLayersLayer")
+def _layer_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+    forward = kernels.ops.ln_layers_layer
+    arguments = _for_backward(op, upstream, forward, _LAYER_INPUTS, _LAYER_OUTPUTS)
+    named = _by_input(kernels.ops.ln_layers_layer_grad(**arguments))
+    named["input_offset"] = [named["input_offset"]] * len(arguments["input_offset"])
+    return _LAYER_INPUTS.flatten(op, named)
+
+
+@gradients.register("LnLayersSequence")
+def _sequence_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+    forward = kernels.ops.ln_layers_sequence
+    arguments = _for_backward(op, upstream, forward, _SEQUENCE_INPUTS, _SEQUENCE_OUTPUTS)
+    arguments["dlast_states"] = arguments.pop("dnew_states")
+    results = kernels.ops.ln_layers_sequence_grad(**arguments)
     projections = zip(results.projection_in, results.dprojected, strict=True)
     named = _by_input(results) | {
-        "recurrent_kernel": _kernel_gradient(results.h_in, results.dhu, mask),
-        "projection_kernel": [_kernel_gradient(left, d, mask) for left, d in projections],
+        "recurrent_kernel": calls.kernel_gradient(ops, results.h_in, results.dhu),
+        "projection_kernel": [calls.kernel_gradient(ops, *factors) for factors in projections],
         "input_offset": _offset_gradient(op, _SEQUENCE_INPUTS, results.dxw),
     }
     return _SEQUENCE_INPUTS.flatten(op, named)
-
-
-def _kernel_gradient(left: tf.Tensor, dproduct: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
-    if calls.multiplies(ops.dtype(left), devices.device(left)):
-        return matmul(left, dproduct, mask, "at_b")
-    return calls.stock_kernel_gradient(ops, left, dproduct)
 
 
 def _offset_gradient(op: tf.Operation, signature: Signature, dxw: tf.Tensor) -> list[tf.Tensor]:
@@ -162,26 +166,48 @@ def _offset_gradient(op: tf.Operation, signature: Signature, dxw: tf.Tensor) -> 
     return [calls.offset_gradient(ops, dxw) for place in places if place not in unwanted]
 
 
+def _unguarded(op: tf.Operation) -> SequenceOptions:
+    options = _sequence_options(op)
+    if options.max_gradient_growth and not options.optional_guard:
+        raise NotImplementedError(GUARD_IS_FIRST_ORDER)
+    return options._replace(max_gradient_growth=0.0)
+
+
+@gradients.register("LnLayersLayerGrad")
+def _layer_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor | None]:
+    inputs = _LAYER_GRAD_INPUTS.read(op, op.inputs)
+    cell, plain = _cell_options(op), _unguarded(op)
+
+    def forward(primals: Named) -> tuple[Named, Named]:
+        whole = _from_op(LayerInputs, {**inputs, **primals}, cell)
+        rebuilt = standard_sequence.with_input_product(ops, whole)
+        y, last, _ = standard_sequence.sequence(ops, rebuilt, cell, plain)
+        return {"dy": y, "dnew_states": last}, {}
+
+    seeds = _LAYER_GRAD_OUTPUTS.read(op, cotangents)
+    seeds["dinput_offset"] = [seeds["dinput_offset"]] * len(inputs["input_offset"])
+    primals = {name: inputs[name] for name in (*_PRIMALS, *_KERNELS, "x", "kernel")}
+    upstream = {name: inputs[name] for name in ("dy", "dnew_states")}
+    return _LAYER_GRAD_INPUTS.flatten(op, gradients.second_order(forward, primals, upstream, seeds))
+
+
 @gradients.register("LnLayersSequenceGrad")
 def _sequence_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Tensor | None]:
     inputs = _SEQUENCE_GRAD_INPUTS.read(op, op.inputs)
-    cell, options = _cell_options(op), _sequence_options(op)
-    if options.max_gradient_growth and not options.optional_guard:
-        raise NotImplementedError(GUARD_IS_FIRST_ORDER)
+    cell, plain = _cell_options(op), _unguarded(op)
 
     def forward(primals: Named) -> tuple[Named, Named]:
         rebuilt = _from_op(SequenceInputs, {**inputs, **primals}, cell)
         handles = {"hu": primals["hu"]} | dict(
             zip(["projected"], primals["projected"], strict=False)
         )
-        plain = options._replace(max_gradient_growth=0.0)
         results = standard_sequence.sequence(ops, rebuilt, cell, plain, handles=handles)
         operands = results.operands | {
             "projection_in": listed(results.operands.get("projection_in"))
         }
-        return {"dy": results.y, "dlast_states": results.last_states}, operands
+        return {"dy": results.y, "dnew_states": results.last_states}, operands
 
-    primals = {name: inputs[name] for name in (*_PRIMALS, "recurrent_kernel", "projection_kernel")}
+    primals = {name: inputs[name] for name in (*_PRIMALS, *_KERNELS, "xw")}
     projected = _SEQUENCE_GRAD_OUTPUTS.read(op, op.outputs)["dprojected"]
     results = gradients.second_order(
         forward,
@@ -190,7 +216,7 @@ def _sequence_second_gradient(op: tf.Operation, *cotangents: Any) -> list[tf.Ten
             "hu": tf.zeros_like(inputs["xw"]),
             "projected": list(map(tf.zeros_like, projected)),
         },
-        {name: inputs[name] for name in ("dy", "dlast_states")},
+        {name: inputs[name] for name in ("dy", "dnew_states")},
         _SEQUENCE_GRAD_OUTPUTS.read(op, cotangents),
     )
     return _SEQUENCE_GRAD_INPUTS.flatten(op, results)

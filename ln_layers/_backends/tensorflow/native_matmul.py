@@ -1,4 +1,4 @@
-"""The native op for the products around a sequence. Its derivatives are the same op."""
+"""The gradient of the product op that SavedModels of 0.2 and 0.3 hold. It is the same op."""
 
 from typing import Any
 

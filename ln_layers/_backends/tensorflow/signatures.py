@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from ln_layers._tables import CALLS, LENGTHS, TENSORS
+
 # Each value is a tensor, or a list where the op takes one. An optional tensor is a list too.
 Named: TypeAlias = dict[str, Any]
 
@@ -18,11 +20,30 @@ def only(tensors: list[tf.Tensor]) -> tf.Tensor | None:
     return tensors[0] if tensors else None
 
 
+def _count(word: str) -> str:
+    """The attribute that gives the length of this tensor's list, or "" if it is not a list."""
+    name = word.rstrip("?")
+    if name.startswith("saved"):
+        return ""
+    if (shape := TENSORS[name].shape) in LENGTHS:
+        return f"num_{shape}"
+    if "project" in name:
+        return "num_projection_kernel"
+    is_optional_input = name == "zoneout" or (word != name and not _is_output(name))
+    return f"num_{name}" if is_optional_input else ""
+
+
+def _is_output(name: str) -> bool:
+    return any(f"{name}?" in outputs.split() for _, outputs in CALLS.values())
+
+
 class Signature:
-    """From text like "xw states:num_states", where an attribute gives the length of each list."""
+    """The inputs or outputs of an op, from their list in `_tables.CALLS`."""
 
     def __init__(self, text: str) -> None:
-        self.lengths = dict(word.partition(":")[::2] for word in text.split())
+        # The sequence op has both saved states, even for a kind with one.
+        words = text.replace("saved_states?", "saved_states").replace("saved_states", "saved_h saved_c")
+        self.lengths = {word.rstrip("?"): _count(word) for word in words.split()}
 
     def _length(self, op: tf.Operation, name: str) -> int:
         value = op.get_attr(self.lengths[name])

@@ -67,8 +67,8 @@ class _Kernel(derivatives.ReverseOnly):
 
         needs = zip(names, ctx.needs_input_grad[1:], strict=True)
         wanted = [name for name, needed in needs if needed and name not in calls.NO_GRADIENT]
-        found = call.backward(ops, device, run, kept, given, wanted)
-        return None, *map(found.get, names)
+        found = call.backward(ops, run, kept, given, wanted)
+        return None, *(found[name] if name in wanted else None for name in names)
 
 
 def _differentiable(fields: Sequence, names: Sequence[str], tensors: Sequence) -> list:
@@ -114,10 +114,8 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
     return dict(zip(call.outputs, outputs, strict=True))
 
 
-norm, step, sequence, matmul = (
-    functools.partial(function, _apply)
-    for function in (calls.norm, calls.step, calls.sequence, calls.matmul)
-)
+norm, step = functools.partial(calls.norm, _apply), functools.partial(calls.step, _apply)
+sequence = layer = functools.partial(calls.over_time, _apply)
 
 
 def problem() -> str | None:

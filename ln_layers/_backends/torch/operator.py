@@ -108,12 +108,13 @@ def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) ->
     inputs, outputs = [tensor.contiguous() for tensor in tensors], _allocate(shapes, tensors[0])
     for output in outputs:
         _advise_huge_pages(output)
+    if "kind" in fields:  # A gradient always gets the whole batch that forward had.
+        fields = fields | {"compact": 1} | (switches.fields() if tensors[0].is_cuda else {})
     problem = layouts.as_struct(kernel, fields)
     if size := layouts.workspace_bytes(library, kernel, fields):
         workspace = tensors[0].new_empty(size, dtype=torch.uint8)
         runtime.workspace, runtime.workspace_bytes = workspace.data_ptr(), size
-    if kernel.name.startswith("sequence"):
-        problem = layouts.as_struct(kernel, fields | switches.fields())
+    if kernel.name.startswith(("sequence", "layer")):
         _check(library, library.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)))
     pointers = {name: t.data_ptr() for name, t in zip(names, inputs + outputs, strict=True)}
     arguments = map(ctypes.byref, (problem, abi.TENSORS[kernel.name](**pointers), runtime))
