@@ -6,22 +6,20 @@ import warnings
 from typing import Any
 
 import keras
-from keras.layers import RNN
 
 from ln_layers import _backends
 from ln_layers._functions import choice
 from ln_layers._keras import cloning, converted, structure
 from ln_layers._keras.base import NativeLayer
-from ln_layers._keras.cell_base import CellBase
-from ln_layers._keras.converted import NORMS, SEQUENCES
+from ln_layers._keras.converted import NORMS
 
 _STEPS = "train", "test", "predict"
 
 
 def convert(model: keras.Model, *, inplace: bool = False) -> keras.Model:
-    """An uncompiled copy of `model` that uses the fused norms and the sequence ops.
+    """An uncompiled copy of `model` that uses the fused norms.
 
-    Every `LayerNormalization`, `RMSNormalization` and `RNN` of our cells is fused, at any depth.
+    Every `LayerNormalization` and `RMSNormalization` is fused, at any depth.
     Outputs, weights, names, sharing, trainability and dtype policies are kept. A warning names
     what was left as it is. A custom block's own norms are stock again after loading from a file.
 
@@ -56,18 +54,8 @@ def convert(model: keras.Model, *, inplace: bool = False) -> keras.Model:
 
 
 def _fused_class(layer: keras.Layer, places: structure.Places) -> Any:
-    is_rnn = type(layer) is RNN
-    if is_rnn and type(layer.cell) is keras.layers.StackedRNNCells and not layer.unroll:
-        return converted.STACK if all(type(c) in SEQUENCES for c in layer.cell.cells) else None
-    fused = SEQUENCES.get(type(layer.cell)) if is_rnn else NORMS.get(type(layer))
-    if fused is None or any(place.in_custom and place.listed for place in places[layer]):
-        return fused and converted.LISTED[fused]
-    differs = is_rnn and (
-        any(place.in_custom for place in places[layer])
-        or any(place.parent is not layer for place in places[layer.cell])
-        or (layer.cell.dtype_policy, layer.cell.trainable) != (layer.dtype_policy, layer.trainable)
-    )
-    return converted.LIKE_RNN[fused] if differs else fused
+    listed = any(place.in_custom and place.listed for place in places[layer])
+    return (converted.LISTED if listed else NORMS).get(type(layer))
 
 
 def _forget_traces(model: keras.Model, keeps_jit: bool) -> None:
@@ -84,8 +72,6 @@ def _why_left(layer: keras.Layer, inplace: bool) -> str | None:
     cls, inside = type(layer), structure.layers(layer)
     if isinstance(layer, NativeLayer):
         return None
-    if isinstance(layer, RNN) and any(isinstance(c, CellBase) for c in inside):
-        return f"{layer.name}, which loops over its cells"
     if not (layer.built or structure.is_from_library(cls.build)):
         return f"any that {layer.name} creates when it is built"
     methods = [getattr(cls, name, None) for name in ("call", *(f"{s}_step" for s in _STEPS))]
@@ -103,10 +89,10 @@ def _warn(model: keras.Model, plan: dict, inplace: bool) -> None:
     others = (c for c in structure.layers(model, untracked=True) if c not in plan)
     if left := [why for layer in others if (why := _why_left(layer, inplace))]:
         message = (
-            f"convert left these norms unfused: {'; '.join(left)}. It reaches only stock norms and "
-            "RNNs of ln_layers' cells alone, not subclasses, that Keras tracks in a built model. "
-            "A custom norm can call ln_layers.layer_norm or ln_layers.rms_norm."
+            f"convert left these norms unfused: {'; '.join(left)}. It reaches only stock norms, not "
+            "subclasses, that Keras tracks in a built model. A custom norm can call "
+            "ln_layers.layer_norm or ln_layers.rms_norm."
         )
         warnings.warn(message, stacklevel=3)
-    elif not plan:
+    elif not plan and not any(isinstance(c, NativeLayer) for c in structure.layers(model)):
         warnings.warn(f"convert found nothing to fuse in model {model.name!r}.", stacklevel=3)

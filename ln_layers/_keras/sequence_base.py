@@ -1,6 +1,5 @@
 """What the sequence layers add to `keras.layers.RNN`."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import keras
 
 from ln_layers import _backends, _migrations
 from ln_layers._functions import arguments, recurrent
+from ln_layers._keras import fused_loop
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._spec import OPTIONS
@@ -45,7 +45,6 @@ class _MaskAndReset(NamedTuple):
 class SequenceLayer(NativeLayer, keras.layers.RNN):
     _part = "sequence"
     _cell_class: type[CellBase]
-    max_gradient_growth: float | str | None = "auto"  # `convert` does not call __init__.
 
     def __init__(self, use_cudnn: Any, max_gradient_growth: Any, **kwargs: Any) -> None:
         if use_cudnn not in ("auto", True, False):
@@ -95,19 +94,7 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
             mask = recurrent.step_flags(xp, "mask", mask, x)
             x = without_masked_steps(xp, x, mask)
             return super().inner_loop(x, initial_state, mask, training)
-        if self.stateful:  # The variables are assigned before the gradient reads the old state.
-            initial_state = [keras.ops.copy(state) for state in initial_state]
-        cell, noise = self.cell._cell(), self.cell._noise(x, training)
-        guarded = dataclasses.replace(cell.spec, max_gradient_growth=self.max_gradient_growth)
-        options = guarded.sequence_options(
-            reverse=bool(self.go_backwards),
-            zero_masked_output=bool(self.zero_output_for_mask),
-            return_sequences=bool(self.return_sequences),
-        )
-        y, states = recurrent.sequence(
-            xp, cell, x, initial_state, options, noise, mask, reset, training
-        )
-        return y, y, states  # RNN.call keeps the one that return_sequences asks for.
+        return fused_loop.run(self, [self.cell], x, initial_state, mask, training, reset)
 
     def get_config(self) -> dict[str, Any]:
         config, cell = super().get_config(), self.cell.get_config()

@@ -11,10 +11,10 @@ from ln_layers._keras.sequence_base import SequenceLayer, over_cell
 @public
 @over_cell(LayerNormLSTMCell)
 class LayerNormLSTM(SequenceLayer):
-    """`keras.layers.RNN(LayerNormLSTMCell(...))` with the time loop in one native op.
+    """`keras.layers.RNN(LayerNormLSTMCell(...))` with the arguments of `keras.layers.LSTM`.
 
-    It takes the arguments of `keras.layers.LSTM` and of the cell, and passes masks on. With other
-    activations or `unroll=True`, it runs step by step. `use_cudnn` has no effect.
+    It also takes those of the cell, and passes masks on. The whole layer is one native op, except
+    with other activations or `unroll=True`. `use_cudnn` has no effect.
 
     >>> tuple(LayerNormLSTM(4, return_sequences=True)(np.ones([2, 5, 3])).shape)
     (2, 5, 4)

@@ -4,6 +4,7 @@ Apart from `export`, they do nothing to a layer that holds none of our classes. 
 they hand on any arguments, so they outlast a change to Keras' signatures.
 """
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -14,15 +15,16 @@ from keras.layers import RNN, Bidirectional, StackedRNNCells
 
 from ln_layers import _backends, _migrations, _private
 from ln_layers._functions import choice, recurrent
-from ln_layers._keras import cell_loop, state_dicts, structure
+from ln_layers._keras import cell_loop, fused_loop, state_dicts, structure
 from ln_layers._keras.base import NativeLayer, attached_mask
 from ln_layers._keras.cell_base import CellBase
+from ln_layers._migrations import converted_rnns
 
 _missing: list[tuple[type, str]] = []  # the methods that this Keras lacks
 
 
 def _around(
-    cls: type, *names: str, when: Callable[[Any], bool] = lambda _: True
+    cls: type, *names: str, when: Callable[[Any], Any] = lambda _: True
 ) -> Callable[[Callable], Callable]:
     """Has these methods call wrapper(method, self, *args, **kwargs) `when(self)`."""
 
@@ -70,6 +72,8 @@ def _pass_masks_on(method: Callable, layer: keras.Layer, /, *args: Any, **kwargs
         for cls, name in _missing:
             _private.require_members(cls, name)
         layer._holds_ln_layers = layer.supports_masking = True
+        for cell in fused_loop.cells_of(layer) if isinstance(layer, RNN) else []:
+            cell._part = "sequence"  # Keras asks the cell whether the model may be compiled.
     return result
 
 
@@ -121,13 +125,20 @@ def _start_a_sequence(
 
 
 @_around(RNN, "inner_loop", when=_is_adopted)
-def _seed_each_step(
+def _choose_the_loop(
     method: Callable, rnn: RNN, sequences: Any, initial_state: Any, mask: Any, training: Any = False
 ) -> Any:
     mask = recurrent.step_flags(
         _backends.of_keras(), "mask", keras.tree.flatten(mask)[0], sequences
     )
+    if cells := fused_loop.cells_of(rnn):
+        return fused_loop.run(rnn, cells, sequences, initial_state, mask, training)
     return cell_loop.run(method, rnn, sequences, initial_state, mask, training)
+
+
+@_around(RNN, "_maybe_config_dropout_masks", when=lambda r: _is_adopted(r) and fused_loop.cells_of(r))
+def _take_no_trial_step(*_: Any, **__: Any) -> None:
+    """Keras would step each cell of a stack once, only to learn the shapes of its dropout masks."""
 
 
 @_around(StackedRNNCells, "__init__", "build")
@@ -153,6 +164,17 @@ def _explain_a_short_list(
         if method.__name__ == "load_weights" and path.endswith((".keras", ".weights.h5")):
             raise
         raise ValueError(f"{error}\n{_migrations.BARE_LIST}.") from None
+
+
+@_around(keras.Model, "load_weights", when=_holds_a_cell)
+def _try_the_old_names(method: Callable, model: keras.Model, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return method(model, *args, **kwargs)
+    except ValueError:
+        with converted_rnns.under_their_old_names(model) as renamed, contextlib.suppress(ValueError):
+            if renamed:
+                return method(model, *args, **kwargs)
+        raise
 
 
 if keras.backend.backend() == "torch":

@@ -11,7 +11,7 @@ from ln_layers._backends.tensorflow.signatures import Named, Signature, listed, 
 from ln_layers._native import calls
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import sequence as standard_sequence
-from ln_layers._tables import CALLS, KINDS
+from ln_layers._tables import KINDS
 from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
@@ -21,12 +21,12 @@ from ln_layers._types import (
     StepInputs,
 )
 
-_STEP_INPUTS, _ = map(Signature, CALLS["step_forward"])
-_STEP_GRAD_INPUTS, _STEP_GRAD_OUTPUTS = map(Signature, CALLS["step_backward"])
-_SEQUENCE_INPUTS, _SEQUENCE_OUTPUTS = map(Signature, CALLS["sequence_forward"])
-_SEQUENCE_GRAD_INPUTS, _SEQUENCE_GRAD_OUTPUTS = map(Signature, CALLS["sequence_backward"])
-_LAYER_INPUTS, _LAYER_OUTPUTS = map(Signature, CALLS["layer_forward"])
-_LAYER_GRAD_INPUTS, _LAYER_GRAD_OUTPUTS = map(Signature, CALLS["layer_backward"])
+_STEP_INPUTS, _ = Signature.of_call("step_forward")
+_STEP_GRAD_INPUTS, _STEP_GRAD_OUTPUTS = Signature.of_call("step_backward")
+_SEQUENCE_INPUTS, _SEQUENCE_OUTPUTS = Signature.of_call("sequence_forward")
+_SEQUENCE_GRAD_INPUTS, _SEQUENCE_GRAD_OUTPUTS = Signature.of_call("sequence_backward")
+_LAYER_INPUTS, _LAYER_OUTPUTS = Signature.of_call("layer_forward")
+_LAYER_GRAD_INPUTS, _LAYER_GRAD_OUTPUTS = Signature.of_call("layer_backward")
 _PRIMALS = "states", "params", "input_offset"
 _KERNELS = "recurrent_kernel", "projection_kernel"
 

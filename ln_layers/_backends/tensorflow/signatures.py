@@ -1,7 +1,8 @@
 """Names for an op's inputs and outputs, which TensorFlow gives to gradient functions as lists."""
 
 import itertools
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -38,12 +39,18 @@ def _is_output(name: str) -> bool:
 
 
 class Signature:
-    """The inputs or outputs of an op, from their list in `_tables.CALLS`."""
+    """The inputs or outputs of an op. A list is "name:the attribute that gives its length"."""
 
     def __init__(self, text: str) -> None:
-        # The sequence op has both saved states, even for a kind with one.
-        words = text.replace("saved_states?", "saved_states").replace("saved_states", "saved_h saved_c")
-        self.lengths = {word.rstrip("?"): _count(word) for word in words.split()}
+        self.lengths = dict(word.partition(":")[::2] for word in text.split())
+
+    @staticmethod
+    def of_call(call: str) -> Iterator["Signature"]:
+        """Both sides of a key of `_tables.CALLS`."""
+        for text in CALLS[call]:
+            # The sequence op has both saved states, even for a kind with one.
+            words = re.sub(r"saved_states\??", "saved_h saved_c", text).split()
+            yield Signature(" ".join(f"{word.rstrip('?')}:{_count(word)}" for word in words))
 
     def _length(self, op: tf.Operation, name: str) -> int:
         value = op.get_attr(self.lengths[name])

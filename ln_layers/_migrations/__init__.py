@@ -22,8 +22,12 @@ def cell_config(config: dict[str, Any]) -> dict[str, Any]:
     """Of a cell or a sequence layer."""
     # Every stored config has an epsilon, which tells it from a short one that was typed.
     old = {"input_offset": False} if "norm_epsilon" in config else {}
-    # `convert` copied Keras 3.16's `supports_masking=False`, which made padding change results.
-    return old | {key: value for key, value in config.items() if key != "supports_masking"}
+    return old | rnn_config(config)
+
+
+def rnn_config(config: dict[str, Any]) -> dict[str, Any]:
+    """`convert` copied Keras 3.16's `supports_masking=False`, which made padding change results."""
+    return {key: value for key, value in config.items() if key != "supports_masking"}
 
 
 def _spec(kind: str, options: dict[str, Any]) -> CellSpec:
