@@ -132,11 +132,11 @@ class LayerNormLSTM(_Lstm, _Core):
     TensorShape([5, 2, 4])
 
     With neither `b_init` nor `forget_bias`, the gates' biases give the units a spread of time
-    constants. With one of them, the other defaults to N(0, 0.1²) or to 1.
+    constants. With one of them, the other defaults to small random values or to 1.
 
     Arguments beyond those of `snt.UnrolledLSTM`:
-        scale_init: For the norms' scales. By default the recurrent one is 0.1 and the others 1.
-        offset_init: For the state norm's offset. By default N(0, 0.1²).
+        scale_init: For the norms' scales. By default as in `ln_layers.LayerNormLSTMCell`.
+        offset_init: For the state norm's offset. By default, small random values.
         eps: Added to each variance.
         normalize_input, normalize_carry, zoneout, dropconnect, input_offset, norm_placement,
         cell_clip, projection_units: As in `ln_layers.LayerNormLSTMCell`.
