@@ -34,6 +34,9 @@ PROCESSES: dict[str, tuple[str, str, dict[str, str]]] = {
         "ln_layers",
         {"LN_LAYERS_KERNELS": "require", "TF_NUM_INTRAOP_THREADS": "1"},
     ),
+    "standard-ops": ("tensorflow", "ln_layers", {"LN_LAYERS_KERNELS": "off"}),
+    "stepping": ("stepping", "ln_layers", {"LN_LAYERS_KERNELS": "require"}),
+    "exported": ("exported", "onnxruntime", {}),
     "keras": ("tensorflow", "keras", {}),
     "keras-xla": ("tensorflow", "keras", {}),
     **{
@@ -141,11 +144,13 @@ def _resident() -> int:
 def _memory(name: str, calls: int) -> dict[str, int]:
     before = _resident()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    results = sum(np.prod(r.shape) * r.dtype.size for r in _runs[name]())
+    results = _runs[name]()
     peak = _process_bytes("status", "VmHWM") - before
+    size = sum(np.asarray(result).nbytes for result in results)
+    del results
     for _ in range(calls - 1):
         _runs[name]()
-    return {"peak": peak, "results": int(results), "growth": _resident() - before}
+    return {"peak": peak, "results": size, "growth": _resident() - before}
 
 
 def _forget() -> None:
@@ -197,6 +202,10 @@ class Harness:
         for process in {contender.process for contender in present.values()}:
             self._call(process, _forget)
         return {name: 1e3 * self._summary(taken) for name, taken in turns.items()}
+
+    def ask(self, process: str, function: str, **case: Any) -> Any:
+        """What a contender's function returns in that process, untimed."""
+        return self._call(process, _evaluate, PROCESSES[process][0], function, case)
 
     def each(self, module: str, function: str, cases: list[dict[str, Any]]) -> list:
         """What a contender's function returns for each case. They run side by side, untimed."""

@@ -68,10 +68,25 @@ class Ops(Protocol):
     def checked(self, x: Tensor, condition: Tensor, message: str, /) -> Tensor:
         """`x`, with an error unless the scalar `condition` is true, or if that cannot be tested."""
 
+    def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, /) -> Tensor:
+        """Over the last axis, in the fewest ops. A huge row overflows, and a large mean loses bits."""
+
     def scan(
-        self, body: Callable, carry: list[Tensor], timed: dict[str, Tensor], outputs: int, /
+        self,
+        body: Callable,
+        carry: list[Tensor],
+        timed: dict[str, Tensor],
+        outputs: int,
+        closed: Sequence[Tensor],
+        /,
     ) -> tuple:
-        """As `jax.lax.scan`. The body gives a list of `outputs`, like the first of the carry."""
+        """As `jax.lax.scan`. The body gives a list of `outputs`, like the first of the carry.
+
+        `closed` lists every other tensor that the body reads.
+        """
+
+    def is_exporting(self) -> bool:
+        """Whether a program for inference is being traced, which should be as lean as it can."""
 
     def alter_gradients(
         self, tensors: list[Tensor], backward: Callable, first_order_only: bool, /
@@ -83,7 +98,7 @@ class Ops(Protocol):
         """
 
     def may_differentiate(self) -> bool:
-        """False where no gradient can follow, or a custom one could not be stored."""
+        """False where no gradient can follow."""
 
     def uniform(self, shape: Sequence, seed: Any, stream: int, like: Tensor, /) -> Tensor:
         """Float32 values in [0, 1). One seed gives unrelated values in each stream."""
@@ -133,7 +148,9 @@ class Native(Protocol):
         """The output and the gradients, for the first-use check."""
 
     def without_tf32(self) -> AbstractContextManager: ...
-    # The framework's own part of `choice.use_native`, `choice.supports_jit` and `info`.
+
+    # `choice.use_native` and `choice.supports_jit` leave the answer to these two, which call
+    # `has_kernel` unless the framework itself rules the kernels out. `details` is for `info`.
     def can_run(self, has_kernel: Callable, xp: "Backend", part: str, x: Tensor, /) -> bool: ...
     def can_compile(
         self, has_kernel: Callable, xp: "Backend", part: str, dtype: str, /

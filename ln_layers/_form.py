@@ -14,7 +14,7 @@ from ln_layers._tables import KINDS
 
 _VERSION = 1
 _FIELDS = "version kind use_bias normalize_input projected normalize_carry cell_clip".split()  # noqa: SIM905
-CARRY = _FIELDS.index("normalize_carry")
+CARRY, LENGTH = _FIELDS.index("normalize_carry"), len(_FIELDS)
 _LARGEST_CLIP = 6e4  # in float16
 
 

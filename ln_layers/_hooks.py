@@ -14,14 +14,18 @@ from typing import Any
 
 import wrapt
 
-from ln_layers import _backends, _private
+from ln_layers import _backends, _export, _private
 
 _FRAMEWORKS = "keras", "tensorflow"
+# TensorBoard imports both of those, so in such a program the adapter waits for its first use.
+_SIGNS_OF_PYTORCH = "ln_layers.torch", "torch.utils.tensorboard"
 
 
 def install() -> None:
     for name in _FRAMEWORKS:
         wrapt.register_post_import_hook(_prepare, name)
+    wrapt.register_post_import_hook(_export.prepare_litert, "tensorflow")
+    wrapt.register_post_import_hook(_export.prepare_tf2onnx, "tf2onnx.convert")
 
 
 def _is_importing(name: str) -> bool:
@@ -34,7 +38,8 @@ def _prepare(imported: ModuleType) -> None:
         return
     if sys.modules.get("keras") or importlib.util.find_spec("keras"):
         importlib.import_module("ln_layers._keras")
-        if importlib.import_module("keras").backend.backend() == "tensorflow":
+        on_tensorflow = importlib.import_module("keras").backend.backend() == "tensorflow"
+        if on_tensorflow and not any(map(sys.modules.get, _SIGNS_OF_PYTORCH)):
             _backends.named("tensorflow")
             return
     # An import is no sign of use: Keras imports TensorFlow on every backend, if it is there.

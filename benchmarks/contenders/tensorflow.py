@@ -14,7 +14,7 @@ Run = Callable[[], list]
 tf.get_logger().setLevel("ERROR")  # It takes each case's new function for a retracing.
 
 
-def _runner(forward: Callable, weights: list, x: Any, dy: Any, xla: bool) -> Run:
+def runner(forward: Callable, weights: list, x: Any, dy: Any, xla: bool) -> Run:
     """Returns y, and given `dy` also the gradients of x and of every weight."""
 
     @tf.function(jit_compile=xla, autograph=False)
@@ -29,7 +29,7 @@ def _runner(forward: Callable, weights: list, x: Any, dy: Any, xla: bool) -> Run
     return lambda: run(x, dy)
 
 
-def _tensor(seed: int, shape: tuple, dtype: str = "float32") -> tf.Tensor:
+def tensor(seed: int, shape: tuple, dtype: str = "float32") -> tf.Tensor:
     return tf.cast(tf.constant(data.normal(seed, *shape)), dtype)
 
 
@@ -60,10 +60,10 @@ def norm(
             x = module(x)
         return x
 
-    x = _tensor(0, shape, dtype)
+    x = tensor(0, shape, dtype)
     if eager:
         return lambda: [forward(x)]
-    return _runner(forward, weights, x, _tensor(1, shape, dtype) if backward else None, xla)
+    return runner(forward, weights, x, tensor(1, shape, dtype) if backward else None, xla)
 
 
 def add_norm(layer: str, shape: tuple) -> Run:
@@ -72,7 +72,7 @@ def add_norm(layer: str, shape: tuple) -> Run:
     def forward(pair: list) -> tf.Tensor:
         return module(pair if layer == "FusedAddLayerNorm" else add(pair))
 
-    return _runner(forward, [], [_tensor(0, shape), _tensor(1, shape)], None, xla=False)
+    return runner(forward, [], [tensor(0, shape), tensor(1, shape)], None, xla=False)
 
 
 def rnn(
@@ -89,12 +89,12 @@ def rnn(
     policy = {} if dtype == "float32" else {"dtype": f"mixed_{dtype}"}
     made = layers.rnn(layer, cell, shape, **options, **policy)
     # About one step in 20.
-    flags = {"reset": _tensor(2, shape[:2]) > 1.645} if reset else {}
+    flags = {"reset": tensor(2, shape[:2]) > 1.645} if reset else {}
     if padded:
         flags["mask"] = tf.constant(data.half_mask(*shape[:2]))
-    x = _tensor(0, (*shape[:2], options.get("features", shape[2])), dtype)
-    dy = _tensor(1, made.compute_output_shape(x.shape), dtype) if backward else None
-    run = _runner(lambda x: made(x, training=backward, **flags), made.trainable_weights, x, dy, xla)
+    x = tensor(0, (*shape[:2], options.get("features", shape[2])), dtype)
+    dy = tensor(1, made.compute_output_shape(x.shape), dtype) if backward else None
+    run = runner(lambda x: made(x, training=backward, **flags), made.trainable_weights, x, dy, xla)
     # Libraries lay out their weights differently, so only y and dx are compared.
     return lambda: run()[:2]
 

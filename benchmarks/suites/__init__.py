@@ -6,11 +6,13 @@ from benchmarks.harness import Harness
 from benchmarks.report import Table
 from benchmarks.suites.backends import alternating, jax, modules, torch
 from benchmarks.suites.cell_forms import forms
+from benchmarks.suites.exports import exports, standard
 from benchmarks.suites.headline import bfloat16, headline
 from benchmarks.suites.learning import learning, text
 from benchmarks.suites.norms import norm, roofline, variants
-from benchmarks.suites.peaks import memory
-from benchmarks.suites.rnns import cells, options, rnn, serving
+from benchmarks.suites.peaks import memory, peaks
+from benchmarks.suites.rnns import options, rnn, serving
+from benchmarks.suites.steps import cells, loops, steps
 from benchmarks.suites.training import models
 
 SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
@@ -27,11 +29,16 @@ SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
         variants,
         rnn,
         cells,
+        loops,
+        steps,
+        exports,
+        standard,
         options,
         serving,
         jax,
         torch,
         memory,
+        peaks,
         learning,
         text,
     )

@@ -56,16 +56,6 @@ def _having(agrees: str | None = None, process: str = "ln-layers", **given: Any)
     return Contender(process, "rnn", {**RNNS["ln-layers"].options, **given}, agrees)
 
 
-def cells(harness: Harness) -> Iterator[Table]:
-    contenders = {
-        "our cell": _rnn("ln-layers", "LayerNorm{}Cell", True),
-        "Keras cell": _rnn("keras", "{}Cell", False),
-    }
-    ratios = {"our cell / Keras cell": (["our cell"], ["Keras cell"])}
-    rows = _each_cell(harness, contenders, RNN_SHAPES)
-    yield Table("Cells in RNN, forward and backward", "ms", rows, ratios)
-
-
 def options(harness: Harness) -> Iterator[Table]:
     contenders = {
         "plain": _having("plain"),
@@ -94,9 +84,11 @@ def serving(harness: Harness) -> Iterator[Table]:
         for name, c in RNNS.items()
         if name in ("ln-layers", "Keras", "Keras XLA")
     }
+    stateful["ours XLA"] = _having(stateful=True, backward=False, xla=True)
     shapes = list(itertools.product((1, 16), (1, 4), (128, 512, 1024)))
     ratios = {
         "Keras / ours": (["Keras"], ["ln-layers"]),
         "XLA / ours": (["Keras XLA"], ["ln-layers"]),
+        "XLA / ours XLA": (["Keras XLA"], ["ours XLA"]),
     }
     yield Table("One stateful call", "ms", _each_cell(harness, stateful, shapes), ratios)

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
+from ln_layers import _export
 from ln_layers._backend import Backend, Device
 from ln_layers._native import checks
 from ln_layers._native.libraries import libraries
@@ -11,13 +12,6 @@ from ln_layers._types import Tensor
 
 _lock = threading.Lock()
 _standard_scopes = 0
-
-
-class _Thread(threading.local):
-    exports = False
-
-
-_thread = _Thread()
 
 
 @contextlib.contextmanager
@@ -41,23 +35,8 @@ def standard_ops() -> Iterator[None]:
             _standard_scopes -= 1
 
 
-@contextlib.contextmanager
-def exporting() -> Iterator[None]:
-    """Within this, the calling thread traces a program for inference, of stock ops alone."""
-    before, _thread.exports = _thread.exports, True
-    try:
-        yield
-    finally:
-        _thread.exports = before
-
-
-def _is_standard() -> bool:
-    return bool(_standard_scopes) or _thread.exports
-
-
-def wants_guard(xp: Backend) -> bool:
-    """Whether the default guard belongs in the standard ops that are being run or traced."""
-    return not _thread.exports and xp.may_differentiate()
+def is_standard() -> bool:
+    return bool(_standard_scopes) or _export.is_exporting()
 
 
 def cuda_problem(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
@@ -89,9 +68,9 @@ def has_kernel(xp: Backend, part: str, dtype: str, on: Device) -> bool:
 
 def use_native(xp: Backend, part: str, x: Tensor) -> bool:
     """`part` is "norm", "step" or "sequence"."""
-    return not _is_standard() and xp.native.can_run(has_kernel, xp, part, x)
+    return not is_standard() and xp.native.can_run(has_kernel, xp, part, x)
 
 
 def supports_jit(xp: Backend, part: str, dtype: str) -> bool:
     """Whether Keras may compile a model that holds a layer on this kernel."""
-    return _is_standard() or xp.native.can_compile(has_kernel, xp, part, dtype)
+    return is_standard() or xp.native.can_compile(has_kernel, xp, part, dtype)

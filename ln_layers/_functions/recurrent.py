@@ -21,6 +21,9 @@ from ln_layers._types import (
 )
 
 
+WHOLE = False
+
+
 class Cell(NamedTuple):
     spec: CellSpec
     # By role: a tensor or variable of any float dtype. `bias` may be absent, or a list of terms.
@@ -85,13 +88,18 @@ def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, 0)
+    native = not cell.activations and choice.use_native(xp, "step", x)
+    if native and xp.native.device(x).kind == "cpu" and WHOLE:
+        options = SequenceOptions(time_major=True, return_sequences=False)
+        if noise.zoneout is not None and xp.shape(noise.zoneout):
+            noise = noise._replace(zoneout=noise.zoneout[None])
+        return sequence(xp, cell, x[None], states, options, noise, training=True)[1]
     dropped = x if noise.dropout is None else x * noise.dropout
     xw = xp.matmul(dropped, _weight(xp, cell, "kernel", x))
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
     hu = xp.matmul(h, _recurrent_kernel(xp, cell, noise, x))
     fixed = _weight(xp, cell, "input_offset", x), _weight(xp, cell, "carry", x)
     inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout, *fixed)
-    native = not cell.activations and choice.use_native(xp, "step", x)
 
     def run(given: StepInputs) -> list[Tensor]:
         if native:
@@ -156,7 +164,7 @@ def sequence(
     inputs = standard_sequence.with_input_product(xp, whole)
     if native:
         return xp.native.sequence(inputs, cell.spec.cell_options(), options, expects_gradient)
-    if options.optional_guard and not choice.wants_guard(xp):
+    if xp.is_exporting() or (options.optional_guard and not xp.may_differentiate()):
         options = options._replace(max_gradient_growth=0.0)
     results = standard_sequence.sequence(xp, inputs, cell.spec.cell_options(), options, _math(cell))
     return results.y, results.last_states

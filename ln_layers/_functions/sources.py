@@ -1,10 +1,15 @@
 """Other libraries' cells: what their weights are called, and how they map to ours."""
 
+import dataclasses
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from ln_layers import _backends
+from ln_layers._spec import Names
+from ln_layers._tables import KINDS
 
 
 class Translation(NamedTuple):
@@ -12,6 +17,41 @@ class Translation(NamedTuple):
     weights: dict[str, np.ndarray]  # by role
     settled: dict[str, Any]  # layer arguments that the weights decide
     defaults: dict[str, Any]  # those that the user may change
+
+    def arguments(self, given: Mapping[str, Any], names: Names, betas: bool = False) -> dict:
+        """For a front end's constructor. With `betas`, its norms can hold the role `bias`."""
+        units = self.weights["kernel"].shape[1] // KINDS[self.family].gates
+        settled = {"units": units, "norm_placement": "products", "normalize_input": True}
+        if self.family == "lstm":
+            settled |= {"projection_units": None, "normalize_carry": True}
+        defaults = {"input_offset": False} | self.defaults | ({} if betas else {"use_bias": True})
+        settled, defaults = (
+            {names.get(option, option): value for option, value in each.items()}
+            for each in (settled | self.settled, defaults)
+        )
+        for name, value in settled.items():
+            if given.get(name, value) != value:
+                raise ValueError(f"{name}={given[name]!r} contradicts these weights, which need {value!r}")
+        options = {**defaults, **given, **settled}
+        needed = {"input_offset": "input_offset"} | ({} if betas else {"use_bias": "bias"})
+        for option, role in needed.items():
+            if role in self.weights and not options.get(name := names.get(option, option), True):
+                raise ValueError(f"{name}={options[name]!r} would drop one of these weights")
+        return options
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    """From any framework's tensor or variable."""
+    value = _backends.unwrapped(value)
+    try:
+        # NumPy takes no PyTorch tensor that is in bfloat16, on a GPU or part of a graph.
+        plain = value.detach().cpu().double() if hasattr(value, "detach") else value
+        array = np.asarray(plain).astype("float64")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(f"weights[{name!r}] must be an array of numbers: {error}") from None
+    if (bad := array[~np.isfinite(array)]).size:
+        raise ValueError(f"weights[{name!r}] must be finite, got {bad[0]}")
+    return array
 
 
 class _Weights:
@@ -34,12 +74,7 @@ class _Weights:
             if len(scopes) > 1 or name in self.keys:
                 other = self.keys.get(name, next(iter(scopes.values())))
                 raise ValueError(f"weights must be of one cell, got both {other!r} and {key!r}")
-            try:
-                self.arrays[name], self.keys[name] = np.asarray(value).astype("float64"), key
-            except (TypeError, ValueError, RuntimeError) as error:
-                raise TypeError(f"weights[{key!r}] must be an array of numbers: {error}") from None
-            if (bad := self.arrays[name][~np.isfinite(self.arrays[name])]).size:
-                raise ValueError(f"weights[{key!r}] must be finite, got {bad[0]}")
+            self.arrays[name], self.keys[name] = _array(key, value), key
         if missing := [name for name in required.split() if name not in self.arrays]:
             raise ValueError(f"weights lacks {missing}, which {source} needs")
 
@@ -152,10 +187,59 @@ def _haste_gru(w: _Weights) -> Translation:
     return Translation("gru", weights, {}, {"norm_epsilon": 1e-5})
 
 
+def _addons_lstm(w: _Weights) -> Translation:
+    units, features = w.size("recurrent_kernel", 2, 0), w.size("kernel", 2, 0)
+    gates = 4 * units
+    terms = [name for name in ("bias", "kernel_norm/beta", "recurrent_norm/beta") if name in w]
+    weights = {
+        "kernel": w.take("kernel", features, gates),
+        "recurrent_kernel": w.take("recurrent_kernel", units, gates),
+        "bias": np.sum([w.take(name, gates) for name in terms], 0),
+        "input_gamma": w.take("kernel_norm/gamma", gates),
+        "recurrent_gamma": w.take("recurrent_norm/gamma", gates),
+        "state_gamma": w.take("state_norm/gamma", units),
+        "state_beta": w.take("state_norm/beta", units),
+    }
+    return Translation("lstm", weights, {}, {"use_bias": "bias" in w})
+
+
+def _our_own(given: Any) -> Translation:
+    """From a layer, cell or module of any front end."""
+    holder, kind = getattr(given, "cell", given), type(given).__qualname__
+    if hasattr(given, "reverse_layers"):
+        holder, *others = *given.layers, *given.reverse_layers
+        if others:
+            raise ValueError(
+                f"weights must be one layer in one direction, got a {kind} of {1 + len(others)}. "
+                "Pass each of its `layers` and `reverse_layers`"
+            )
+    if not hasattr(holder, "_cell"):
+        raise TypeError(f"weights must be a recurrent layer or cell of ln_layers, got a {kind}")
+    if not getattr(holder, "built", True) or (cell := holder._cell()).weights["kernel"] is None:
+        raise ValueError(f"weights must be built, got a {kind} that has never been called")
+    if cell.activations:
+        raise ValueError(f"weights must have the default activations, got {cell.activations}")
+    spec, weights = cell.spec, {}
+    for role, value in cell.weights.items():
+        if value is not None:
+            terms = value if isinstance(value, list) else [value]
+            weights[role] = np.sum([_array(role, term) for term in terms], 0)
+    settled = ["norm_placement", "normalize_input"]
+    if spec.family == "lstm":
+        settled += "projection_units", "normalize_carry", "cell_clip"
+        if weights.pop("carry", 0) > 0.5:
+            spec = dataclasses.replace(spec, normalize_carry=True)
+    defaults = "use_bias norm_epsilon input_offset zoneout dropconnect recurrent_dropout".split()  # noqa: SIM905
+    options = ({name: getattr(spec, name) for name in names} for names in (settled, defaults))
+    return Translation(spec.family, weights, *options)
+
+
+_ADDONS_NORMS = " ".join(f"{n}_norm/gamma {n}_norm/beta" for n in ("kernel", "recurrent", "state"))
 _TF1_NORMS = " ".join(f"{norm}/gamma {norm}/beta" for norm in (*_TF1_GATES, "state"))
 _HASTE = "kernel recurrent_kernel bias gamma"
 # Each with the names that it needs, and those that it may have.
 _SOURCES: dict[str, tuple[Callable[[_Weights], Translation], str, str]] = {
+    "addons_lstm": (_addons_lstm, f"kernel recurrent_kernel {_ADDONS_NORMS}", "bias"),
     "tf1_lstm": (_tf1_lstm, f"kernel {_TF1_NORMS}", "bias projection/kernel"),
     "torchaudio_lstm": (
         _torchaudio_lstm,
@@ -168,8 +252,13 @@ _SOURCES: dict[str, tuple[Callable[[_Weights], Translation], str, str]] = {
 }
 
 
-def translate(source: str, weights: Mapping[str, Any]) -> Translation:
-    if not isinstance(source, str) or source not in _SOURCES:
-        raise ValueError(f"source must be one of {list(_SOURCES)}, got {source!r}")
+def translate(source: str, weights: Any) -> Translation:
+    if not isinstance(source, str) or source not in ("ln_layers", *_SOURCES):
+        raise ValueError(f"source must be one of {['ln_layers', *_SOURCES]}, got {source!r}")
+    if source == "ln_layers":
+        return _our_own(weights)
     function, required, optional = _SOURCES[source]
+    if source == "addons_lstm" and isinstance(weights, list) and len(weights) in (8, 9):
+        names = f"kernel recurrent_kernel {'bias' * (len(weights) == 9)} {_ADDONS_NORMS}".split()
+        weights = dict(zip(names, weights, strict=True))  # as `get_weights` gives them
     return function(_Weights(source, weights, required, optional))

@@ -1,17 +1,15 @@
 """Builds a layer around another library's weights."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ln_layers._functions import sources
 from ln_layers._keras.sequences import LayerNormGRU, LayerNormLSTM
-from ln_layers._tables import KINDS
 
 
 def from_weights(
-    source: str, weights: Mapping[str, Any], **layer_arguments: Any
+    source: str, weights: Any, **layer_arguments: Any
 ) -> LayerNormLSTM | LayerNormGRU:
     """A built `LayerNormLSTM` or `LayerNormGRU` that computes what another library's cell did.
 
@@ -21,39 +19,23 @@ def from_weights(
     (2, 4)
 
     Args:
-        source: "tf1_lstm", "torchaudio_lstm", "dreamer_gru", "haste_lstm" or "haste_gru".
-        weights: One cell's arrays under the source's own names, with or without their scope.
+        source: "addons_lstm", "tf1_lstm", "torchaudio_lstm", "dreamer_gru", "haste_lstm",
+            "haste_gru", or "ln_layers" for a layer, cell or module of any of our front ends.
+        weights: One cell's arrays or tensors under the source's own names, with or without their
+            scope. For "ln_layers", the object itself.
         **layer_arguments: For the layer. The sizes and the form come from the weights, and
             `norm_epsilon` defaults to the source's.
     """
     found = sources.translate(source, weights)
-    features, gates = found.weights["kernel"].shape
-    settled = {"units": gates // KINDS[found.family].gates, "norm_placement": "products"}
-    settled["normalize_input"] = True
-    if found.family == "lstm":
-        settled |= {"projection_units": None, "normalize_carry": True}
-    settled |= found.settled
-    for name, value in settled.items():
-        if layer_arguments.get(name, value) != value:
-            raise ValueError(
-                f"{name}={layer_arguments[name]!r} contradicts these {source} weights, which need "
-                f"{value!r}"
-            )
-    options = {"input_offset": False, **found.defaults, **layer_arguments, **settled}
-    # A Keras LSTM with no bias still has its norms' betas, which hold that role.
-    needed = {"input_offset": "input_offset"} | (
-        {"use_bias": "bias"} if found.family == "gru" else {}
-    )
-    for name, role in needed.items():
-        if role in found.weights and not options.get(name, True):
-            raise ValueError(f"{name}={options[name]!r} would drop one of these {source} weights")
+    features = len(found.weights["kernel"])
+    options = found.arguments(layer_arguments, {}, betas=found.family == "lstm")
     if source == "tf1_lstm":  # As `dynamic_rnn` does. A last output alone stays the last live one.
         options.setdefault("zero_output_for_mask", bool(options.get("return_sequences")))
 
     layer = {"lstm": LayerNormLSTM, "gru": LayerNormGRU}[found.family](**options)
     # A stateful layer's batch size is fixed when it is built, so it waits for its first call.
     (layer.cell if layer.stateful else layer).build((None,) * (2 - layer.stateful) + (features,))
-    # The weights that the source lacks are offsets and biases, for which zero changes nothing.
+    # Zero changes nothing in the weights that the source lacks: offsets, biases and `carry`.
     for weight in layer.cell.weights:
         weight.assign(np.zeros(weight.shape, weight.dtype))
     for role, value in found.weights.items():

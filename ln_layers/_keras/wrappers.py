@@ -13,8 +13,8 @@ from typing import Any
 import keras
 from keras.layers import RNN, Bidirectional, StackedRNNCells
 
-from ln_layers import _backends, _migrations, _private
-from ln_layers._functions import choice, recurrent
+from ln_layers import _backends, _export, _migrations, _private
+from ln_layers._functions import recurrent
 from ln_layers._keras import cell_loop, fused_loop, state_dicts, structure
 from ln_layers._keras.base import NativeLayer, attached_mask
 from ln_layers._keras.cell_base import CellBase
@@ -185,5 +185,5 @@ if keras.backend.backend() == "torch":
 @_around(keras.Model, "export")
 def _export_stock_ops(method: Callable, model: keras.Model, /, *args: Any, **kwargs: Any) -> Any:
     """The file must run without ln-layers. Any layer may call our functions, so any model is."""
-    with choice.exporting():
+    with _export.exporting():
         return method(model, *args, **kwargs)

@@ -4,6 +4,7 @@ A weight that a file lacks gets the value that gives the file's function. These 
 trained by default, so an optimizer's stored state still lines up with the others.
 """
 
+import re
 from typing import Any
 
 from ln_layers._spec import CellSpec
@@ -16,6 +17,18 @@ BARE_LIST = (
     "If these weights are from ln-layers 0.3 or earlier, or from TensorFlow Addons, give each LSTM "
     "normalize_carry=True. For 0.1, 0.2 and Addons, also give each LSTM and GRU input_offset=False"
 )
+# The PyTorch parameters of 0.3, each with today's name and what is taken off its value.
+_TORCH_KEYS = {
+    "kernel": ("weight_ih_t", 0),
+    "recurrent_kernel": ("weight_hh_t", 0),
+    "projection_kernel": ("weight_hr_t", 0),
+    "input_gamma": ("input_gain", 1),
+    "recurrent_gamma": ("recurrent_gain", 0.1),
+    "sum_gamma": ("gate_gain", 1),
+    "gates_gamma": ("gate_gain", 1),
+    "state_gamma": ("state_gain", 1),
+    "state_beta": ("state_shift", 0),
+}
 
 
 def cell_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +66,29 @@ def torch_state(state: dict[str, Any]) -> dict[str, Any]:
     if "_spec" in state:
         return state
     renamed = {"use_bias": state["bias"], "projection_units": state["proj_size"] or None}
-    return state | {"_spec": _spec(state["kind"], state | renamed)}
+    parameters = {}
+    for name, parameter in state["_parameters"].items():
+        key, base = _TORCH_KEYS.get(name, (name, 0))
+        # In place, since a pickled optimizer holds the same object. So may another module.
+        if base and not getattr(parameter, "is_a_gain", False):
+            parameter.data.sub_(base)
+            parameter.is_a_gain = True
+        parameters[key] = parameter
+    # Pruning and weight norm keep a plain tensor, which their hooks set anew at each call.
+    plain = {key: state.pop(n) - base for n, (key, base) in _TORCH_KEYS.items() if n in state}
+    return state | plain | {"_parameters": parameters, "_spec": _spec(state["kind"], state | renamed)}
+
+
+def torch_keys(state: dict[str, Any], prefix: str, spec: CellSpec) -> None:
+    """Renames those of a `state_dict` of 0.3, also where a matrix is pruned or parametrized."""
+    names = _TORCH_KEYS.keys() - ({"sum_gamma", "gates_gamma"} - {f"{spec.norm_placement}_gamma"})
+    old = re.compile(rf"({re.escape(prefix)}(?:parametrizations\.)?)({'|'.join(names)})(.*)")
+    for found in [match for key in state if (match := old.fullmatch(key))]:
+        start, name, end = found.groups()
+        key, base = _TORCH_KEYS[name]
+        if not (base and end):
+            value = state.pop(found[0])
+            state[start + key + end] = value.detach() - base if base else value
 
 
 def exported_call(stored: Any) -> dict[str, Any]:

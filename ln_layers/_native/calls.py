@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 from ln_layers._backend import Ops
 from ln_layers._native.layouts import Kernel
+from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import norm as standard_norm
+from ln_layers._standard import sequence as standard_sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
@@ -102,6 +105,30 @@ class Call(NamedTuple):
             found["input_offset"] = offset_gradient(xp, found["xw"])
         return {name: found[name] for name in wanted}
 
+    def on_standard_ops(self, xp: Ops, tensors: Tensors) -> Tensors:
+        """The outputs again, with no guard, for derivatives that the kernels lack."""
+        options = dict(self.options)
+        if self.part == "norm":
+            axes = tuple(range(options["first"], options["end"]))
+            weights = tensors.get("gamma"), tensors.get("beta")
+            chosen = NormOptions(axes, options["epsilon"], options["rms"])
+            return {"y": standard_norm.norm(xp, tensors["x"], *weights, chosen), "sum": tensors["x"]}
+        if self.part == "matmul":
+            a = standard_sequence.without_masked_steps(xp, tensors["a"], tensors.get("mask"))
+            return {"c": xp.matmul(a, tensors["b"])}
+        cell = CellOptions(*(options[name] for name in CellOptions._fields))
+        kind: Any = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs}[self.part]
+        params = {name: tensors.get(f"params{i}") for i, name in enumerate(KINDS[cell.cell].params)}
+        states = [tensors[f"states{i}"] for i in range(len(KINDS[cell.cell].states))]
+        inputs = kind(states, params, *map(tensors.get, kind._fields[2:]))
+        if self.part == "step":
+            return dict(zip(self.outputs, standard_cells.step(xp, inputs, cell), strict=True))
+        if self.part == "layer":
+            inputs = standard_sequence.with_input_product(xp, inputs)
+        loop = SequenceOptions(*(options[name] for name in SequenceOptions._fields))
+        y, last, _ = standard_sequence.sequence(xp, inputs, cell, loop._replace(max_gradient_growth=0.0))
+        return dict(zip(self.outputs, [y, *last], strict=True))
+
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:
         outputs = {name: f"d{name}" for name in names}
         if self.part == "sequence":
@@ -155,6 +182,10 @@ def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]
     return [outputs[name] for name in new]
 
 
+def layer_call(cell: CellOptions, options: SequenceOptions) -> Call:
+    return Call("layer", _pairs(cell) + _pairs(options), ("y", *_each_state("new", cell)), ("saved",))
+
+
 def over_time(
     apply: Callable,
     inputs: SequenceInputs | LayerInputs,
@@ -162,8 +193,8 @@ def over_time(
     options: SequenceOptions,
     training: bool,  # Both backends know whether a gradient is coming.
 ) -> tuple[Tensor, list[Tensor]]:
-    new, saved = _each_state("new", cell), ("saved_products", *_each_state("saved", cell))
-    part, saved = ("layer", ("saved",)) if isinstance(inputs, LayerInputs) else ("sequence", saved)
-    call = Call(part, _pairs(cell) + _pairs(options), ("y", *new), saved)
-    outputs = apply(call, _cell_tensors(inputs, cell))
-    return outputs["y"], [outputs[name] for name in new]
+    call = layer_call(cell, options)
+    if isinstance(inputs, SequenceInputs):
+        call = call._replace(part="sequence", saved=("saved_products", *_each_state("saved", cell)))
+    y, *last = map(apply(call, _cell_tensors(inputs, cell)).get, call.outputs)
+    return y, last

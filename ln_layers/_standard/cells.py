@@ -1,12 +1,12 @@
 """One step of each cell, after its two matrix products."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ln_layers._backend import Ops
-from ln_layers._standard.norm import norm
+from ln_layers._standard.norm import cell_norm
 from ln_layers._tables import KINDS
-from ln_layers._types import CellOptions, NormOptions, StepInputs, Tensor, wide
+from ln_layers._types import CellOptions, NormOptions, SequenceInputs, StepInputs, Tensor, wide
 
 
 class Math(NamedTuple):
@@ -32,11 +32,17 @@ class _Step(NamedTuple):
     def norm(self, x: Tensor, gamma: Tensor, beta: Tensor = None) -> Tensor:
         return self.math.norm(self.xp, x, gamma, beta, NormOptions((-1,), self.options.epsilon))
 
-    def products(self, xw: Tensor, hu: Tensor) -> tuple[Tensor, Tensor]:
-        a = self.norm(xw, self.params["input_gamma"]) if self.options.normalize_input else xw
-        u, bias = self.norm(hu, self.params["recurrent_gamma"]), self.params["bias"]
-        one_row = KINDS[self.options.cell].params["bias"] == "G"
-        return (a, u + bias) if one_row else (a + bias[0], u + bias[1])
+    def input_side(self, xw: Tensor) -> Tensor:
+        if KINDS[self.options.cell].placement != "products":
+            return xw
+        beta = self.params["bias"][0] if self.options.cell == "gru" else None
+        if self.options.normalize_input:
+            return self.norm(xw, self.params["input_gamma"], beta)
+        return xw if beta is None else xw + beta
+
+    def products(self, a: Tensor, hu: Tensor) -> tuple[Tensor, Tensor]:
+        beta = self.params["bias"][1] if self.options.cell == "gru" else self.params["bias"]
+        return a, self.norm(hu, self.params["recurrent_gamma"], beta)
 
     def sum(self, xw: Tensor, hu: Tensor) -> tuple[None, Tensor]:
         return None, self.norm(xw + hu, self.params["gate_gamma"], self.params["bias"])
@@ -48,12 +54,12 @@ class _Step(NamedTuple):
 
     def lstm(self, a: Tensor, u: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
         gate, activation = self.math.gate, self.math.activation
-        i, f, g, o = self.xp.split(u if a is None else a + u, 4)
+        i, f, g, q = self.xp.split(u if a is None else a + u, 4)
         raw = gate(f) * c + gate(i) * activation(g)
         normed = self.norm(raw, self.params["state_gamma"], self.params["state_beta"])
         if bound := self.options.cell_clip:
             normed = self.xp.clip(normed, -bound, bound)
-        h = gate(o) * activation(normed)
+        h = gate(q) * activation(normed)
         if self.carry is not None:
             return [h, self.xp.where(self.carry > 0.5, normed, raw)]
         return [h, normed if self.options.normalize_carry else raw]
@@ -65,19 +71,40 @@ class _Step(NamedTuple):
         return [z * h + (1 - z) * self.math.activation(a_n + self.math.gate(a_r + u_r) * u_n)]
 
 
+def _equations(xp: Ops, inputs: Any, options: CellOptions, math: Math | None) -> _Step:
+    math = math or Math(xp.tanh, xp.sigmoid, cell_norm)
+    return _Step(xp, math, options, inputs.params, inputs.carry)
+
+
+def input_side(
+    xp: Ops, inputs: StepInputs | SequenceInputs, options: CellOptions, math: Math | None = None
+) -> Tensor:
+    """All that depends on `xw` alone, which a sequence does for every step at once."""
+    xw = xp.cast(inputs.xw, wide(xp.dtype(inputs.xw)))
+    if inputs.input_offset is not None:
+        xw = xw + inputs.input_offset
+    return _equations(xp, inputs, options, math).input_side(xw)
+
+
+def recurrent_side(
+    xp: Ops, inputs: StepInputs, options: CellOptions, math: Math | None = None
+) -> list[Tensor]:
+    """The new states, where `xw` is the result of `input_side`."""
+    kind, dtype = KINDS[options.cell], xp.dtype(inputs.hu)
+    equations = _equations(xp, inputs, options, math)
+    hu, *states = [xp.cast(t, wide(dtype)) for t in (inputs.hu, *inputs.states)]
+    sides = getattr(equations, kind.placement)(inputs.xw, hu)
+    new = getattr(equations, kind.family)(*sides, *states)
+    new[0] = _zone_out(xp, states[0], new[0], inputs.zoneout)
+    return [xp.cast(state, dtype) for state in new]
+
+
 def step(
     xp: Ops, inputs: StepInputs, options: CellOptions, math: Math | None = None
 ) -> list[Tensor]:
     """The new states."""
-    kind, dtype = KINDS[options.cell], xp.dtype(inputs.xw)
-    math = math or Math(xp.tanh, xp.sigmoid, norm)
-    equations = _Step(xp, math, options, inputs.params, inputs.carry)
-    xw, hu, *states = [xp.cast(t, wide(dtype)) for t in (inputs.xw, inputs.hu, *inputs.states)]
-    if inputs.input_offset is not None:
-        xw = xw + inputs.input_offset
-    new = getattr(equations, kind.family)(*getattr(equations, kind.placement)(xw, hu), *states)
-    new[0] = _zone_out(xp, states[0], new[0], inputs.zoneout)
-    return [xp.cast(state, dtype) for state in new]
+    prepared = inputs._replace(xw=input_side(xp, inputs, options, math))
+    return recurrent_side(xp, prepared, options, math)
 
 
 def projected_step(

@@ -7,11 +7,15 @@ from ln_layers._types import NormOptions, Tensor, wide
 
 # Both this and its reciprocal are normal numbers, and so is the cube of what it leaves over.
 _LARGEST_SCALE = {"float32": 2.0**100, "float64": 2.0**900}
+_HUGE = 2.0**32
 
 
 def norm(xp: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
     axes, dtype = options.axes, xp.dtype(x)
     y = xp.cast(x, wide(dtype))
+    if xp.is_exporting() and not options.rms and axes in ((-1,), (len(xp.shape(x) or ()) - 1,)):
+        # A runtime's own norm may take the variance from the mean square, which a large mean ruins.
+        return xp.cast(xp.layer_norm(y - y[..., :1], gamma, beta, options.epsilon), dtype)
     if 0 not in (xp.shape(x) or ()):  # The maximum of an empty tensor is an error.
         y, epsilon = _near_one(xp, y, options)
         if not options.rms:
@@ -22,6 +26,18 @@ def norm(xp: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) 
     if beta is not None:
         y = y + _aligned(xp, beta, x, axes)
     return xp.cast(y, dtype)
+
+
+def cell_norm(xp: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) -> Tensor:
+    """As accurate as `norm` on the rows that a cell can make, in a third of the ops."""
+    if xp.is_exporting():  # A row of a trained cell has a small mean, whatever the input's is.
+        return xp.layer_norm(x, gamma, beta, options.epsilon)
+    if not 1e-20 <= options.epsilon <= 1:
+        return norm(xp, x, gamma, beta, options)
+    y = x - xp.stop_gradient(x)[..., :1]
+    # Only a huge row is scaled down, and it stays so large that epsilon still makes no difference.
+    size = xp.at_least(xp.amax(abs(xp.stop_gradient(y)), (-1,)), _HUGE)
+    return xp.layer_norm(y * (_HUGE / size), gamma, beta, options.epsilon)
 
 
 def _near_one(xp: Ops, x: Tensor, options: NormOptions) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """The time loop."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ln_layers._backend import Ops
@@ -60,6 +61,7 @@ def sequence(
         return xp.flip(value, 0) if options.reverse else value
 
     timed = _timed(xp, inputs) | (handles or {})
+    timed["xw"] = cells.input_side(xp, inputs._replace(xw=timed["xw"]), cell, math)
     timed = {name: ordered(swapped(value)) for name, value in timed.items()}
     # The last state is as wide as the cell, which a projected h is not.
     widths = [xp.size(inputs.recurrent_kernel, 0)] * len(inputs.states)
@@ -67,16 +69,15 @@ def sequence(
         widths[-1] = xp.size(inputs.projection_kernel, 0)
     batch = xp.size(timed["xw"], 1)
     initial = [xp.reshape(s, [batch, n]) for s, n in zip(inputs.states, widths, strict=True)]
-    (history, *unprojected), last = _scan(
-        xp, inputs._replace(states=initial), cell, options, math, timed
-    )
+    given, last = _scan(xp, inputs._replace(states=initial), cell, options, math, timed)
+    history, *unprojected = given or [last[0][None]]
 
     outputs = history
     if "live" in timed:
         # Once a row has had a live step, its previous output is its state.
         live = timed["live"]
         shown = live if options.zero_masked_output else xp.cumsum(xp.cast(live, "int32"), 0) > 0
-        outputs = xp.where(shown, history, 0.0)
+        outputs = xp.where(shown if given else shown[-1:], history, 0.0)
     # The sum is over one step, or over none for an empty sequence.
     y = swapped(outputs) if options.return_sequences else xp.sum(outputs[-1:], 0)
     if not handles:
@@ -97,7 +98,7 @@ def sequence(
 def _timed(xp: Ops, inputs: SequenceInputs) -> dict[str, Tensor]:
     """The tensors that have a value for each step, all of rank 3."""
     timed = {"xw": inputs.xw}
-    # Reshaping fails on a wrong size, where the ops that use these would broadcast.
+    # The flags are reshaped, because that fails on a wrong size, where indexing would broadcast.
     flags = [xp.size(inputs.xw, 0), xp.size(inputs.xw, 1), 1]
     if inputs.mask is not None:
         timed["live"] = xp.reshape(inputs.mask, flags)
@@ -119,12 +120,13 @@ def _scan(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """What each step gave, and the last states.
 
-    A step gives its h. If the projection has a handle, it also gives what was projected.
+    A step gives its h, unless an export needs only the last. If the projection has a handle, it also
+    gives what was projected.
     """
     guard = Guard(xp, options.max_gradient_growth, options.optional_guard)
 
     def run_cell(step: StepInputs) -> list[Tensor]:
-        return cells.step(xp, step, cell, math)
+        return cells.recurrent_side(xp, step, cell, math)
 
     def advance(states: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         def multiply(left: Tensor, kernel: Tensor, handle: str) -> Tensor:
@@ -136,8 +138,7 @@ def _scan(
         left = states[0] if inputs.dropout is None else states[0] * inputs.dropout
         hu = multiply(left, inputs.recurrent_kernel, "hu")
         zoneout = now.get("zoneout", inputs.zoneout)
-        fixed = inputs.input_offset, inputs.carry
-        step = StepInputs(states, inputs.params, now["xw"], hu, zoneout, *fixed)
+        step = StepInputs(states, inputs.params, now["xw"], hu, zoneout, carry=inputs.carry)
         if inputs.projection_kernel is None:
             return run_cell(step), []
         new, output = cells.projected_step(
@@ -153,7 +154,7 @@ def _scan(
     def plain(states: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         new, unprojected = advance(states, now)
         new = unless_masked(new, states, now)
-        return new, [new[0], *unprojected]
+        return new, [new[0], *unprojected][:outputs]
 
     def guarded(carry: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         *states, ledger = carry
@@ -162,12 +163,21 @@ def _scan(
         ledger, output = guard.admit(ledger, new[:1])
         return [*new, ledger], [output]
 
+    def loop(body: Callable, carry: list[Tensor], outputs: int) -> tuple:
+        if not isinstance(steps := xp.size(timed["xw"], 0), int) or steps != 1:
+            others = inputs.recurrent_kernel, inputs.projection_kernel, inputs.dropout
+            closed = *inputs.params.values(), *others, inputs.zoneout, inputs.carry
+            return xp.scan(body, carry, timed, outputs, [t for t in closed if t is not None])
+        carry, given = body(carry, {name: value[0] for name, value in timed.items()})
+        return carry, [output[None] for output in given]
+
+    outputs = (options.return_sequences or not xp.is_exporting()) + ("projected" in timed)
     if not guard.growth:
-        last, history = xp.scan(plain, inputs.states, timed, 1 + ("projected" in timed))
+        last, history = loop(plain, inputs.states, outputs)
         return history, last
     h = inputs.states[0]
     ledger = xp.zeros([xp.size(h, 0), 1], wide(xp.dtype(h)), like=h)
-    (*last, ledger), history = xp.scan(guarded, [*inputs.states, ledger], timed, 1)
+    (*last, ledger), history = loop(guarded, [*inputs.states, ledger], 1)
     ledger, *last = guard.admit(ledger, last)
-    outputs, *last = guard.first_pass_only(ledger, [*history, *last])
-    return [outputs], last
+    y, *last = guard.first_pass_only(ledger, [*history, *last])
+    return [y], last

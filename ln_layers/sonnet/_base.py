@@ -127,8 +127,11 @@ class Base(FixedWeights, snt.Module):
                 raise ValueError(f"is_training must be given, since {name} is {rate}")
         if not hasattr(self, "b"):  # Not snt.once, which starts afresh in a process that unpickles.
             self._initialize(inputs)
-        weights = {role: self._variable(role) for role in _VARIABLES}
-        return recurrent.Cell(self._spec, weights), inputs, self._noise(inputs, is_training)
+        return self._cell(), inputs, self._noise(inputs, is_training)
+
+    @snt.no_name_scope
+    def _cell(self) -> recurrent.Cell:
+        return recurrent.Cell(self._spec, {role: self._variable(role) for role in _VARIABLES})
 
     def _noise(self, x: tf.Tensor, is_training: Any) -> noise.Noise:
         def mask() -> tf.Tensor:

@@ -1,10 +1,13 @@
 """Layer-normalised LSTM and GRU as plain `torch.nn.Module`s, which need no Keras or TensorFlow."""
 
 from ln_layers.torch._cells import LayerNormGRUCell, LayerNormLSTMCell
+from ln_layers.torch._importing import from_weights
 from ln_layers.torch._layers import LayerNormGRU, LayerNormLSTM, _Direction
 
-__all__ = ["LayerNormGRU", "LayerNormGRUCell", "LayerNormLSTM", "LayerNormLSTMCell"]
+__all__ = ["LayerNormGRU", "LayerNormGRUCell", "LayerNormLSTM", "LayerNormLSTMCell", "from_weights"]
 
-# Pickles then name this module, whichever file holds the class.
 for _class in LayerNormGRU, LayerNormGRUCell, LayerNormLSTM, LayerNormLSTMCell, _Direction:
-    _class.__module__ = __name__
+    _class.__module__ = __name__  # Pickles then name this module, whichever file holds the class.
+    # `transformers` takes a class whose `__name__` holds "LayerNorm" for a norm, and would reset its
+    # `weight` and `bias`. Pickles and printing use `__qualname__`.
+    _class.__name__ = _class.__name__.replace("LayerNorm", "LN")

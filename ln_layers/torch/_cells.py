@@ -7,13 +7,14 @@ import torch
 from ln_layers._backends import torch as xp
 from ln_layers._functions import recurrent
 from ln_layers._functions.noise import Noise
+from ln_layers.torch._module import Public
 from ln_layers.torch._weights import NAMES, Weights, as_hx, check_input, spec_of, states_of
 
 
-class _Cell(Weights):
+class _Cell(Public, Weights):
     def __init__(self, family: str, given: dict[str, Any]) -> None:
         super().__init__(spec_of(family, given), *map(given.get, ["input_size", "device", "dtype"]))
-        self._spec.warn(xp.dtype(self.kernel), NAMES)
+        self._spec.warn(xp.dtype(self.form), NAMES)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("recurrent_dropout", "dropconnect", "max_gradient_growth"):
@@ -24,12 +25,19 @@ class _Cell(Weights):
         super().__setattr__(name, value)
 
     def forward(self, input: torch.Tensor, hx: Any = None) -> Any:
+        if hx is not None:  # Whatever is wrong with the arguments, the checks below will say.
+            given = [input, *hx] if type(hx) is tuple else [input, hx]
+            if (new := self._run_directly(given)) is not None:
+                return as_hx(new)
         check_input(input, (1, 2), self.input_size)
-        x, batched = self._computed(input), input.dim() == 2
-        states = states_of(hx, x, tuple(x.shape[:-1]), self._spec.state_widths)
+        states = states_of(hx, input, tuple(input.shape[:-1]), self._spec.state_widths)
+        if hx is None and (new := self._run_directly([input, *states])) is not None:
+            return as_hx(new)
+        tensors = self._tensors()
+        x, batched = self._computed(input, tensors["kernel"]), input.dim() == 2
         if not batched:
             x, states = x[None], [state[None] for state in states]
-        new = recurrent.step(xp, self._cell(), x, states, Noise(zoneout=self._zoneout(x)))
+        new = recurrent.step(xp, self._cell(tensors), x, states, Noise(zoneout=self._zoneout(x)))
         return as_hx(new if batched else [state[0] for state in new])
 
 

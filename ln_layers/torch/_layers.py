@@ -4,13 +4,15 @@ import warnings
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from ln_layers._backends import torch as xp
 from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._spec import CellSpec, with_options
+from ln_layers._types import SequenceOptions
 from ln_layers.torch import _packed
+from ln_layers.torch._module import Public
 from ln_layers.torch._weights import (
     NAMES,
     Weights,
@@ -26,41 +28,56 @@ class _Direction(Weights):
     """One layer, one way. It is called as a module, so that hooks on its weights run."""
 
     def forward(
-        self, x: torch.Tensor, states: list, mask: Any, reset: Any, time_axis: int, reverse: bool
-    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        x = self._computed(x)
+        self, x: Tensor, states: list, mask: Any, reset: Any, time: int | _packed.Layout, reverse: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        """`time` is that axis of x, or how x is packed. Each state has a first axis of one."""
+        axis = time if isinstance(time, int) else 0
+        options = self._spec.sequence_options(
+            time_major=axis == 0, reverse=reverse, zero_masked_output=True
+        )
+        shared: list = []  # the weights and the DropConnect mask, for all of a packed input's batches
 
-        def drop_mask(rate: float, *shape: int) -> torch.Tensor | None:
+        def run(x: Tensor, states: list, mask: Any, reset: Any) -> tuple[Tensor, list[Tensor]]:
+            if reverse and reset is not None:
+                reset = _episode_ends(reset, mask, axis)
+            flags = {n: f for n, f in [("mask", mask), ("reset", reset)] if f is not None}
+            y, *last = self._run_directly([x, *states], options, **flags) or self._run_generally(
+                x, states, options, flags, shared
+            )
+            return y.flip(axis) if reverse else y, last
+
+        return run(x, states, mask, reset) if isinstance(time, int) else time.run(run, x, states, mask, reset)
+
+    def _run_generally(
+        self, x: Tensor, states: list, options: SequenceOptions, flags: dict, shared: list
+    ) -> list[Tensor]:
+        def drop_mask(rate: float, *shape: int) -> Tensor | None:
             if not (rate and self.training):
                 return None
             return noise.drop_mask(xp, rate, list(shape), uniform_beside(x)).to(x.dtype)
 
-        drawn = noise.Noise(
-            recurrent_dropout=drop_mask(self.recurrent_dropout, *states[0].shape),
-            dropconnect=drop_mask(self.dropconnect, *self.recurrent_kernel.shape),
-            zoneout=self._zoneout(x),
-        )
-        options = self._spec.sequence_options(
-            time_major=time_axis == 0, reverse=reverse, zero_masked_output=True
-        )
-        y, last = recurrent.sequence(xp, self._cell(), x, states, options, drawn, mask, reset)
-        return y.flip(time_axis) if reverse else y, last
+        cell = shared[0] if shared else self._cell()
+        x, states = self._computed(x, cell.weights["kernel"]), [state[0] for state in states]
+        if not shared:
+            shared += cell, drop_mask(self.dropconnect, *cell.weights["recurrent_kernel"].shape)
+        dropout = drop_mask(self.recurrent_dropout, *states[0].shape)
+        drawn = noise.Noise(None, dropout, shared[1], self._zoneout(x))
+        y, last = recurrent.sequence(xp, cell, x, states, options, drawn, **flags)
+        return [y, *(state[None] for state in last)]
 
 
-def _episode_ends(reset: torch.Tensor, mask: torch.Tensor | None, axis: int) -> torch.Tensor:
+def _episode_ends(reset: Tensor, mask: Tensor | None, axis: int) -> Tensor:
     """The resets of the reverse direction: each step whose next unmasked one starts an episode."""
-    count = reset.shape[axis]
-    # A step's code is twice its time, plus 1 at a reset. The least code after a step belongs to the
-    # next unmasked step, so it is odd exactly if that step starts an episode.
-    codes = 2 * torch.arange(count, device=reset.device).unsqueeze(1 - axis) + reset
-    if mask is not None:
-        codes = torch.where(mask, codes, 2 * count)
-    later = torch.cat([codes, torch.full_like(codes.narrow(axis, 0, 1), 2 * count)], axis)
-    return later.narrow(axis, 1, count).flip(axis).cummin(axis).values.flip(axis) % 2 == 1
+    live = torch.ones_like(reset) if mask is None else mask
+    # With the masked steps squeezed out, that is the reset one place later. `places` counts the
+    # unmasked steps so far, so it is also the place of the next one.
+    places, starts = live.long().cumsum(axis), (reset & live).long()
+    room = torch.zeros_like(torch.cat([starts, starts.narrow(axis, 0, 1)], axis))
+    return room.scatter_add(axis, places - live.long(), starts).gather(axis, places) > 0
 
 
 @with_options(NAMES, but=("dropout", "projection_units"))
-class _Stack(nn.Module):
+class _Stack(Public):
     def __init__(self, family: str, given: dict[str, Any]) -> None:
         super().__init__()
         spec, input_size, dropout = spec_of(family, given), given["input_size"], given["dropout"]
@@ -79,11 +96,11 @@ class _Stack(nn.Module):
             for way in self._ways():
                 way.append(_Direction(spec, input_size, given["device"], given["dtype"]))
             input_size = len(self._ways()) * spec.state_widths[0]
-        spec.warn(xp.dtype(self.layers[0].kernel), NAMES)
+        spec.warn(xp.dtype(self.layers[0].form), NAMES)
 
     @property
     def _spec(self) -> CellSpec:
-        return self.layers[0]._spec
+        return next(iter(self.layers))._spec
 
     @_spec.setter
     def _spec(self, spec: CellSpec) -> None:
@@ -94,8 +111,13 @@ class _Stack(nn.Module):
     def proj_size(self) -> int:
         return self._spec.projection_units or 0
 
+    @property
+    def all_weights(self) -> list[list[nn.Parameter]]:
+        """Each direction's parameters, layer by layer, as in `torch.nn`."""
+        return [list(way.parameters()) for each in zip(*self._ways(), strict=True) for way in each]
+
     def _ways(self) -> list[nn.ModuleList]:
-        return [self.layers, self.reverse_layers][: 1 + self.bidirectional]
+        return [self.layers, self.reverse_layers] if self.bidirectional else [self.layers]
 
     def reset_parameters(self) -> None:
         for layer in (*self.layers, *self.reverse_layers):
@@ -120,49 +142,48 @@ class _Stack(nn.Module):
         y, last = self._run(input[:, None], states, mask, reset, 0)
         return y[:, 0], as_hx([state[:, 0] for state in last])
 
-    def _states(self, hx: Any, x: torch.Tensor, *batch: int) -> list[torch.Tensor]:
+    def _states(self, hx: Any, x: Tensor, *batch: int) -> list[Tensor]:
         lead = self.num_layers * len(self._ways()), *batch
         return states_of(hx, x, lead, self._spec.state_widths)
 
+    @torch.compiler.disable  # The batches depend on the values of `batch_sizes`.
     def _run_packed(self, packed: PackedSequence, hx: Any, mask: Any, reset: Any) -> tuple:
-        check_input(packed.data, (2,), self.input_size)
-        live = _packed.live_steps(packed)
-        x = _packed.padded(packed, live)
-        states = _packed.reordered(self._states(hx, x, x.shape[1]), packed.sorted_indices)
+        x, sizes, order, original_order = packed
+        check_input(x, (2,), self.input_size)
+        layout = _packed.Layout(packed)
+        states = _packed.reordered(self._states(hx, x, layout.rows.shape[0]), order)
         mask, reset = (
-            None if f is None else _flags(name, _packed.padded_flags(name, f, packed, live), x)
-            for name, f in [("mask", mask), ("reset", reset)]
+            _flags(name, _packed.flags_data(name, flags, packed), x)
+            for name, flags in [("mask", mask), ("reset", reset)]
         )
-        y, last = self._run(x, states, live if mask is None else mask, reset, 0)
-        return packed._replace(data=y[live]), as_hx(
-            _packed.reordered(last, packed.unsorted_indices)
-        )
+        y, last = self._run(x, states, mask, reset, layout)
+        output = PackedSequence(y, sizes, order, original_order)
+        return output, as_hx(_packed.reordered(last, original_order))
 
-    def _run(self, x: torch.Tensor, states: list, mask: Any, reset: Any, time_axis: int) -> tuple:
-        if x.shape[time_axis] == 0:
+    def _run(self, x: Tensor, states: list, mask: Any, reset: Any, time: Any) -> tuple:
+        if isinstance(time, int) and x.shape[time] == 0:
             raise ValueError(f"input must have at least one step, got shape {tuple(x.shape)}")
-        resets = [reset, None]
-        if reset is not None and self.bidirectional:
-            resets[1] = _episode_ends(reset, mask, time_axis)
-        finals: list[list[torch.Tensor]] = []
-        for depth in range(self.num_layers):
+        ways = self._ways()
+        alone = self.num_layers * len(ways) == 1
+        finals: list[list[Tensor]] = []
+        for depth, layers in enumerate(zip(*ways, strict=True)):
             if depth:
                 x = nn.functional.dropout(x, self.dropout, self.training)
             outputs = []
-            for reverse, way in enumerate(self._ways()):
-                initial = [state[len(finals)] for state in states]
-                y, last = way[depth](x, initial, mask, resets[reverse], time_axis, bool(reverse))
+            for reverse, layer in enumerate(layers):
+                initial = states if alone else [s.narrow(0, len(finals), 1) for s in states]
+                y, last = layer(x, initial, mask, reset, time, bool(reverse))
                 outputs.append(y)
                 finals.append(last)
-            x = torch.cat(outputs, -1) if self.bidirectional else outputs[0]
-        return x, [torch.stack(each) for each in zip(*finals, strict=True)]
+            x = _packed.joined(outputs, -1)
+        return x, [_packed.joined(each, 0) for each in zip(*finals, strict=True)]
 
     def extra_repr(self) -> str:
         shown = [name for name in ("batch_first", "dropout") if getattr(self, name)]
         return ", ".join(f"{name}={getattr(self, name)}" for name in shown)
 
 
-def _flags(name: str, value: Any, x: torch.Tensor) -> torch.Tensor | None:
+def _flags(name: str, value: Any, x: Tensor) -> Tensor | None:
     if value is None:
         return None
     if isinstance(value, PackedSequence):

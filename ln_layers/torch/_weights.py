@@ -1,5 +1,8 @@
 """One cell's options and parameters, which a cell and a layer's direction name alike."""
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,16 +12,58 @@ from ln_layers import _form, _initial, _migrations
 from ln_layers._backends import torch as xp
 from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._spec import CellSpec, with_options
+from ln_layers._types import SequenceOptions, wide
+from ln_layers.torch import _direct
+from ln_layers.torch._gains import BASES, Gamma
 
 NAMES = {"units": "hidden_size", "use_bias": "bias", "projection_units": "proj_size"}
-# The roles whose attribute has another name. `bias` is torch.nn's flag.
-_ATTRIBUTES = {"bias": "gate_bias", "gate_gamma": "{placement}_gamma", "input_offset": "offset"}
+# Each role's tensor. Loops that initialise by name look for "weight_ih", "weight" and "bias". The
+# "_t" is for transposed, so that torch.nn's matrices cannot be loaded by mistake.
+_KEYS = {
+    "kernel": "weight_ih_t",
+    "recurrent_kernel": "weight_hh_t",
+    "projection_kernel": "weight_hr_t",
+    "input_gamma": "input_gain",
+    "recurrent_gamma": "recurrent_gain",
+    "gate_gamma": "gate_gain",
+    "bias": "gate_bias",
+    "state_gamma": "state_gain",
+    "state_beta": "state_shift",
+    "input_offset": "offset",
+}
+# The attributes that name a role as the equations do.
+ALIASES = {role: role for role in _KEYS if role not in ("gate_gamma", "bias", "input_offset")}
+ALIASES |= dict.fromkeys(["sum_gamma", "gates_gamma"], "gate_gamma")
 
 
 def spec_of(family: str, given: dict[str, Any]) -> CellSpec:
     """From a constructor's `locals()`. torch.nn's `dropout` is between layers, and no option."""
     ours = {"proj_size": given.get("proj_size") or None, "dropout": 0.0}
     return CellSpec.of(family, given | ours, NAMES)
+
+
+def _shapes(spec: CellSpec, features: int) -> dict[str, tuple[int, ...]]:
+    absent = ["carry"] + ["bias"] * (not spec.use_bias)
+    return {role: shape for role, shape in spec.shapes(features).items() if role not in absent}
+
+
+@functools.lru_cache(maxsize=256)
+def _for_direct(spec: CellSpec) -> tuple[tuple[str, ...], list[str]]:
+    """The roles of x, the states and the weights, and the weights' keys."""
+    roles = [role for role in spec.shapes(1) if role != "carry"]
+    states = (f"states{i}" for i in range(len(spec.state_widths)))
+    return ("x", *states, *roles), [_KEYS[role] for role in roles]
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """Once OpenMP has started its threads, a forked worker hangs in its first parallel operator."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @with_options(NAMES, but=("dropout", "projection_units"))
@@ -33,45 +78,63 @@ class Weights(nn.Module):
             tensor = torch.empty(shape, device=device, dtype=dtype)
             return arguments.float_tensor(xp, "dtype", tensor)
 
-        shapes = self._shapes()
+        shapes = _shapes(spec, input_size)
         for role, shape in shapes.items():
             if spec.is_trained(role):
-                self.register_parameter(self._attribute(role), nn.Parameter(empty(*shape)))
+                self.register_parameter(_KEYS[role], nn.Parameter(empty(*shape)))
             else:
-                self.register_buffer(self._attribute(role), empty(*shape))
+                self.register_buffer(_KEYS[role], empty(*shape))
         for role in {"projection_kernel", "bias", "input_offset"} - shapes.keys():
-            self.register_parameter(self._attribute(role), None)
-        self.register_buffer("form", empty(len(_form.record(spec))))
+            self.register_parameter(_KEYS[role], None)
+        self.register_buffer("form", empty(_form.LENGTH))
         self.reset_parameters()
 
     @property
     def proj_size(self) -> int:
         return self._spec.projection_units or 0
 
-    def _shapes(self) -> dict[str, tuple[int, ...]]:
-        absent = ["carry"] + ["bias"] * (not self._spec.use_bias)
-        return {r: s for r, s in self._spec.shapes(self.input_size).items() if r not in absent}
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (role := ALIASES.get(name)) in BASES:
+            gain = value - BASES[role]
+            is_parameter = isinstance(value, nn.Parameter)
+            value = nn.Parameter(gain.detach(), value.requires_grad) if is_parameter else gain
+        super().__setattr__(_KEYS[role] if role else name, value)
 
-    def _attribute(self, role: str) -> str:
-        return _ATTRIBUTES.get(role, role).format(placement=self._spec.norm_placement)
-
-    @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Draws the Keras layers' initial values."""
-        for role in self._shapes():
-            value = getattr(self, self._attribute(role))
-            if role == "recurrent_kernel":
-                wide = torch.empty_like(value, dtype=torch.float32)  # QR has no 16 bits.
-                value.copy_(nn.init.orthogonal_(wide))
-            elif role.endswith("kernel"):
-                nn.init.xavier_uniform_(value)
-            else:
-                mean, deviation = _initial.of(self._spec, role, self.input_size)
-                value.normal_(0, deviation).add_(value.new_tensor(mean))
+        """Draws initial values by the rule of the Keras layers."""
+        with _one_thread():
+            for role, shape in _shapes(self._spec, self.input_size).items():
+                # Drawn whole, since the parameter may be one shard. QR has no 16 bits.
+                like = getattr(self, _KEYS[role])
+                value = torch.empty(shape, device=like.device, dtype=getattr(torch, wide(xp.dtype(like))))
+                if role == "recurrent_kernel":
+                    nn.init.orthogonal_(value)
+                elif role.endswith("kernel"):
+                    nn.init.xavier_uniform_(value)
+                else:
+                    mean, deviation = _initial.of(self._spec, role, self.input_size)
+                    value.normal_(0, deviation).add_(value.new_tensor(mean))
+                self._assign(role, value)
         self.form.copy_(self.form.new_tensor(_form.record(self._spec)))
 
-    def _cell(self) -> recurrent.Cell:
-        weights = {role: getattr(self, self._attribute(role)) for role in self._shapes()}
+    @torch.no_grad()
+    def _assign(self, role: str, value: torch.Tensor) -> None:
+        target = getattr(self, _KEYS[role])
+        value = (value - BASES.get(role, 0)).to(target.dtype)
+        if hasattr(target, "placements"):
+            from torch.distributed.tensor import distribute_tensor
+
+            value = distribute_tensor(value, target.device_mesh, target.placements)
+        target.copy_(value)
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        """By role. Each is read once for a call, since reading may run a parametrization."""
+        return {role: getattr(self, _KEYS[role]) for role in _shapes(self._spec, 1)}
+
+    def _cell(self, tensors: dict[str, torch.Tensor] | None = None) -> recurrent.Cell:
+        weights = dict(tensors or self._tensors())
+        for role in weights.keys() & BASES:
+            weights[role] = xp.cast(weights[role], wide(xp.dtype(weights[role]))) + BASES[role]
         if self._spec.has_carry:
             weights["carry"] = self.form[_form.CARRY]
         # DistributedDataParallel writes to buffers at each call, which would spoil a saved one.
@@ -79,17 +142,36 @@ class Weights(nn.Module):
             weights[role] = weights[role].clone()
         return recurrent.Cell(self._spec, weights)
 
+    def _run_directly(
+        self, inputs: list, options: SequenceOptions | None = None, **flags: torch.Tensor
+    ) -> Any:
+        """On x and the states, if the short way is open: see `_direct`. Otherwise None."""
+        spec = self._spec
+        noisy = spec.zoneout or (self.training and (spec.dropconnect or spec.recurrent_dropout))
+        if noisy or not _direct.is_open():
+            return None
+        (roles, keys), own = _for_direct(spec), {**self._parameters, **self._buffers}
+        if not spec.use_bias:
+            own["gate_bias"] = own["form"].new_zeros(spec.shapes(1)["bias"])
+        inputs += [own[key] if key in own else getattr(self, key) for key in keys]
+        inputs += *flags.values(), own["form"]
+        if len(inputs) != len(roles := (*roles, *flags, "carry")):
+            return None
+        return _direct.run(spec, options, roles, inputs)
+
     def _load_from_state_dict(self, state: dict, prefix: str, *args: Any) -> None:
-        """A file with no form is from before there was one."""
         *_, errors = args
-        key, kernel = prefix + "form", state.get(prefix + "kernel")
+        _migrations.torch_keys(state, prefix, self._spec)
+        key = prefix + "form"
+        # The matrix has a longer key if it is pruned or parametrized.
+        weight = next((v for k, v in state.items() if k.startswith(prefix) and "weight_ih_t" in k), None)
         if key in state and not state[key].is_meta:
             try:
                 _form.check(self._spec, state[key].tolist())
             except ValueError as error:
                 return errors.append(f"{key}: {error}.")
-        elif kernel is not None:
-            state[key] = self._form_of_an_old_file(kernel)
+        elif weight is not None:
+            state[key] = self._form_of_an_old_file(weight)
         return super()._load_from_state_dict(state, prefix, *args)
 
     def _form_of_an_old_file(self, like: torch.Tensor) -> torch.Tensor:
@@ -99,17 +181,17 @@ class Weights(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(_migrations.torch_state(state))
         if "form" not in self._buffers:
-            self.register_buffer("form", self._form_of_an_old_file(self.kernel))
+            self.register_buffer("form", self._form_of_an_old_file(self.weight_ih_t))
 
-    def _computed(self, x: torch.Tensor) -> torch.Tensor:
+    def _computed(self, x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
         """The input in the dtype that the work is done in."""
-        x, device = arguments.float_tensor(xp, "input", x), x.device.type
+        x, device, own = arguments.float_tensor(xp, "input", x), x.device.type, kernel.dtype
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-        if autocast and torch.float64 not in (x.dtype, self.kernel.dtype):
+        if autocast and torch.float64 not in (x.dtype, own):
             return x.to(torch.get_autocast_dtype(device))
-        if x.dtype != self.kernel.dtype:
+        if x.dtype != own:
             raise ValueError(
-                f"input must be {self.kernel.dtype}, as the weights are, got {x.dtype}"
+                f"input must be {own}, as the weights are, got {x.dtype}"
             )
         return x
 
@@ -120,6 +202,18 @@ class Weights(nn.Module):
     def extra_repr(self) -> str:
         projection = f", proj_size={self.proj_size}" if self.proj_size else ""
         return f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
+
+
+def _alias(role: str) -> property:
+    def read(module: Weights) -> Any:
+        value = getattr(module, _KEYS[role])
+        return Gamma.of(value, BASES[role]) if role in BASES else value
+
+    return property(read)
+
+
+for _name, _role in ALIASES.items():
+    setattr(Weights, _name, _alias(_role))
 
 
 def uniform_beside(x: torch.Tensor) -> noise.Uniform:

@@ -17,13 +17,19 @@ from tests.support import reference
 STACKS = {"lstm": ln_layers.torch.LayerNormLSTM, "gru": ln_layers.torch.LayerNormGRU}
 CELLS = {"lstm": ln_layers.torch.LayerNormLSTMCell, "gru": ln_layers.torch.LayerNormGRUCell}
 FEATURES = 5
+# What docs/torch.md says of each key.
+ROLES = {"weight_ih_t": "kernel", "weight_hh_t": "recurrent_kernel", "gate_bias": "bias"}
+ROLES |= {"weight_hr_t": "projection_kernel", "state_shift": "state_beta"}
+ROLES |= {f"{norm}_gain": f"{norm}_gamma" for norm in ("input", "recurrent", "gate", "state")}
+ROLES |= {"offset": "offset", "form": "form"}
+BASES = {"input_gamma": 1, "recurrent_gamma": 0.1, "gate_gamma": 1, "state_gamma": 1}
 
 
 def randomized(module, seed=0):
     rng = np.random.default_rng(seed)
     with torch.no_grad():
         for name, value in module.named_parameters():
-            value.copy_(torch.tensor(rng.normal(0.7 * name.endswith("gamma"), 0.3, value.shape)))
+            value.copy_(torch.tensor(rng.normal(0.6 * name.endswith("recurrent_gain"), 0.3, value.shape)))
     return module
 
 
@@ -37,10 +43,10 @@ def leaves(value):
 
 def direction(cell, x, states, reverse=False, **options):
     """Batch-major. Returns y, the last states, and a function for the gradients."""
-    weights = {name: value.double().numpy() for name, value in cell.state_dict().items()}
-    ours = {"gate_bias": "bias", "sum_gamma": "gate_gamma", "gates_gamma": "gate_gamma"}
+    weights = {ROLES[name]: value.double().numpy() for name, value in cell.state_dict().items()}
+    weights = {role: value + BASES.get(role, 0) for role, value in weights.items()}
     names = [n for n in weights if n not in ("kernel", "recurrent_kernel", "offset", "form")]
-    params = {ours.get(name, name): weights[name] for name in names}
+    params = {name: weights[name] for name in names}
     gates = weights["kernel"].shape[1]
     params.setdefault("bias", np.zeros((2, gates) if cell._spec.kind == "gru" else gates))
     y, last, backward = reference.sequence(
@@ -60,10 +66,10 @@ def direction(cell, x, states, reverse=False, **options):
 
     def gradients(dy, dstates):
         found = backward(dy[:, :: 1 - 2 * reverse], dstates)
-        named = {name: found["params"][ours.get(name, name)] for name in names}
+        named = {name: found["params"][name] for name in names}
         named["kernel"] = np.einsum("bsf,bsg->fg", x, found["xw"])
         named |= {"recurrent_kernel": found["recurrent_kernel"], "offset": found["xw"].sum((0, 1))}
-        return found["xw"] @ weights["kernel"].T, found["states"], named
+        return found["xw"] @ weights["kernel"].T, found["states"], {key: named.get(role) for key, role in ROLES.items()}
 
     return y[:, :: 1 - 2 * reverse], last, gradients
 

@@ -3,6 +3,9 @@
 import contextlib
 import importlib
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -199,6 +202,19 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
     dx = grads["xw"] @ kernel.T * np.expand_dims(np.atleast_2d(dropout), 1)
     outputs = [y if layer.return_sequences else y[:, -1], *last]
     return (outputs, [dx, *grads["states"]], by_weight), grads["times_limited"]
+
+
+def run_replicas(module, folder):
+    """Runs that module's `replica(rank, folder)` in two processes."""
+    script = f"from {module} import replica; replica({{}}, {str(folder)!r})"
+    commands = ([sys.executable, "-c", script.format(rank)] for rank in range(2))
+    replicas = [subprocess.Popen(command, cwd=Path(__file__).parents[2]) for command in commands]
+    try:
+        for process in replicas:
+            assert process.wait(timeout=300) == 0
+    finally:
+        for process in replicas:
+            process.kill()
 
 
 def sampled_on(backend, count):

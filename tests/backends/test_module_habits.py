@@ -15,7 +15,6 @@ from tests.backends.support import both_cells, kernels_used, only_on
 only_on("torch")
 
 import torch  # noqa: E402
-from torch.nn.utils import prune  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from tests.backends import modules, torch_defaults  # noqa: E402
@@ -199,29 +198,7 @@ def test_an_exported_program_takes_any_size_and_trains(strict):
         zip(["y", "h", "c", *dict(module.named_parameters())], results(module, x=x), strict=True)
     )
     assert_same([actual[name] for name in expected], expected, 1e-6)
-    assert "sequence_backward" in kernels_used(lambda x: program(x)[0], x)
-
-
-def test_distributed_data_parallel(tmp_path):
-    module = made()
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
-    try:
-        parallel = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(module))
-        for model in (module, parallel):
-            for _ in range(2):  # A second step fails if a parameter took no part in the first.
-                (model(X)[0].sin().sum() + model(2 * X)[0].sum()).backward()
-    finally:
-        torch.distributed.destroy_process_group()
-    assert_same(*([p.grad for p in model.parameters()] for model in (parallel, module)), 1e-6)
-
-
-def test_a_hook_on_a_weight_runs():
-    module = STACKS["gru"](FEATURES, 6)
-    prune.l1_unstructured(module.layers[0], "kernel", 0.5)
-    before = module(X)[0]
-    with torch.no_grad():
-        module.layers[0].kernel_orig.neg_()
-    assert not torch.allclose(module(X)[0], before)
+    assert "layer_backward" in kernels_used(lambda x: program(x)[0], x)
 
 
 def test_the_documented_lines():

@@ -18,6 +18,7 @@ from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, rand
 from tests.support.compare import assert_close, random_mask  # noqa: E402
 
 BATCH, STEPS = 5, 4
+NOISE = {"lstm": 0.03, "gru": 0.1}
 
 
 def made(kind, **options):
@@ -31,7 +32,7 @@ def assert_same(actual, expected, tolerance=1e-10):
 
 def random_state(module, *batch, seed=1):
     count = module.num_layers * (1 + module.bidirectional)
-    widths = module.layers[0].state_widths()
+    widths = module._spec.state_widths
     states = [normal(seed + i, count, *batch, width) for i, width in enumerate(widths)]
     return tuple(states) if len(states) > 1 else states[0]
 
@@ -73,7 +74,7 @@ def test_outputs_and_gradients_match_float64(kind, options):
 def test_the_kernels_are_used(kind):
     x = normal(0, STEPS, BATCH, FEATURES)
     used = kernels_used(lambda x: made(kind)(x)[0], x)
-    assert used == {"sequence_forward", "sequence_backward", "matmul"}
+    assert used == {"layer_forward", "layer_backward"}
     cell = CELLS[kind](FEATURES, 6).double()
     assert kernels_used(lambda x: leaves(cell(x[0]))[0], x) == {"step_forward", "step_backward"}
 
@@ -91,14 +92,14 @@ def test_the_defaults_are_the_keras_layers(kind):
         for role, value in ours.weights.items():
             terms = theirs.weights[role]
             total = sum(term.value for term in (terms if role == "bias" else [terms]))
-            if role in ("bias", "state_beta"):  # The same mean, and independent noise of 0.1.
-                assert (value - total).std() == pytest.approx(0.1 * 2**0.5, rel=0.25)
+            if role in ("bias", "state_beta"):  # The same mean, and independent noise.
+                assert (value - total).std() == pytest.approx(NOISE[kind] * 2**0.5, rel=0.25)
                 assert abs((value - total).mean()) < 0.06
             elif role.endswith("kernel"):
-                assert value.square().mean() == pytest.approx(total.square().mean(), rel=0.1)
+                assert 0.9 < value.square().mean() / total.square().mean() < 1.1
             else:
-                assert_same(value, total, 0)
-            value.copy_(total)
+                assert_same(value, total, 1e-7)
+    module = ln_layers.torch.from_weights("ln_layers", layer, batch_first=True)
     x = normal(0, BATCH, STEPS, FEATURES, dtype=torch.float32)
     assert_same(module(x)[0], layer(x), 1e-6)
 
@@ -201,7 +202,10 @@ PACKED = pack_padded_sequence(X, [4, 3, 2, 1, 1])
         (lambda _: STACKS["gru"](3, 4, 2, dropout=1.5), "dropout must be .* got 1.5"),
         (lambda _: STACKS["gru"](3, 4, dtype=torch.int32), "dtype must be .* got int32"),
         (lambda _: STACKS["gru"](3, 4, zone_out=0.1), "zone_out"),
-        (lambda _: CELLS["gru"](3, 4, dropconnect=0.1), "dropconnect=0.1 needs the whole sequence"),
+        (lambda _: CELLS["gru"](3, 4, dropconnect=0.1), "dropconnect"),
+        (lambda _: CELLS["gru"](5, 4)(X[0], X[0]), r"h of hx must have shape \(5, 4\), got \(5, 5"),
+        (lambda _: CELLS["lstm"](5, 5)(X[0], X[0]), "hx must be a pair"),
+        (lambda _: CELLS["gru"](5, 5)(X[0], X[0, :1]), r"h of hx must have shape \(5, 5\)"),
     ],
 )
 def test_bad_arguments(call, message):

@@ -3,9 +3,6 @@
 import functools
 import importlib
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -17,7 +14,7 @@ from ln_layers._functions import recurrent
 from ln_layers._functions.noise import Noise
 from ln_layers._spec import CellSpec
 from ln_layers._types import SequenceOptions
-from tests.backends.support import array, both_paths, normal, only_on, randomized
+from tests.backends.support import array, both_paths, normal, only_on, randomized, run_replicas
 from tests.backends.support import framework as torch
 from tests.support.compare import assert_close
 
@@ -127,12 +124,9 @@ other_derivatives = pytest.mark.parametrize("derivative", [second, forward_mode,
 
 @every_kernel
 @other_derivatives
-def test_other_derivatives_name_standard_ops_and_work_there(function, derivative):
+def test_other_derivatives_match_finite_differences(function, derivative):
     x = normal(0, SHAPE)
-    with pytest.raises(NotImplementedError, match=r"ln_layers\.standard_ops\(\)"):
-        derivative(function, x)
-    with ln_layers.standard_ops():
-        actual = derivative(function, x)
+    actual = derivative(function, x)
     if derivative is second:
         direction = torch.func.grad(lambda x: function(x, *WEIGHTS).flatten()[-1])
         v = 2 * direction(x)
@@ -258,15 +252,7 @@ def replica(rank, folder):
 
 
 def test_distributed_data_parallel_and_dtensors(tmp_path):
-    script = "from tests.backends.test_torch import replica; replica({}, {!r})"
-    commands = ([sys.executable, "-c", script.format(rank, str(tmp_path))] for rank in range(2))
-    replicas = [subprocess.Popen(command, cwd=Path(__file__).parents[2]) for command in commands]
-    try:
-        for process in replicas:
-            assert process.wait(timeout=300) == 0
-    finally:
-        for process in replicas:
-            process.kill()
+    run_replicas(__name__, tmp_path)
     model = small_model()
     expected = gradients(model, model, slice(None))
     for rank in range(2):

@@ -10,6 +10,7 @@ import jax.extend
 import jax.numpy as jnp
 
 from ln_layers._backends.jax import derivatives, explicit, manual
+from ln_layers._export import is_exporting as is_exporting
 from ln_layers._types import GUARD_IS_FIRST_ORDER
 
 concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
@@ -68,8 +69,15 @@ def split(x: jax.Array, parts: int) -> list[jax.Array]:
     return [x[..., i * width : (i + 1) * width] for i in range(parts)]
 
 
+def layer_norm(x: jax.Array, gamma: Any, beta: Any, epsilon: float) -> jax.Array:
+    y = x - mean(x, -1)
+    y = y * rsqrt(mean(y * y, -1) + epsilon)
+    y = y if gamma is None else y * gamma
+    return y if beta is None else y + beta
+
+
 def scan(
-    body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array], outputs: int
+    body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array], *_: Any
 ) -> tuple:
     carry = explicit.split_like_rows(carry, timed["xw"])
     return jax.lax.scan(body, manual.varying(carry, timed), timed)

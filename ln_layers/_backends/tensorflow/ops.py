@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from ln_layers._backends.tensorflow import gradients
+from ln_layers._export import is_exporting as is_exporting
 from ln_layers._types import GUARD_IS_FIRST_ORDER
 
 concat, cumsum, matmul, maximum = tf.concat, tf.cumsum, tf.matmul, tf.maximum
@@ -90,8 +91,22 @@ def amax(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
     return tf.reduce_max(x, axes, keepdims=True)
 
 
+def layer_norm(x: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor:
+    y = x - mean(x, [-1])
+    if is_exporting():
+        # ONNX Runtime replaces just these ops by its own norm, and only if they end with a beta.
+        # A zero one would be optimised away first.
+        y = y / tf.sqrt(mean(y**2, [-1]) + epsilon)
+        if beta is None and gamma is not None:
+            beta = tf.constant(1e-30, x.dtype, gamma.shape)
+    else:
+        y = y * rsqrt(mean(tf.square(y), [-1]) + epsilon)
+    y = y if gamma is None else y * gamma
+    return y if beta is None else y + beta
+
+
 def scan(
-    body: Callable, carry: list[tf.Tensor], timed: dict[str, tf.Tensor], outputs: int
+    body: Callable, carry: list[tf.Tensor], timed: dict[str, tf.Tensor], outputs: int, _: Any
 ) -> tuple:
     """ONNX and LiteRT convert only this form of loop."""
     steps, likes = size(timed["xw"], 0), carry[:outputs]

@@ -1,4 +1,4 @@
-"""Custom gradients whose other derivatives fail with a message, where PyTorch's would be zero."""
+"""The identity with another gradient, which the guard on standard ops is made of."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -8,37 +8,24 @@ import torch
 from ln_layers._types import GUARD_IS_FIRST_ORDER
 
 
-class ReverseOnly(torch.autograd.Function):
-    """Subclasses set `ctx.message`."""
+class _Final(torch.autograd.Function):
+    """The identity, with an error for any derivative."""
 
     generate_vmap_rule = True
 
     @staticmethod
-    def jvp(ctx: Any, *_: Any) -> NoReturn:
-        raise NotImplementedError(ctx.message)
-
-
-class _Forbidden(ReverseOnly):
-    @staticmethod
-    def forward(function: Callable, message: str, *tensors: torch.Tensor) -> tuple:
-        return tuple(function(*tensors))
+    def forward(*tensors: torch.Tensor) -> tuple:
+        return tuple(tensor.view_as(tensor) for tensor in tensors)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple, output: Any) -> None:
-        ctx.message = inputs[1]
+    def setup_context(*_: Any) -> None:
+        pass
 
     @staticmethod
-    def backward(ctx: Any, *_: Any) -> NoReturn:
-        raise NotImplementedError(ctx.message)
+    def backward(*_: Any) -> NoReturn:
+        raise NotImplementedError(GUARD_IS_FIRST_ORDER)
 
-
-def forbid(function: Callable, message: str, *tensors: torch.Tensor) -> tuple:
-    """`function(*tensors)`, with an error for any derivative."""
-    return tuple(_Forbidden.apply(function, message, *tensors))
-
-
-def _views(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return tuple(tensor.view_as(tensor) for tensor in tensors)
+    jvp = backward
 
 
 class _Altered(torch.autograd.Function):
@@ -59,7 +46,7 @@ class _Altered(torch.autograd.Function):
     def backward(ctx: Any, *upstream: torch.Tensor) -> tuple:
         altered = ctx.alter(list(upstream), *ctx.saved_tensors)
         if ctx.first_order_only:
-            altered = forbid(_views, GUARD_IS_FIRST_ORDER, *altered)
+            altered = _Final.apply(*altered)
         return None, None, *altered
 
 
@@ -76,8 +63,3 @@ def alter_gradients(
 ) -> list[torch.Tensor]:
     function = _Altered if torch.compiler.is_compiling() else _AlteredWithTangents
     return list(function.apply(backward, first_order_only, *tensors))
-
-
-def may_differentiate() -> bool:
-    stored = torch.jit.is_tracing() or torch.compiler.is_exporting()
-    return torch.is_grad_enabled() and not stored

@@ -11,71 +11,13 @@ import torch
 
 from ln_layers import _migrations
 from ln_layers._backend import Device
-from ln_layers._backends.torch import derivatives, operator, ops, switches
+from ln_layers._backends.torch import autograd, operator, ops, switches
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.libraries import libraries
 
 CPU = Device("cpu", "cpu")
 _EXPORT_VERSION = 1
-
-
-class _Plan:
-    """Not a tuple, which `torch.func` would look inside."""
-
-    def __init__(self, call: Call, names: tuple[str, ...], save: bool) -> None:
-        self.call, self.names, self.kernel = call, names, call.forward(save)
-        self.save = save
-
-
-class _Kernel(derivatives.ReverseOnly):
-    @staticmethod
-    def forward(plan: _Plan, *tensors: torch.Tensor) -> tuple:
-        outputs = operator.run(plan.kernel, dict(zip(plan.names, tensors, strict=True)))
-        return tuple(outputs.values())
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
-        ctx.plan, *tensors = inputs
-        plan = ctx.plan
-        ctx.message = plan.call.refusal()
-        if not plan.save:
-            return
-        outputs = dict(zip(plan.kernel.outputs, output, strict=True))
-        kept = plan.call.kept(dict(zip(plan.names, tensors, strict=True)), outputs)
-        ctx.kept, ctx.shapes = tuple(kept), [outputs[name].shape for name in plan.call.outputs]
-        ctx.save_for_backward(*kept.values())
-        # The saved outputs stay differentiable, so that a second derivative meets its error.
-        ctx.set_materialize_grads(False)
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: torch.Tensor | None) -> tuple:
-        call, names = ctx.plan.call, ctx.plan.names
-        kept = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
-        like = next(iter(kept.values()))
-        given = {
-            name: like.new_zeros(shape) if gradient is None else gradient
-            for name, gradient, shape in zip(call.outputs, upstream, ctx.shapes, strict=False)
-        }
-
-        def run(kernel: Any, tensors: Tensors) -> Tensors:
-            def flat(*values: torch.Tensor) -> Any:
-                return operator.run(kernel, dict(zip(tensors, values, strict=True))).values()
-
-            results = derivatives.forbid(flat, ctx.message, *tensors.values())
-            return dict(zip(kernel.outputs, results, strict=True))
-
-        needs = zip(names, ctx.needs_input_grad[1:], strict=True)
-        wanted = [name for name, needed in needs if needed and name not in calls.NO_GRADIENT]
-        found = call.backward(ops, run, kept, given, wanted)
-        return None, *(found[name] if name in wanted else None for name in names)
-
-
-def _differentiable(fields: Sequence, names: Sequence[str], tensors: Sequence) -> list:
-    call = Call(*fields)
-    # Not `requires_grad`, which is false under `torch.func.vmap` even if a gradient is coming.
-    outputs = _Kernel.apply(_Plan(call, tuple(names), torch.is_grad_enabled()), *tensors)
-    return list(outputs[: len(call.outputs)])
 
 
 # `torch.export` drops a Function's backward, but keeps this operator whole, gradient and all.
@@ -92,7 +34,7 @@ def _exported(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         )
     options, outputs = tuple(stored["options"].items()), tuple(stored["outputs"])
     fields = stored["part"], options, outputs, tuple(stored["saved"])
-    return _differentiable(fields, stored["inputs"], tensors)
+    return autograd.differentiable(Call(*fields), stored["inputs"], tensors)
 
 
 @torch.compiler.allow_in_graph
@@ -102,7 +44,7 @@ def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -
         stored = call._asdict() | {"options": dict(call.options), "inputs": names}
         text = json.dumps({"version": _EXPORT_VERSION, **stored})
         return tuple(torch.ops.ln_layers.apply(text, list(tensors)))
-    return tuple(_differentiable(fields, names, tensors))
+    return tuple(autograd.differentiable(Call(*fields), names, tensors))
 
 
 def _apply(call: Call, tensors: Tensors) -> Tensors:
@@ -158,6 +100,8 @@ def _has_kernel(has_kernel: Callable, xp: Any, part: str, dtype: str, on: torch.
 def can_run(has_kernel: Callable, xp: Any, part: str, x: torch.Tensor) -> bool:
     # TorchScript can neither check nor save a custom gradient, and ONNX has none of our operators.
     if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+        return False
+    if torch.autograd.forward_ad._current_level >= 0:  # Forward mode, which the kernels lack.
         return False
     return bool(_has_kernel(has_kernel, xp, part, operator.dtype(x), x.device))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import wrapt
 
 from ln_layers._backends.torch import switches
 from ln_layers._native import abi, layouts
@@ -78,6 +79,27 @@ def _shapes(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return _allocate(_plan(call, _layouts(tensors))[3], tensors[0])
 
 
+def _flops(call: str, tensors: list[torch.Tensor], **_: Any) -> int:
+    """Those of the matrix products, which is all that PyTorch counts of its own RNNs."""
+    kernel, names, *_ = _plan(call, _layouts(tensors))
+    given = dict(zip(names, tensors, strict=False))
+    if kernel.name == "matmul" or not (inputs := given.keys() & {"x", "xw"}):
+        return 0
+    steps, is_backward = given[inputs.pop()].shape[:-1].numel(), kernel.name.endswith("backward")
+    total = 0
+    for name in given.keys() & {"kernel", "recurrent_kernel", "projection_kernel"}:
+        to_the_left = not is_backward or name != "kernel" or "dx" in kernel.outputs
+        total += 2 * steps * given[name].numel() * (to_the_left + (f"d{name}" in kernel.outputs))
+    return total
+
+
+def _register_flops(counter: Any) -> None:
+    counter.register_flop_formula(torch.ops.ln_layers.run, get_raw=True)(_flops)
+
+
+wrapt.register_post_import_hook(_register_flops, "torch.utils.flop_counter")
+
+
 def _one_by_one(info: Any, axes: tuple, call: str, tensors: list[torch.Tensor]) -> tuple:
     def at(i: int) -> list[torch.Tensor]:
         return [t if a is None else t.select(a, i) for t, a in zip(tensors, axes[1], strict=True)]
@@ -90,12 +112,12 @@ def _one_by_one(info: Any, axes: tuple, call: str, tensors: list[torch.Tensor]) 
 torch.library.register_vmap("ln_layers::run", _one_by_one)
 
 
-def _check(library: Any, status: int) -> None:
+def check(library: Any, status: int) -> None:
     if status:
         raise _ERRORS.get(status, RuntimeError)(library.ln_last_error().decode())
 
 
-def _advise_huge_pages(tensor: torch.Tensor) -> None:
+def advise_huge_pages(tensor: torch.Tensor) -> None:
     """Faulting a large output in by small pages costs several times what the norm does."""
     if tensor.is_cpu and tensor.nbytes >= _HUGE_BYTES:
         start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
@@ -107,7 +129,7 @@ def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) ->
     kernel, names, fields, shapes = _cached_plan(call, _layouts(tensors))
     inputs, outputs = [tensor.contiguous() for tensor in tensors], _allocate(shapes, tensors[0])
     for output in outputs:
-        _advise_huge_pages(output)
+        advise_huge_pages(output)
     if "kind" in fields:  # A gradient always gets the whole batch that forward had.
         fields = fields | {"compact": 1} | (switches.fields() if tensors[0].is_cuda else {})
     problem = layouts.as_struct(kernel, fields)
@@ -115,10 +137,10 @@ def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) ->
         workspace = tensors[0].new_empty(size, dtype=torch.uint8)
         runtime.workspace, runtime.workspace_bytes = workspace.data_ptr(), size
     if kernel.name.startswith(("sequence", "layer")):
-        _check(library, library.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)))
+        check(library, library.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)))
     pointers = {name: t.data_ptr() for name, t in zip(names, inputs + outputs, strict=True)}
     arguments = map(ctypes.byref, (problem, abi.TENSORS[kernel.name](**pointers), runtime))
-    _check(library, getattr(library, f"ln_{kernel.name}_v2")(*arguments))
+    check(library, getattr(library, f"ln_{kernel.name}_v2")(*arguments))
     return outputs
 
 
@@ -127,9 +149,16 @@ def _openmp() -> tuple[int | None, int | None]:
     """`run_tasks` and `pool`, for the OpenMP threads that PyTorch's own operators use."""
     if not torch.backends.openmp.is_available():
         return None, None
+    # As for PyTorch itself, a preloaded OpenMP such as Intel's comes before the bundled one.
     own = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"))
-    run_tasks, pool = libraries.cpu.ln_run_tasks_on_openmp, own.GOMP_parallel
+    run_tasks = libraries.cpu.ln_run_tasks_on_openmp
+    pool = getattr(_libc(), "GOMP_parallel", None) or own.GOMP_parallel
     return ctypes.cast(run_tasks, ctypes.c_void_p).value, ctypes.cast(pool, ctypes.c_void_p).value
+
+
+@functools.cache
+def cpu_runtime(threads: int) -> bytes:
+    return bytes(abi.Runtime(*_openmp(), threads))
 
 
 @torch.library.impl("ln_layers::run", "cpu")

@@ -1,13 +1,15 @@
 """PyTorch's stock ops."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from ln_layers import _export
 from ln_layers._backends.torch import derivatives
+from ln_layers._backends.torch.loops import scan as scan
 from ln_layers._backends.torch.operator import dtype as dtype
 from ln_layers._backends.torch.random import repeatable as repeatable
 from ln_layers._backends.torch.random import uniform as uniform
@@ -20,7 +22,7 @@ mean, amin, amax = (
     functools.partial(f, keepdim=True) for f in (torch.mean, torch.amin, torch.amax)
 )
 add_n, broadcast_to = functools.partial(functools.reduce, torch.add), torch.broadcast_to
-alter_gradients, may_differentiate = derivatives.alter_gradients, derivatives.may_differentiate
+alter_gradients, may_differentiate = derivatives.alter_gradients, torch.is_grad_enabled
 
 
 def convert(value: Any, dtype: str | None = None, like: torch.Tensor | None = None) -> torch.Tensor:
@@ -72,25 +74,20 @@ def transposed_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 
 
 def split(x: torch.Tensor, parts: int) -> Sequence[torch.Tensor]:
-    return list(x.chunk(parts, -1))
+    return list(x.split(int(x.shape[-1]) // parts, -1))  # Exporters make many ops of `chunk`.
 
 
 def flip(x: torch.Tensor, axis: int) -> torch.Tensor:
     return x.flip(axis)
 
 
-def scan(
-    body: Callable, carry: list[torch.Tensor], timed: dict[str, torch.Tensor], outputs: int
-) -> tuple:
-    # Indexing instead would give each step a gradient the size of the whole sequence.
-    steps = zip(*[value.unbind() for value in timed.values()], strict=True)
-    history = []
-    for now in steps:
-        carry, output = body(carry, dict(zip(timed, now, strict=True)))
-        history.append(output)
-    if not history:
-        return carry, [like[None][:0] for like in carry[:outputs]]
-    return carry, [torch.stack(each) for each in zip(*history, strict=True)]
+def layer_norm(x: torch.Tensor, gamma: Any, beta: Any, epsilon: float) -> torch.Tensor:
+    width = int(x.shape[-1])  # TorchScript's exporter needs a constant.
+    return torch.nn.functional.layer_norm(x, [width], gamma, beta, epsilon)
+
+
+def is_exporting() -> bool:
+    return torch.jit.is_tracing() or torch.compiler.is_exporting() or _export.is_exporting()
 
 
 def is_fixed_in_a_loop(value: torch.Tensor) -> bool:

@@ -1,0 +1,105 @@
+"""A call of the kernels as a node of autograd. Higher derivatives go through standard ops."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ln_layers._backends.torch import operator, ops
+from ln_layers._native import calls
+from ln_layers._native.calls import Call, Tensors
+from ln_layers._types import GUARD_IS_FIRST_ORDER
+
+
+class _Plan:
+    """A call, and its tensors' names. Not a tuple, which `torch.func` would look inside."""
+
+    def __init__(self, call: Call, *names: Sequence[str], save: bool = True) -> None:
+        self.call, self.names, self.save = call, names, save
+
+    def named(self, tensors: Sequence[torch.Tensor]) -> list[Tensors]:
+        values = iter(tensors)
+        return [dict(zip(names, values, strict=False)) for names in self.names]
+
+
+class _Kernel(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(plan: _Plan, *tensors: torch.Tensor) -> tuple:
+        return tuple(operator.run(plan.call.forward(plan.save), *plan.named(tensors)).values())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
+        ctx.plan, *tensors = inputs
+        call = ctx.plan.call
+        if not ctx.plan.save:
+            return
+        outputs = dict(zip(call.outputs + call.saved, output, strict=True))
+        kept = call.kept(*ctx.plan.named(tensors), outputs)
+        ctx.kept, ctx.shapes = tuple(kept), {name: outputs[name].shape for name in call.outputs}
+        ctx.save_for_backward(*kept.values())
+        ctx.set_materialize_grads(False)  # Zeros for the saved outputs would be large.
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: torch.Tensor | None) -> tuple:
+        call, (names,) = ctx.plan.call, ctx.plan.names
+        kept = dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
+        like = next(iter(kept.values()))
+        # A norm's saved sum has a gradient too, in a second derivative.
+        pairs = zip(call.outputs + call.saved, upstream, strict=True)
+        given = {name: gradient for name, gradient in pairs if gradient is not None}
+        given |= {n: like.new_zeros(shape) for n, shape in ctx.shapes.items() if n not in given}
+        needs = zip(names, ctx.needs_input_grad[1:], strict=True)
+        sources = {n: "x" if n == "residual" else n for n, needed in needs if needed}
+        found = gradients(call, kept, given, list(dict.fromkeys(sources.values())))
+        return None, *(found.get(sources.get(name, "")) for name in names)
+
+
+class _Gradient(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(plan: _Plan, *tensors: torch.Tensor) -> tuple:
+        kept, upstream, _ = plan.named(tensors)
+        found = plan.call.backward(ops, operator.run, kept, upstream, plan.names[2])
+        return tuple(found[name] for name in plan.names[2])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
+        ctx.plan, *tensors = inputs
+        ctx.save_for_backward(*tensors)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple:
+        call, (kept, upstream, _) = ctx.plan.call, ctx.plan.named(ctx.saved_tensors)
+        if call.refusal() == GUARD_IS_FIRST_ORDER:
+            raise NotImplementedError(GUARD_IS_FIRST_ORDER)
+        seeds = dict(zip(ctx.plan.names[2], cotangents, strict=True))
+        primals = {n: v for n, v in kept.items() if n not in (*call.saved, *calls.NO_GRADIENT)}
+        if "beta" in seeds:  # It was not kept, since no derivative depends on it.
+            primals["beta"] = torch.zeros_like(seeds["beta"])
+
+        def forward(values: Tensors) -> Tensors:
+            outputs = call.on_standard_ops(ops, kept | values)
+            return {name: outputs[name] for name in upstream}
+
+        def backward(values: Tensors, entering: Tensors) -> Tensors:
+            (found,) = torch.func.vjp(forward, values)[1](entering)
+            return {name: found[name] for name in seeds}
+
+        dprimals, dupstream = torch.func.vjp(backward, primals, upstream)[1](seeds)
+        return None, *map(dprimals.get, kept), *dupstream.values()
+
+
+def gradients(call: Call, kept: Tensors, upstream: Tensors, wanted: Sequence[str]) -> Tensors:
+    wanted = [name for name in wanted if name not in calls.NO_GRADIENT]
+    plan, tensors = _Plan(call, [*kept], [*upstream], wanted), (*kept.values(), *upstream.values())
+    run = _Gradient.apply if torch.is_grad_enabled() else _Gradient.forward
+    return dict(zip(wanted, run(plan, *tensors), strict=True))
+
+
+def differentiable(call: Call, names: Sequence[str], tensors: Sequence[torch.Tensor]) -> list:
+    # Not `requires_grad`, which is false under `torch.func.vmap` even if a gradient is coming.
+    outputs = _Kernel.apply(_Plan(call, names, save=torch.is_grad_enabled()), *tensors)
+    return list(outputs[: len(call.outputs)])

@@ -1,0 +1,80 @@
+"""The time loop of standard ops: Python's, or for an export, one that takes any length."""
+
+import linecache
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+Tensors = list[torch.Tensor]
+
+# ONNX makes a slow sequence of any list that a loop carries, so each tensor has a variable.
+_SCRIPT = """
+def loop({carry}{timed}{closed}):
+    history = []
+    for t in range(timed0.size(0)):
+        {carry}output = step({carry}{now}{closed})
+        {keep}
+    return ({carry}{stack})
+"""
+
+
+def scan(
+    body: Callable, carry: Tensors, timed: dict[str, torch.Tensor], outputs: int, closed: Sequence
+) -> tuple:
+    if torch.jit.is_tracing():
+        return _scripted(body, carry, timed, outputs, closed)
+    # For a fixed length, `torch.export` unrolls the loop, which any of its compilers then takes.
+    if torch.compiler.is_exporting():
+        if torch.onnx.is_in_onnx_export() or not isinstance(timed["xw"].shape[0], int):
+            return _symbolic(body, carry, timed)
+    # Indexing instead would give each step a gradient the size of the whole sequence.
+    steps = zip(*[value.unbind() for value in timed.values()], strict=True)
+    history = []
+    for now in steps:
+        carry, output = body(carry, dict(zip(timed, now, strict=True)))
+        history.append(output)
+    if not history:
+        return carry, [like[None][:0] for like in carry[:outputs]]
+    return carry, [torch.stack(each) for each in zip(*history, strict=True)]
+
+
+def _symbolic(body: Callable, carry: Tensors, timed: dict[str, torch.Tensor]) -> tuple:
+    from torch._higher_order_ops import scan
+
+    def step(old: Tensors, now: dict[str, torch.Tensor]) -> tuple:
+        new, given = body(old, now)
+        return new, [output.clone() for output in given]  # No two results may share memory.
+
+    return scan(step, [state.clone(memory_format=torch.contiguous_format) for state in carry], timed)
+
+
+def _scripted(
+    body: Callable, carry: Tensors, timed: dict[str, torch.Tensor], outputs: int, closed: Sequence
+) -> tuple:
+    """A trace would record each step. So one step is traced apart, and TorchScript loops over it."""
+    closed = list({id(tensor): tensor for tensor in closed}.values())
+
+    def flat(*values: torch.Tensor) -> tuple:
+        new, _ = body(list(values[: len(carry)]), dict(zip(timed, values[len(carry) :], strict=False)))
+        return *new, new[0]
+
+    def trace() -> Callable:
+        own = [value.detach().clone() for value in (*carry, *(v[0] for v in timed.values()))]
+        return torch.jit.trace(flat, (*own, *closed), check_trace=False)
+
+    with ThreadPoolExecutor(1) as pool:  # A thread can have only one trace under way.
+        step = pool.submit(trace).result()
+    names = {"carry": ("carry{}, ", carry), "closed": ("closed{}, ", closed)}
+    names |= {"timed": ("timed{}, ", [*timed]), "now": ("timed{}[t], ", [*timed])}
+    source = _SCRIPT.format(
+        **{key: "".join(map(form.format, range(len(of)))) for key, (form, of) in names.items()},
+        keep="history.append(output)" * outputs,
+        stack="torch.stack(history), " * outputs,
+    )
+    # TorchScript reads a function's source as a traceback does.
+    file, scope = f"<loop {hash(source)}>", {"__name__": "ln_layers", "torch": torch, "step": step}
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), scope)
+    results = torch.jit.script(scope["loop"])(*carry, *timed.values(), *closed)
+    return list(results[: len(carry)]), list(results[len(carry) :])

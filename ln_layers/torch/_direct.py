@@ -1,0 +1,229 @@
+"""The modules' short way to the CPU kernels, for plain tensors in plain eager mode.
+
+One step takes microseconds, and the general way's checks and dispatch take far longer. Here all
+that depends on the options and shapes is worked out once, as a `Plan`. A plan holds no weight and
+no address: every call reads the tensors that it is given.
+"""
+
+import functools
+import operator as stock
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ln_layers import _form, _tables
+from ln_layers._backends.torch import autograd, operator
+from ln_layers._functions import choice
+from ln_layers._native import abi, calls, layouts
+from ln_layers._native.layouts import Kernel, Layout
+from ln_layers._native.libraries import libraries
+from ln_layers._spec import CellSpec
+from ln_layers._types import SequenceOptions
+from ln_layers.torch import _gains
+
+_PLAIN = {Tensor, nn.Parameter}
+_SLOTS = [name for name, _ in abi.CellTensors._fields_[1:]]
+_STRUCT = struct.Struct(f"N{len(_SLOTS)}P")
+_LAYOUT = stock.attrgetter("shape", "dtype", "is_cpu")
+
+
+def is_open() -> bool:
+    """Whether nothing is watching or changing PyTorch's operators, and the kernels are wanted."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.is_autocast_enabled("cpu")
+        or choice.is_standard()
+        or libraries.problem
+    )
+
+
+def _caller(kernel: Kernel, problem: layouts.Problem, names: Sequence[str]) -> Callable:
+    """A function that runs the kernel on the addresses of the tensors with these names."""
+    function = getattr(libraries.cpu, f"ln_{kernel.name}_v2")
+    fields = bytes(layouts.as_struct(kernel, problem | {"compact": 1}))
+    in_order = stock.itemgetter(*(names.index(s) if s in names else -1 for s in _SLOTS))
+
+    def call(addresses: list[int]) -> None:
+        addresses.append(0)
+        pointers = _STRUCT.pack(_STRUCT.size, *in_order(addresses))
+        if status := function(fields, pointers, operator.cpu_runtime(torch.get_num_threads())):
+            operator.check(libraries.cpu, status)
+
+    return call
+
+
+class Plan:
+    """For tensors in the order of `roles`: x, the states, the weights, any flags, and the form.
+
+    With no `options`, they are a cell's, which have no axis of steps. A layer's states have a first
+    axis of one. The kernels see only addresses, so neither needs a view.
+    """
+
+    def __init__(
+        self, spec: CellSpec, options: SequenceOptions | None, roles: tuple, given: tuple
+    ) -> None:
+        shape, self.dtype, _ = given[0]
+        self.is_cell, self.given = options is None, [each[0] for each in given]
+        options = options or SequenceOptions(time_major=True, return_sequences=False)
+        self.call = calls.layer_call(spec.cell_options(), options)
+        params = {name: f"params{i}" for i, name in enumerate(_tables.KINDS[spec.kind].params)}
+        self.names = [params.get(role, role) for role in roles]
+        if len(shape) != 3 - self.is_cell or not shape.numel():
+            raise ValueError(shape)
+        lead = () if self.is_cell else (1,)
+
+        found = {}
+        for name, (shape, dtype, is_cpu) in zip(self.names, given, strict=True):
+            if not is_cpu or (name.startswith("states") and shape[: len(lead)] != lead):
+                raise ValueError(name)
+            shape = shape[len(lead) :] if name.startswith("states") else shape
+            shape = (1, *shape) if name == "x" and self.is_cell else shape
+            found[name] = Layout(() if name == "carry" else tuple(shape), str(dtype)[6:])
+        problem, self.layouts = layouts.describe(self.call.forward(True), found)
+        if self.given[-1] != (_form.LENGTH,) or problem["units"] != spec.units:
+            raise ValueError(self.given)
+        self.problem, self.has_carry = problem, spec.has_carry
+
+        self.gains = [(i, _gains.base(role, self.dtype)) for i, role in enumerate(roles)]
+        self.gains = [(i, base) for i, base in self.gains if base is not None]
+        # DistributedDataParallel writes to buffers at each call, so autograd must not watch them.
+        self.watched = sum(spec.is_trained(role) and role not in calls.NO_GRADIENT for role in roles)
+        self.carry_offset = _form.CARRY * self.dtype.itemsize
+        # A cell's y is its new h, so both go to one tensor.
+        self.outputs = self.call.outputs[self.is_cell :]
+        self.shapes = [(() if n == "y" else lead) + self.layouts[n].shape for n in self.outputs]
+        self.saved_shape = self.layouts["saved"].shape
+        self.is_large = torch.Size(self.saved_shape).numel() > 1 << 18
+        self.forward_names = [*self.names, *self.outputs, "saved", "y"]
+        self.forward_call = self._caller(self.call.forward(True), self.forward_names)
+        self.backward_calls: dict[tuple, tuple] = {}
+
+    def _caller(self, kernel: Kernel, names: list[str]) -> Callable:
+        # Without the weight `carry`, the problem says which state is carried.
+        return _caller(kernel, self.problem, [n * (n != "carry" or self.has_carry) for n in names])
+
+    def _with_gammas(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        values = list(tensors)
+        for i, base in self.gains:
+            values[i] = torch.add(values[i], base)
+        return values
+
+    def _empty(self, like: Tensor, shapes: Sequence) -> list[Tensor]:
+        tensors = [like.new_empty(shape) for shape in shapes]
+        for tensor in tensors if self.is_large else ():
+            operator.advise_huge_pages(tensor)
+        return tensors
+
+    def forward(self, tensors: Sequence[Tensor], save: bool) -> tuple[list[Tensor], list[Tensor]]:
+        """The outputs, then if asked for the activations; and the inputs as the kernel read them."""
+        inputs = self._with_gammas(tensors)
+        outputs = self._empty(inputs[0], [*self.shapes, self.saved_shape] if save else self.shapes)
+        addresses = [tensor.data_ptr() for tensor in inputs + outputs]
+        addresses[len(inputs) - 1] += self.carry_offset
+        addresses += [0] * (not save) + [addresses[len(inputs)]]
+        self.forward_call(addresses)
+        return outputs, inputs
+
+    def _plan_backward(self, needs: tuple[bool, ...]) -> tuple:
+        """The call, and the places of the inputs whose gradients it writes."""
+        places = [
+            i
+            for i, name in enumerate(self.names)
+            if name.startswith(("states", "params", "projection"))
+            or (needs[i] and name not in calls.NO_GRADIENT)
+        ]
+        outputs = tuple(f"d{self.names[i]}" for i in places)
+        names = [*self.names, "saved", *(f"d{name}" for name in self.call.outputs), *outputs]
+        call = self._caller(Kernel("layer_backward", self.call.options, outputs), names)
+        return call, places, [self.given[i] for i in places]
+
+    def backward(self, inputs: list, saved: Tensor, upstream: list, needs: tuple) -> list:
+        if needs not in self.backward_calls:
+            self.backward_calls[needs] = self._plan_backward(needs)
+        call, places, shapes = self.backward_calls[needs]
+        outputs = self._empty(saved, shapes)
+        addresses = [tensor.data_ptr() for tensor in (*inputs, saved, *upstream, *outputs)]
+        addresses[len(inputs) - 1] += self.carry_offset
+        call(addresses)
+        found: list = [None] * len(inputs)
+        for i, gradient in zip(places, outputs, strict=True):
+            found[i] = gradient
+        return found
+
+    def general_backward(self, tensors: list, saved: Tensor, upstream: list, needs: tuple) -> list:
+        """For a backward pass that is itself differentiated, mapped or watched."""
+        *inputs, form = self._with_gammas(tensors)
+        kept, entering = (
+            {n: v.reshape(self.layouts[n].shape) for n, v in zip(names, values, strict=False)}
+            for names, values in [(self.names, inputs), (self.call.outputs, upstream)]
+        )
+        kept |= {"saved": saved} | ({"carry": form[_form.CARRY].clone()} if self.has_carry else {})
+        wanted = [name for name, needed in zip(self.names, needs, strict=True) if needed]
+        found = autograd.gradients(self.call, kept, entering, wanted)
+        pairs = zip(self.names, self.given, strict=True)
+        return [found[name].reshape(shape) if name in found else None for name, shape in pairs]
+
+
+class _Node(torch.autograd.Function):
+    """With no `setup_context`, whose binding of arguments would cost more than a step."""
+
+    @staticmethod
+    def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> tuple:
+        (*outputs, saved), inputs = plan.forward(tensors, True)
+        ctx.save_for_backward(saved, *tensors[: plan.watched])
+        ctx.plan, ctx.unwatched = plan, tensors[plan.watched :]
+        ctx.gammas = [inputs[i] for i, _ in plan.gains]
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple:
+        plan, needs, (saved, *tensors) = ctx.plan, ctx.needs_input_grad[1:], ctx.saved_tensors
+        tensors += ctx.unwatched
+        entering = [torch.zeros_like(upstream[0])] * plan.is_cell + list(upstream)
+        if torch.is_grad_enabled() or not is_open() or not all(map(_has_memory, upstream)):
+            return None, *plan.general_backward(tensors, saved, entering, needs)
+        for (i, _), gamma in zip(plan.gains, ctx.gammas, strict=True):
+            tensors[i] = gamma
+        # A hook for saved tensors may have given them back in another layout.
+        tensors, entering = ([t.contiguous() for t in each] for each in (tensors, entering))
+        return None, *plan.backward(tensors, saved.contiguous(), entering, needs)
+
+
+def _has_memory(gradient: Tensor) -> bool:
+    return (
+        type(gradient) in _PLAIN
+        and not gradient._is_zerotensor()
+        and not torch._C._functorch.is_legacy_batchedtensor(gradient)
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def _plan(spec: CellSpec, options: SequenceOptions | None, roles: tuple, given: tuple) -> Plan | None:
+    if given[0][1] not in (torch.float32, torch.float64):  # The others need casts.
+        return None
+    try:
+        return Plan(spec, options, roles, given)
+    except (ValueError, IndexError):  # The general way says what is wrong, in the user's terms.
+        return None
+
+
+def run(
+    spec: CellSpec, options: SequenceOptions | None, roles: tuple, tensors: list
+) -> Sequence[Tensor] | None:
+    """y unless it is a cell, and the new states. None if the call must go the general way."""
+    if not _PLAIN.issuperset(map(type, tensors)):
+        return None
+    if (plan := _plan(spec, options, roles, tuple(map(_LAYOUT, tensors)))) is None:
+        return None
+    tensors = [tensor.contiguous() for tensor in tensors]
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return _Node.apply(plan, *tensors)
+    return plan.forward(tensors, False)[0]
