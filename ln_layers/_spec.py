@@ -136,7 +136,7 @@ class CellSpec:
 
     @property
     def state_widths(self) -> list[int]:
-        return KINDS[self.kind].state_widths(self.units, self.projection_units)
+        return [self.projection_units or self.units, self.units][: len(KINDS[self.kind].states)]
 
     @property
     def has_offset(self) -> bool:

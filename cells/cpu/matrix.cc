@@ -9,6 +9,7 @@ namespace {
 
 // This many rows of the left factor, this deep, stay in the L2 cache while the panels go by.
 constexpr int64_t kBlockRows = 96, kBand = 512;
+constexpr int64_t kShallow = 32;
 
 // Packing costs about as much as several uses of a few rows, and makes each a little faster. A
 // single use packs small blocks as it goes.
@@ -106,38 +107,52 @@ void Matrix<P>::Multiply(RowList<const P> a, RowList<P> c, int64_t rows, Part pa
 template <class P>
 void MultiplyColumns(int32_t dtype, Strided<P> a, Strided<P> b, int64_t rows, P* c, Sum sum,
                      Part part) {
-  // Each share is a run of pieces, which go down a panel of c and then to the next.
-  const int64_t down = CeilDiv(a.columns, kBlockRows), pieces = down * CeilDiv(b.columns, kPanel<P>);
-  const int64_t first = part.Begin(pieces), last = part.End(pieces);
-  for (int64_t block = 0; block < down; ++block) {
-    const int64_t top = a.columns * block / down, height = a.columns * (block + 1) / down - top;
+  const bool pairs = UsesPairs(dtype);
+  // A shallow product is mostly the writing of c, which is fastest along its rows.
+  const int64_t most = !pairs && rows <= kShallow ? kTileRows : kBlockRows;
+  // Each share is a run of pieces, which go along a block of c's rows and then to the next.
+  const int64_t down = CeilDiv(a.columns, most), along = CeilDiv(b.columns, kPanel<P>);
+  const int64_t first = part.Begin(down * along), last = part.End(down * along);
+  const Scratch<P> packed(pairs ? 0 : most / kTileRows, rows * kTileRows + kLanes<P>);
+  for (int64_t block = first / along; block * along < last; ++block) {
+    const int64_t top = block * most, height = std::min(most, a.columns - top);
     P* starts[kBlockRows];
     for (int64_t i = 0; i < height; ++i) starts[i] = c + (top + i) * b.columns;
-    const auto for_each_panel = [&](auto body) {
-      for (int64_t piece = CeilDiv(first - block, down) * down + block; piece < last; piece += down) {
-        const int64_t j = piece / down * kPanel<P>;
-        body(Strided<P>{b.data + j, b.stride, std::min<int64_t>(kPanel<P>, b.columns - j)}, j);
-      }
-    };
+    const int64_t begin = std::max<int64_t>(first - block * along, 0) * kPanel<P>;
+    const int64_t end = std::min((last - block * along) * kPanel<P>, b.columns);
     if constexpr (std::is_same_v<P, float>) {
-      if (UsesPairs(dtype)) {
+      if (pairs) {
         const PairedRows left({a.data + top, a.stride, height}, rows);
         const Scratch<P> panel(PairWords(rows), kPanel<P>);
-        for_each_panel([&](Strided<P> right, int64_t j) {
-          PairRows(right, rows, panel[0], panel.stride());
-          left.Multiply({panel[0], panel.stride(), 0}, {starts, j}, right.columns, sum);
-        });
+        for (int64_t j = begin; j < end; j += kPanel<P>) {
+          const int64_t width = std::min<int64_t>(kPanel<P>, end - j);
+          PairRows({b.data + j, b.stride, width}, rows, panel[0], panel.stride());
+          left.Multiply({panel[0], panel.stride(), 0}, {starts, j}, width, sum);
+        }
         continue;
       }
     }
-    for_each_panel([&](Strided<P> right, int64_t j) {
-      ForEachShare(height, kTileRows, [&](int64_t row, int64_t count) {
-        const P* const corner = a.data + top + row;
-        const Panels<P> panel{right.data, right.stride, 0};
-        Tile<P>{{&corner}, panel, {starts + row, j}, count, rows, right.columns, sum, {}, a.stride}
-            .Multiply();
-      });
+    // Each tile's factors go side by side. In place, they would fill the L1 cache with mostly
+    // unused lines. A copy may run past the end of a row of `a`, which has room for that.
+    Tile<P> tiles[kBlockRows / kTileRows];
+    const P* corners[kBlockRows / kTileRows];
+    int count = 0;
+    ForEachShare(height, kTileRows, [&](int64_t row, int64_t tall) {
+      P* const to = packed[count];
+      for (int64_t k = 0; k < rows; ++k) {
+        std::memcpy(to + k * kTileRows, a.data + k * a.stride + top + row, kTileRows * sizeof(P));
+      }
+      corners[count] = to;
+      tiles[count] = {{corners + count}, {}, {starts + row}, tall, rows, 0, sum, {}, kTileRows};
+      ++count;
     });
+    for (int64_t j = begin; j < end; j += kPanel<P>) {
+      for (Tile<P>* tile = tiles; tile != tiles + count; ++tile) {
+        tile->b = {b.data + j, b.stride, 0};
+        tile->c.offset = j, tile->columns = std::min<int64_t>(kPanel<P>, end - j);
+        tile->Multiply();
+      }
+    }
   }
 }
 

@@ -45,7 +45,7 @@ class Matrix {
   const Scratch<P> packed_;
 };
 
-// Rows at a fixed distance, each with room for whole vectors.
+// Rows at a fixed distance, each with room for 16 more numbers.
 template <class P>
 struct Strided {
   const P* data;

@@ -6,6 +6,28 @@
 namespace ln::LN_TARGET {
 namespace {
 
+// One row, by kBand rows of b at a time. It is too little work for a tile, but rounds as one does.
+template <class P, int kBand>
+LN_INLINE void AddBand(const P* a, const P* b, int64_t b_stride, P* c, int64_t columns) {
+  Vec<P> factors[kBand];
+  LN_UNROLL
+  for (int k = 0; k < kBand; ++k) factors[k] = Splat(a[k]);
+  ForEachVector<P>(columns, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+    Vec<P> sum = lanes.Load(c + j);
+    LN_UNROLL
+    for (int k = 0; k < kBand; ++k) sum += factors[k] * lanes.Load(b + k * b_stride + j);
+    lanes.Store(c + j, sum);
+  });
+}
+
+template <class P>
+void MultiplyRow(const P* a, const P* b, int64_t b_stride, P* c, int64_t depth, int64_t columns) {
+  Clear(c, columns);
+  int64_t k = 0;
+  for (; k + 4 <= depth; k += 4) AddBand<P, 4>(a + k, b + k * b_stride, b_stride, c, columns);
+  for (; k < depth; ++k) AddBand<P, 1>(a + k, b + k * b_stride, b_stride, c, columns);
+}
+
 // One tile of rows. b is read a band of rows at a time, from left to right, while the next band is
 // fetched. Rows a power of two apart share a cache set, so the band is no taller than a set.
 template <class P>
@@ -109,6 +131,7 @@ void MultiplyByRows(RowList<const P> a, const P* b, RowList<P> c, int64_t rows, 
 template <class P>
 void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<P> c, int64_t rows,
                       int64_t depth, int64_t columns) {
+  if (rows == 1) return MultiplyRow(a[0], b, b_stride, c[0], depth, columns);
   const auto multiply = rows <= kTileRows ? MultiplyInPlace<P> : MultiplyByBlocks<P>;
   multiply(a, b, b_stride, c, rows, depth, columns);
 }

@@ -21,9 +21,6 @@ from ln_layers._types import (
 )
 
 
-WHOLE = False
-
-
 class Cell(NamedTuple):
     spec: CellSpec
     # By role: a tensor or variable of any float dtype. `bias` may be absent, or a list of terms.
@@ -89,11 +86,13 @@ def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -
     arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, 0)
     native = not cell.activations and choice.use_native(xp, "step", x)
-    if native and xp.native.device(x).kind == "cpu" and WHOLE:
+    # On a CPU, a layer of one step is faster than the framework's products. But with a single row
+    # each product only reads or writes a matrix, and a framework runs those side by side.
+    if native and (xp.shape(x) or (None,))[0] != 1 and xp.native.device(x).kind == "cpu":
         options = SequenceOptions(time_major=True, return_sequences=False)
         if noise.zoneout is not None and xp.shape(noise.zoneout):
             noise = noise._replace(zoneout=noise.zoneout[None])
-        return sequence(xp, cell, x[None], states, options, noise, training=True)[1]
+        return sequence(xp, cell, x[None], states, options, noise)[1]
     dropped = x if noise.dropout is None else x * noise.dropout
     xw = xp.matmul(dropped, _weight(xp, cell, "kernel", x))
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout

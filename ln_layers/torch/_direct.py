@@ -6,6 +6,7 @@ no address: every call reads the tensors that it is given.
 """
 
 import functools
+import math
 import operator as stock
 import struct
 from collections.abc import Callable, Sequence
@@ -22,12 +23,14 @@ from ln_layers._native.layouts import Kernel, Layout
 from ln_layers._native.libraries import libraries
 from ln_layers._spec import CellSpec
 from ln_layers._types import SequenceOptions
-from ln_layers.torch import _gains
+from ln_layers.torch._gains import BASES
 
+_CPU = torch.device("cpu")
 _PLAIN = {Tensor, nn.Parameter}
 _SLOTS = [name for name, _ in abi.CellTensors._fields_[1:]]
 _STRUCT = struct.Struct(f"N{len(_SLOTS)}P")
 _LAYOUT = stock.attrgetter("shape", "dtype", "is_cpu")
+_NEEDS_GRADIENT = stock.attrgetter("requires_grad")
 
 
 def is_open() -> bool:
@@ -43,6 +46,15 @@ def is_open() -> bool:
         or choice.is_standard()
         or libraries.problem
     )
+
+
+class Description:
+    """What a call needs of a `CellSpec`, which is itself slow to hash and to ask."""
+
+    def __init__(self, spec: CellSpec, keys: dict[str, str]) -> None:
+        weights = [role for role in spec.shapes(1) if role != "carry"]
+        self.roles = "x", *(f"states{i}" for i in range(len(spec.state_widths))), *weights
+        self.spec, self.keys = spec, [keys[role] for role in weights]
 
 
 def _caller(kernel: Kernel, problem: layouts.Problem, names: Sequence[str]) -> Callable:
@@ -92,16 +104,18 @@ class Plan:
             raise ValueError(self.given)
         self.problem, self.has_carry = problem, spec.has_carry
 
-        self.gains = [(i, _gains.base(role, self.dtype)) for i, role in enumerate(roles)]
-        self.gains = [(i, base) for i, base in self.gains if base is not None]
+        self.gains = [i for i, role in enumerate(roles) if role in BASES]
+        self.bases = [torch.full(self.given[i], BASES[roles[i]], dtype=self.dtype) for i in self.gains]
         # DistributedDataParallel writes to buffers at each call, so autograd must not watch them.
         self.watched = sum(spec.is_trained(role) and role not in calls.NO_GRADIENT for role in roles)
         self.carry_offset = _form.CARRY * self.dtype.itemsize
         # A cell's y is its new h, so both go to one tensor.
         self.outputs = self.call.outputs[self.is_cell :]
         self.shapes = [(() if n == "y" else lead) + self.layouts[n].shape for n in self.outputs]
+        with torch.inference_mode(False):
+            self.no_dy = [torch.zeros(self.shapes[0], dtype=self.dtype)] if self.is_cell else []
         self.saved_shape = self.layouts["saved"].shape
-        self.is_large = torch.Size(self.saved_shape).numel() > 1 << 18
+        self.is_large = max(map(math.prod, [self.saved_shape, *self.given])) >= 1 << 19
         self.forward_names = [*self.names, *self.outputs, "saved", "y"]
         self.forward_call = self._caller(self.call.forward(True), self.forward_names)
         self.backward_calls: dict[tuple, tuple] = {}
@@ -112,12 +126,13 @@ class Plan:
 
     def _with_gammas(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         values = list(tensors)
-        for i, base in self.gains:
-            values[i] = torch.add(values[i], base)
+        gammas = torch._foreach_add([values[i] for i in self.gains], self.bases)
+        for i, gamma in zip(self.gains, gammas, strict=True):
+            values[i] = gamma
         return values
 
-    def _empty(self, like: Tensor, shapes: Sequence) -> list[Tensor]:
-        tensors = [like.new_empty(shape) for shape in shapes]
+    def _empty(self, shapes: Sequence) -> list[Tensor]:
+        tensors = [torch.empty(*shape, dtype=self.dtype, device=_CPU) for shape in shapes]
         for tensor in tensors if self.is_large else ():
             operator.advise_huge_pages(tensor)
         return tensors
@@ -125,8 +140,8 @@ class Plan:
     def forward(self, tensors: Sequence[Tensor], save: bool) -> tuple[list[Tensor], list[Tensor]]:
         """The outputs, then if asked for the activations; and the inputs as the kernel read them."""
         inputs = self._with_gammas(tensors)
-        outputs = self._empty(inputs[0], [*self.shapes, self.saved_shape] if save else self.shapes)
-        addresses = [tensor.data_ptr() for tensor in inputs + outputs]
+        outputs = self._empty([*self.shapes, self.saved_shape] if save else self.shapes)
+        addresses = list(map(Tensor.data_ptr, inputs + outputs))
         addresses[len(inputs) - 1] += self.carry_offset
         addresses += [0] * (not save) + [addresses[len(inputs)]]
         self.forward_call(addresses)
@@ -149,8 +164,8 @@ class Plan:
         if needs not in self.backward_calls:
             self.backward_calls[needs] = self._plan_backward(needs)
         call, places, shapes = self.backward_calls[needs]
-        outputs = self._empty(saved, shapes)
-        addresses = [tensor.data_ptr() for tensor in (*inputs, saved, *upstream, *outputs)]
+        outputs = self._empty(shapes)
+        addresses = list(map(Tensor.data_ptr, (*inputs, saved, *upstream, *outputs)))
         addresses[len(inputs) - 1] += self.carry_offset
         call(addresses)
         found: list = [None] * len(inputs)
@@ -180,20 +195,20 @@ class _Node(torch.autograd.Function):
         (*outputs, saved), inputs = plan.forward(tensors, True)
         ctx.save_for_backward(saved, *tensors[: plan.watched])
         ctx.plan, ctx.unwatched = plan, tensors[plan.watched :]
-        ctx.gammas = [inputs[i] for i, _ in plan.gains]
+        ctx.gammas = [inputs[i] for i in plan.gains]
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple:
         plan, needs, (saved, *tensors) = ctx.plan, ctx.needs_input_grad[1:], ctx.saved_tensors
         tensors += ctx.unwatched
-        entering = [torch.zeros_like(upstream[0])] * plan.is_cell + list(upstream)
+        entering = [*plan.no_dy, *upstream]
         if torch.is_grad_enabled() or not is_open() or not all(map(_has_memory, upstream)):
             return None, *plan.general_backward(tensors, saved, entering, needs)
-        for (i, _), gamma in zip(plan.gains, ctx.gammas, strict=True):
+        for i, gamma in zip(plan.gains, ctx.gammas, strict=True):
             tensors[i] = gamma
         # A hook for saved tensors may have given them back in another layout.
-        tensors, entering = ([t.contiguous() for t in each] for each in (tensors, entering))
+        tensors, entering = [*map(Tensor.contiguous, tensors)], [*map(Tensor.contiguous, entering)]
         return None, *plan.backward(tensors, saved.contiguous(), entering, needs)
 
 
@@ -206,24 +221,27 @@ def _has_memory(gradient: Tensor) -> bool:
 
 
 @functools.lru_cache(maxsize=512)
-def _plan(spec: CellSpec, options: SequenceOptions | None, roles: tuple, given: tuple) -> Plan | None:
-    if given[0][1] not in (torch.float32, torch.float64):  # The others need casts.
+def _plan(cell: Description, options: SequenceOptions | None, flags: tuple, given: tuple) -> Plan | None:
+    roles = *cell.roles, *flags, "carry"
+    # The other dtypes need casts.
+    if len(roles) != len(given) or given[0][1] not in (torch.float32, torch.float64):
         return None
     try:
-        return Plan(spec, options, roles, given)
+        return Plan(cell.spec, options, roles, given)
     except (ValueError, IndexError):  # The general way says what is wrong, in the user's terms.
         return None
 
 
 def run(
-    spec: CellSpec, options: SequenceOptions | None, roles: tuple, tensors: list
+    cell: Description, options: SequenceOptions | None, flags: tuple, tensors: list
 ) -> Sequence[Tensor] | None:
     """y unless it is a cell, and the new states. None if the call must go the general way."""
     if not _PLAIN.issuperset(map(type, tensors)):
         return None
-    if (plan := _plan(spec, options, roles, tuple(map(_LAYOUT, tensors)))) is None:
+    if (plan := _plan(cell, options, flags, tuple(map(_LAYOUT, tensors)))) is None:
         return None
-    tensors = [tensor.contiguous() for tensor in tensors]
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if not all(map(Tensor.is_contiguous, tensors)):
+        tensors = [tensor.contiguous() for tensor in tensors]
+    if torch.is_grad_enabled() and any(map(_NEEDS_GRADIENT, tensors)):
         return _Node.apply(plan, *tensors)
     return plan.forward(tensors, False)[0]

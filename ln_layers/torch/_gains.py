@@ -15,10 +15,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 BASES = {"input_gamma": 1.0, "recurrent_gamma": 0.1, "gate_gamma": 1.0, "state_gamma": 1.0}
 
 
-def base(role: str, dtype: torch.dtype) -> Tensor | None:
-    return torch.tensor(BASES[role], dtype=dtype, device="cpu") if role in BASES else None
-
-
 class Gamma(Tensor):
     """The sum of a gain and its base. What is written to it, or to a view of it, reaches the gain."""
 

@@ -100,7 +100,7 @@ class _Stack(Public):
 
     @property
     def _spec(self) -> CellSpec:
-        return next(iter(self.layers))._spec
+        return next(iter(self._modules["layers"]))._spec  # Every call asks, and `getattr` is slow.
 
     @_spec.setter
     def _spec(self, spec: CellSpec) -> None:
@@ -117,7 +117,7 @@ class _Stack(Public):
         return [list(way.parameters()) for each in zip(*self._ways(), strict=True) for way in each]
 
     def _ways(self) -> list[nn.ModuleList]:
-        return [self.layers, self.reverse_layers] if self.bidirectional else [self.layers]
+        return [self._modules["layers"], self._modules["reverse_layers"]][: 1 + self.bidirectional]
 
     def reset_parameters(self) -> None:
         for layer in (*self.layers, *self.reverse_layers):
@@ -143,7 +143,7 @@ class _Stack(Public):
         return y[:, 0], as_hx([state[:, 0] for state in last])
 
     def _states(self, hx: Any, x: Tensor, *batch: int) -> list[Tensor]:
-        lead = self.num_layers * len(self._ways()), *batch
+        lead = self.num_layers * (1 + self.bidirectional), *batch
         return states_of(hx, x, lead, self._spec.state_widths)
 
     @torch.compiler.disable  # The batches depend on the values of `batch_sizes`.
@@ -164,14 +164,15 @@ class _Stack(Public):
         if isinstance(time, int) and x.shape[time] == 0:
             raise ValueError(f"input must have at least one step, got shape {tuple(x.shape)}")
         ways = self._ways()
-        alone = self.num_layers * len(ways) == 1
+        if self.num_layers * len(ways) == 1:
+            return next(iter(ways[0]))(x, states, mask, reset, time, False)
         finals: list[list[Tensor]] = []
         for depth, layers in enumerate(zip(*ways, strict=True)):
             if depth:
                 x = nn.functional.dropout(x, self.dropout, self.training)
             outputs = []
             for reverse, layer in enumerate(layers):
-                initial = states if alone else [s.narrow(0, len(finals), 1) for s in states]
+                initial = [s.narrow(0, len(finals), 1) for s in states]
                 y, last = layer(x, initial, mask, reset, time, bool(reverse))
                 outputs.append(y)
                 finals.append(last)

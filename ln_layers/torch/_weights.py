@@ -1,7 +1,6 @@
 """One cell's options and parameters, which a cell and a layer's direction name alike."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,12 +46,15 @@ def _shapes(spec: CellSpec, features: int) -> dict[str, tuple[int, ...]]:
     return {role: shape for role, shape in spec.shapes(features).items() if role not in absent}
 
 
-@functools.lru_cache(maxsize=256)
-def _for_direct(spec: CellSpec) -> tuple[tuple[str, ...], list[str]]:
-    """The roles of x, the states and the weights, and the weights' keys."""
-    roles = [role for role in spec.shapes(1) if role != "carry"]
-    states = (f"states{i}" for i in range(len(spec.state_widths)))
-    return ("x", *states, *roles), [_KEYS[role] for role in roles]
+_descriptions: dict[int, _direct.Description] = {}  # by the id of a spec, which each keeps alive
+
+
+def _description(spec: CellSpec) -> _direct.Description:
+    if (found := _descriptions.get(id(spec))) is None:
+        if len(_descriptions) > 512:
+            _descriptions.clear()
+        found = _descriptions[id(spec)] = _direct.Description(spec, _KEYS)
+    return found
 
 
 @contextlib.contextmanager
@@ -150,14 +152,12 @@ class Weights(nn.Module):
         noisy = spec.zoneout or (self.training and (spec.dropconnect or spec.recurrent_dropout))
         if noisy or not _direct.is_open():
             return None
-        (roles, keys), own = _for_direct(spec), {**self._parameters, **self._buffers}
+        cell, own = _description(spec), {**self._parameters, **self._buffers}
         if not spec.use_bias:
             own["gate_bias"] = own["form"].new_zeros(spec.shapes(1)["bias"])
-        inputs += [own[key] if key in own else getattr(self, key) for key in keys]
+        inputs += [own[key] if key in own else getattr(self, key) for key in cell.keys]
         inputs += *flags.values(), own["form"]
-        if len(inputs) != len(roles := (*roles, *flags, "carry")):
-            return None
-        return _direct.run(spec, options, roles, inputs)
+        return _direct.run(cell, options, tuple(flags), inputs)
 
     def _load_from_state_dict(self, state: dict, prefix: str, *args: Any) -> None:
         *_, errors = args
@@ -235,12 +235,13 @@ def states_of(hx: Any, x: torch.Tensor, lead: tuple, widths: list[int]) -> list[
     """The tensors of `hx`, or zeros. Each has the shape `lead`, and then its width."""
     if hx is None:
         return [x.new_zeros((*lead, width)) for width in widths]
-    states = list(hx) if isinstance(hx, tuple | list) and len(widths) > 1 else [hx]
-    if len(states) != len(widths) or not all(isinstance(s, torch.Tensor) for s in states):
-        wanted = "a pair of tensors, (h, c)" if len(widths) > 1 else "one tensor"
-        raise TypeError(f"hx must be {wanted}, got {[type(state).__name__ for state in states]}")
-    for name, state, width in zip("hc", states, widths, strict=False):
-        arguments.check_shape(xp, f"{name} of hx", state, (*lead, width))
+    states = list(hx) if len(widths) > 1 and isinstance(hx, (tuple, list)) else [hx]
+    for name, width, state in zip("hc", widths, states or [None], strict=False):
+        if len(states) != len(widths) or not isinstance(state, torch.Tensor):
+            wanted = "a pair of tensors, (h, c)" if len(widths) > 1 else "one tensor"
+            raise TypeError(f"hx must be {wanted}, got {[type(each).__name__ for each in states]}")
+        if state.shape != (*lead, width):
+            raise ValueError(f"{name} of hx must have shape {(*lead, width)}, got {tuple(state.shape)}")
     return states
 
 
