@@ -25,8 +25,6 @@ class _Rule(NamedTuple):
 _RULES = {"lstm": _Rule(0.03, 0.03, (4, 1), (-7, 5)), "gru": _Rule(0.1, 0.1, (3, 0.5), (-4, 2))}
 # The norm rescales a normalised carry at each step, so no bias can make it last.
 _NORMALISED_CARRY = _Rule(0.1, 0.1, (3, np.inf), (1, 1))
-# A slow unit blurs its input over time, and a deep stack of them loses it. So it starts quieter.
-_SLOWEST_GAMMA = 0.25
 # Where h U shares a norm with x W, no gamma damps it alone. Its elements start near 0.15 at any
 # width, and the recurrence is chaotic on a small input unless the input's offset outweighs them.
 _SHARED_NORM_OFFSET = 0.25
@@ -42,14 +40,16 @@ def _rule(spec: CellSpec) -> _Rule:
 
 
 def _keeping(spec: CellSpec) -> np.ndarray:
-    return np.linspace(*_rule(spec).keeping, spec.units)
+    (low, high), share = _rule(spec).keeping, np.linspace(0, 1, spec.units)
+    if spec.family == "lstm":
+        # Most go near the ends. A unit in between blurs its input, and yet keeps nothing for long.
+        share = (1 - np.cos(np.pi * share)) / 2
+    return low + (high - low) * share
 
 
 def of(spec: CellSpec, role: str, features: int) -> Normal:
     """Of any role but the matrices. `recurrent_kernel` is orthogonal, and the others Glorot's."""
     shape, rule = spec.shapes(features)[role], _rule(spec)
-    if role == "state_gamma" and not spec.normalize_carry:
-        return Normal(_SLOWEST_GAMMA + (1 - _SLOWEST_GAMMA) / (1 + np.exp(_keeping(spec))))
     if role.endswith("gamma"):
         return Normal(np.full(shape, rule.recurrent_gamma if role == "recurrent_gamma" else 1.0))
     if role == "input_offset":

@@ -29,7 +29,7 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
 
     Arguments beyond those of `keras.layers.LSTMCell`:
         norm_gamma_initializer: For all three norms. By default the recurrent norm's gamma starts
-            small, and so does the state norm's for the slow units.
+            small, and the others at 1.
         norm_beta_initializer: For all three norms. By default, small random values. Addons'
             values, "ones" and "zeros", overflow the gradient after about ten zero-padded steps.
         norm_epsilon: Added to each variance.
