@@ -13,7 +13,7 @@ endif
 NATIVE := $(shell find ops cells -type f)
 CPP = $(shell find ops cells tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: setup demo test test-tensorflow test-jax test-torch test-slow lint format bench wheel gpu-check
+.PHONY: setup demo test test-tensorflow test-jax test-torch test-slow lint format docs bench wheel gpu-check
 
 setup: $(VENV)/.installed
 
@@ -60,7 +60,11 @@ format: setup $(VENV)/.extra-lint
 bench: setup $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks
 
-wheel: setup $(VENV)/.extra-test
+docs: setup $(VENV)/.extra-docs
+	$(BIN)/python -m pdoc --docformat google --no-show-source --output-directory build/api \
+		ln_layers ln_layers.sonnet ln_layers.torch
+
+wheel: setup $(VENV)/.extra-wheel
 	$(BIN)/python scripts/build_wheel.py
 
 # Uses the Python that it finds, since a GPU machine may have no network.

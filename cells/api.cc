@@ -136,6 +136,10 @@ const char* ln_bfloat16_instructions() {
   return name;
 }
 
+size_t ln_sequence_prepare_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadSequence, backend::PreparationWorkspace);
+}
+
 int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* runtime) {
   return ln::Guarded(
       [&] { backend::PrepareSequence(ReadSequence(problem), ln::CheckedRuntime(runtime, 0)); });

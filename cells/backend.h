@@ -19,6 +19,7 @@ CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward, LayerFo
 
 const char* Bfloat16Instructions();
 
+size_t PreparationWorkspace(const LnCellProblem& problem);
 void PrepareSequence(const LnCellProblem& problem, const LnRuntime& runtime);
 std::string RecurrenceReport();
 const char* LastRecurrence();

@@ -1,13 +1,14 @@
-"""Trains a stack of projected LSTMs on whole sequences, then runs it a frame at a time.
+"""Trains a stack of projected LSTMs on whole sequences, then streams it in ONNX Runtime.
 
 The generated task is to tell which of three tones is playing, from noisy frames of its samples.
+It needs `pip install onnxruntime tf2onnx`.
 """
 
 import tempfile
 
 import keras
 import numpy as np
-import tensorflow as tf
+import onnxruntime
 
 import ln_layers
 
@@ -47,14 +48,17 @@ def main() -> None:
 
     audio, labels = tones(rng, 64)
     whole, differences = model(audio), []
+    state = [np.zeros((len(audio), tensor.shape[1]), "float32") for tensor in old]
+    step([audio[:, :1], *state])  # Keras exports only a model that has been called.
     with tempfile.TemporaryDirectory() as folder:
-        step.export(folder, verbose=False)
-        served = tf.saved_model.load(folder)
-        for run in (step, served.serve):
-            state = [tf.zeros((len(audio), tensor.shape[1])) for tensor in old]
-            for t in range(audio.shape[1]):
-                scores, *state = run([tf.constant(audio[:, t : t + 1]), *state])
-                differences.append(np.abs(scores[:, 0] - whole[:, t]).max())
+        step.export(f"{folder}/step.onnx", format="onnx", verbose=False)
+        session = onnxruntime.InferenceSession(f"{folder}/step.onnx")
+    names = [given.name for given in session.get_inputs()]
+    for t in range(audio.shape[1]):
+        scores, *state = session.run(
+            None, dict(zip(names, [audio[:, t : t + 1], *state], strict=True))
+        )
+        differences.append(np.abs(scores[:, 0] - whole[:, t]).max())
     print("Accuracy at the last frame:", np.mean(np.argmax(scores[:, 0], 1) == labels[:, -1]))
     print("Largest difference between streaming and the whole sequence:", max(differences))
 

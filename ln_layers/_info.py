@@ -45,7 +45,7 @@ def info() -> dict[str, Any]:
     if not cuda_problem and on.kind != "cuda":
         cuda_problem = f"{xp.NAME} sees no GPU, or is not set to use one"
     for part in checks.PARTS:
-        cuda_problem = cuda_problem or choice.cuda_problem(xp, part, "float32", on)
+        cuda_problem = cuda_problem or choice.cuda_problem(xp, checks.Use(part), "float32", on)
     details = xp.native.details(xp, xp.native.CPU if cuda_problem else on)
     adapter, xla_problem = details.pop("adapter"), details.pop("xla_problem")
     return {

@@ -7,6 +7,7 @@ import numpy as np
 from ln_layers._spec import CellSpec
 from ln_layers._tables import KINDS
 
+
 class _Rule(NamedTuple):
     # With a gamma of 1 the recurrence is chaotic.
     recurrent_gamma: float

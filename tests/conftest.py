@@ -1,6 +1,8 @@
 import collections
 import os
 import random
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -10,11 +12,27 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
 
 
+def _commit():
+    command = "git rev-parse --short HEAD"
+    done = subprocess.run(
+        command, shell=True, cwd=Path(__file__).parent, capture_output=True, text=True
+    )
+    return done.stdout.strip() or "0"
+
+
+# Each commit runs other cases. In the environment, so that xdist's workers choose the same ones.
+SEED = os.environ["LN_TEST_SEED"] = os.environ.get("LN_TEST_SEED") or _commit()
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write_line(f"The sampled cases are those of LN_TEST_SEED={SEED}")
+
+
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     """Marks all but `count` cases of a `sampled(count)` test as slow.
 
-    The same cases stay in every run, chosen to use as many values of its parameters as they can.
+    Those that stay follow the seed, and use as many values of its parameters as they can.
     """
     tests = collections.defaultdict(list)
     for item in items:
@@ -26,7 +44,7 @@ def pytest_collection_modifyitems(items):
 
     for cases in tests.values():
         (count,), used = cases[0].get_closest_marker("sampled").args, collections.Counter()
-        random.Random(0).shuffle(cases)
+        random.Random(SEED).shuffle(cases)
         for _ in range(min(count, len(cases))):
             cases.remove(case := min(cases, key=lambda c: sum(used[v] for v in values(c))))
             used.update(values(case))

@@ -17,7 +17,7 @@ from tests.support.tf_helpers import ROOT, assert_all_close, native_ops, normal
 def readme(names):
     tokens = tf.constant([[5, 7, 0, 0]])
     assert_all_close(names["model"](tokens), names["model"](tokens[:, :2]), 1e-5)
-    assert set(native_ops(names["model"], tokens)) >= {"LnLayersSequence", "LnLayersNorm"}
+    assert set(native_ops(names["model"], tokens)) >= {"LnLayersLayer", "LnLayersNorm"}
     assert names["rnn"](normal(0, (2, 3, 4), "float32")).shape == (2, 256)
 
 
@@ -40,7 +40,7 @@ def packed(names):
 
 
 def native(names):
-    assert b"LnLayersSequence" in Path("native/saved_model.pb").read_bytes()
+    assert b"LnLayersLayer" in Path("native/saved_model.pb").read_bytes()
 
 
 def unrolled(names):
@@ -67,6 +67,8 @@ NEED_WEIGHTS = "From a Keras file", "From a checkpoint", "PyTorch", "TensorFlow 
 ELSEWHERE = {("docs/migrating.md", heading) for heading in NEED_WEIGHTS}
 # And these in tests/backends, on their own backend.
 ELSEWHERE |= {("docs/torch.md", "PyTorch modules"), ("docs/backends.md", "In Flax")}
+ELSEWHERE |= {("docs/deployment.md", "From PyTorch"), ("docs/deployment.md", "8-bit weights")}
+ELSEWHERE |= {("docs/migrating.md", "Between Keras and PyTorch")}
 ELSEWHERE |= {("docs/translate.md", "From Python")}  # in tests/translate
 
 

@@ -14,10 +14,10 @@ from ln_layers._backends.tensorflow.loading import kernels
 from tests.install.scenarios import native_op_types
 from tests.support import reference
 from tests.support.compare import STATES, TOLERANCE, assert_close, random_mask
+from tests.support.stepped import STEPPED
 
 KIND = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
 DEVICE = f"/device:{KIND}:0"
-CELLS = {"lstm": ln_layers.LayerNormLSTMCell, "gru": ln_layers.LayerNormGRUCell}
 SEQUENCES = {"lstm": ln_layers.LayerNormLSTM, "gru": ln_layers.LayerNormGRU}
 
 
@@ -62,7 +62,7 @@ def test_the_product_of_a_program_that_was_traced_for_a_cpu(jit):
     def both(*inputs):
         with tf.GradientTape() as tape:
             tape.watch(inputs)
-            y = native.matmul(*inputs, tf.constant(live))
+            y = native.native_matmul.matmul(*inputs, tf.constant(live))
         return y, *tape.gradient(y, inputs, tf.constant(dy))
 
     with tf.device(DEVICE):
@@ -111,7 +111,7 @@ def test_recurrent_layer(kind, whole_sequence, dtype, jit):
         if whole_sequence:
             layer = SEQUENCES[kind](units, **options)
         else:
-            layer = keras.layers.RNN(CELLS[kind](units, dtype=dtype), **options)
+            layer = keras.layers.RNN(STEPPED[kind](units, dtype=dtype), **options)
         layer.build(x.shape)
     cell = layer.cell
     norms = {"input": cell.kernel_norm, "recurrent": cell.recurrent_norm}
@@ -124,6 +124,7 @@ def test_recurrent_layer(kind, whole_sequence, dtype, jit):
 
     weights = [cell.recurrent_kernel, *params.values()]
     op = "LnLayersSequence" if whole_sequence else "LnLayersCellStep"
+    op = op if "GPU" in DEVICE else "LnLayersLayer"
     y, gradients = run_natively(
         lambda x: layer(x, mask=tf.constant(mask)), [tf.constant(x)], weights, dy, jit, op
     )

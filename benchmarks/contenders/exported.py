@@ -33,7 +33,13 @@ def _keras_model(ours: bool, cell: str, inputs: list[np.ndarray]) -> Any:
     given = [keras.Input(batch_shape=a.shape, name=f"input{i}") for i, a in enumerate(inputs)]
     x, states, half = given[0], [], len(given) // 2
     for old in given[1 : 1 + half], given[1 + half :]:
-        layer = layers.rnn("LayerNorm" * ours + "{}", cell, (1, None, UNITS), features=x.shape[-1], return_state=True)
+        layer = layers.rnn(
+            "LayerNorm" * ours + "{}",
+            cell,
+            (1, None, UNITS),
+            features=x.shape[-1],
+            return_state=True,
+        )
         x, *new = layer(x, initial_state=old or None)
         states += new[: len(old)]
     model = keras.Model(given, [x, *states])
@@ -73,20 +79,27 @@ def _onnx(front_end: str, ours: bool, cell: str, steps: int, int8: bool) -> Path
     return small
 
 
+def _sizes(shape: list) -> list[int]:
+    """Keras leaves the batch free."""
+    return [size if isinstance(size, int) else 1 for size in shape]
+
+
 def onnx_runtime(front_end: str, ours: bool, cell: str, steps: int, int8: bool = False) -> Callable:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(_onnx(front_end, ours, cell, steps, int8), options)
-    feed = {given.name: data.normal(0, *given.shape) for given in session.get_inputs()}
+    feed = {given.name: data.normal(0, *_sizes(given.shape)) for given in session.get_inputs()}
     return lambda: session.run(None, feed)
 
 
 def _tflite(ours: bool, cell: str, steps: int, int8: bool) -> bytes:
     import tensorflow as tf
 
-    converter = tf.lite.TFLiteConverter.from_keras_model(_keras_model(ours, cell, _inputs(cell, steps)))
+    converter = tf.lite.TFLiteConverter.from_keras_model(
+        _keras_model(ours, cell, _inputs(cell, steps))
+    )
     converter.optimizations = [tf.lite.Optimize.DEFAULT] * int8
     with redirect_stdout(io.StringIO()):
         return bytes(converter.convert())
@@ -96,7 +109,9 @@ def litert(ours: bool, cell: str, steps: int, int8: bool) -> Callable:
     from ai_edge_litert.interpreter import Interpreter
 
     content = _tflite(ours, cell, steps, int8)
-    Path(_folder.name, f"LiteRT{ours}{cell}{steps}.{'int8' if int8 else 'tflite'}").write_bytes(content)
+    Path(_folder.name, f"LiteRT{ours}{cell}{steps}.{'int8' if int8 else 'tflite'}").write_bytes(
+        content
+    )
     interpreter = Interpreter(model_content=content, num_threads=1)
     interpreter.allocate_tensors()
     for given in interpreter.get_input_details():

@@ -33,7 +33,9 @@ def decoder(layer: str, cell: str, shape: tuple, backward: bool, xla: bool) -> R
             return t + 1, word, context, state, outputs.write(t, h + context)
 
         start = 0, x[0], 0 * x[0], made.get_initial_state(batch), tf.TensorArray(x.dtype, steps)
-        return tf.while_loop(lambda t, *_: t < steps, step, start, maximum_iterations=steps)[-1].stack()
+        return tf.while_loop(lambda t, *_: t < steps, step, start, maximum_iterations=steps)[
+            -1
+        ].stack()
 
     x = tensor(0, (steps, batch, units))
     return runner(forward, made.trainable_weights, x, x if backward else None, xla)
@@ -59,4 +61,6 @@ def stack(cell: str, shape: tuple, in_one_rnn: bool) -> Run:
     made = cells if in_one_rnn else keras.Sequential(pair)
     x = tensor(0, shape)
     made(x)
-    return runner(lambda x: made(x, training=True), made.trainable_weights, x, tensor(1, shape), False)
+    return runner(
+        lambda x: made(x, training=True), made.trainable_weights, x, tensor(1, shape), False
+    )

@@ -15,7 +15,9 @@ def _by_hand(cell: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
     gates, bias, epsilon = cell.offset.shape, cell.gate_bias, data.EPSILON
     is_lstm = bias.dim() == 1
     input_bias, recurrent_bias = (bias, None) if is_lstm else bias
-    inputs = layer_norm(x @ cell.kernel + cell.offset, gates, gammas["input_gamma"], input_bias, epsilon)
+    inputs = layer_norm(
+        x @ cell.kernel + cell.offset, gates, gammas["input_gamma"], input_bias, epsilon
+    )
     h = c = x.new_zeros(len(x), cell.hidden_size)
     outputs = []
     for a in inputs.unbind(1):

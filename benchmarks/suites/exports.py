@@ -23,7 +23,11 @@ def exports(harness: Harness) -> Iterator[Table]:
     int8 = {"ours, int8": Contender("exported", "onnx_runtime", {"ours": True, "int8": True}, None)}
     rows = {
         f"{front_end} {cell.upper()}, steps: {steps}": harness.time(
-            _pair("onnx_runtime") | int8, alternate=True, front_end=front_end, cell=cell, steps=steps
+            _pair("onnx_runtime") | int8,
+            alternate=True,
+            front_end=front_end,
+            cell=cell,
+            steps=steps,
         )
         for steps in (50, 1)
         for front_end in ("Keras", "PyTorch")
@@ -38,9 +42,16 @@ def exports(harness: Harness) -> Iterator[Table]:
         for cell in CELLS
     }
     yield _table("LiteRT", rows)
-    served = {"AOTInductor": Contender("exported", "pytorch_step", {"ours": True, "compiled": True}, None)}
-    contenders = {n: Contender(c.process, c.function, c.options | {"compiled": False}, None) for n, c in _pair("pytorch_step").items()}
-    rows = {cell.upper(): harness.time(contenders | served, alternate=True, cell=cell) for cell in CELLS}
+    served = {
+        "AOTInductor": Contender("exported", "pytorch_step", {"ours": True, "compiled": True}, None)
+    }
+    contenders = {
+        n: Contender(c.process, c.function, c.options | {"compiled": False}, None)
+        for n, c in _pair("pytorch_step").items()
+    }
+    rows = {
+        cell.upper(): harness.time(contenders | served, alternate=True, cell=cell) for cell in CELLS
+    }
     yield _table("One step in PyTorch", rows)
     sizes = {cell.upper(): harness.ask("exported", "kibibytes", cell=cell) for cell in CELLS}
     rows = {file: {cell: each[file] for cell, each in sizes.items()} for file in sizes["LSTM"]}
@@ -49,7 +60,10 @@ def exports(harness: Harness) -> Iterator[Table]:
 
 def standard(harness: Harness) -> Iterator[Table]:
     ours = RNNS["ln-layers"]
-    contenders = {"ours": Contender("standard-ops", "rnn", ours.options, None), "Keras": RNNS["Keras"]}
+    contenders = {
+        "ours": Contender("standard-ops", "rnn", ours.options, None),
+        "Keras": RNNS["Keras"],
+    }
     for cell in CELLS:
         rows = {label(s): harness.time(contenders, cell=cell, shape=s) for s in RNN_SHAPES}
         ratios = {"ours / Keras": (["ours"], ["Keras"])}

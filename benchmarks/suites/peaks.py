@@ -15,7 +15,9 @@ LENGTHS = {
     "63 rows of 20 steps, and one of 2,000": [20] * 63 + [2000],
     "64 rows of 10 to 640 steps": list(range(10, 641, 10)),
     "64 rows of 300 steps": [300] * 64,
-    "rows of 2,048, 1,024 and so on, each twice as many": [2048 >> k for k in range(8) for _ in range(2**k)],
+    "rows of 2,048, 1,024 and so on, each twice as many": [
+        2048 >> k for k in range(8) for _ in range(2**k)
+    ],
 }
 
 
@@ -34,9 +36,14 @@ def peaks(harness: Harness) -> Iterator[Table]:
         rows[name] = {key: measured[key] / 4 / math.prod(shape) for key in ("peak", "results")}
     yield Table(f"The LSTM at {label(shape)}", "floats for each unit, step and row", rows, {})
 
-    sides = {n: Contender("torch-modules", "packed", {"ours": n == "ours"}) for n in ("ours", "nn.LSTM")}
+    sides = {
+        n: Contender("torch-modules", "packed", {"ours": n == "ours"}) for n in ("ours", "nn.LSTM")
+    }
     rows = {
-        name: {n: harness.memory(c, lengths=lengths, units=128)["peak"] / MEBIBYTE for n, c in sides.items()}
+        name: {
+            n: harness.memory(c, lengths=lengths, units=128)["peak"] / MEBIBYTE
+            for n, c in sides.items()
+        }
         for name, lengths in LENGTHS.items()
     }
     ratios = {"ours / nn.LSTM": (["ours"], ["nn.LSTM"])}

@@ -40,21 +40,28 @@ def cells(harness: Harness) -> Iterator[Table]:
 def loops(harness: Harness) -> Iterator[Table]:
     for mode, backward in MODES.items():
         contenders = {
-            name + " XLA" * xla: Contender("stepping", "decoder", {"layer": layer, "xla": xla}, None)
+            name + " XLA" * xla: Contender(
+                "stepping", "decoder", {"layer": layer, "xla": xla}, None
+            )
             for xla in (False, True)
             for name, layer in [("ours", "LayerNorm{}Cell"), ("stock", "{}Cell")]
         }
         rows = _rows(harness, contenders, LOOP_SHAPES, alternate=True, backward=backward)
         ratios = RATIO | {"under XLA": (["stock XLA"], ["ours XLA"])}
         yield Table(f"A decoder with attention, {mode}", "ms", rows, ratios)
-    cores = {n: Contender("stepping", "unroll", {"ours": n == "ours"}, None) for n in ("ours", "stock")}
+    cores = {
+        n: Contender("stepping", "unroll", {"ours": n == "ours"}, None) for n in ("ours", "stock")
+    }
     for mode, backward in MODES.items():
         rows = _rows(harness, cores, LOOP_SHAPES, alternate=True, backward=backward)
         yield Table(f"snt.dynamic_unroll, {mode}", "ms", rows, RATIO)
 
 
 def steps(harness: Harness) -> Iterator[Table]:
-    pair = {n: Contender("torch-modules", "steps", {"ours": n == "ours"}, None) for n in ("ours", "stock")}
+    pair = {
+        n: Contender("torch-modules", "steps", {"ours": n == "ours"}, None)
+        for n in ("ours", "stock")
+    }
     for kind, (mode, backward) in itertools.product(("Cell", ""), MODES.items()):
         rows = _rows(harness, pair, STEP_SHAPES, alternate=True, kind=kind, backward=backward)
         yield Table(f"20 calls of a PyTorch {kind.lower() or 'layer'}, {mode}", "ms", rows, RATIO)

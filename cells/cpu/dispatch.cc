@@ -38,6 +38,7 @@ void LayerBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRunti
 }
 
 const char* Bfloat16Instructions() { return ChosenCellKernels().bfloat16_instructions(); }
+size_t PreparationWorkspace(const LnCellProblem&) { return 0; }
 void PrepareSequence(const LnCellProblem&, const LnRuntime&) {}
 std::string RecurrenceReport() { return ""; }
 const char* LastRecurrence() { return ""; }

@@ -94,6 +94,9 @@ void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRu
   cuda::RunSequence(cuda::WithTf32Override(p), cuda::kBackward, t, runtime);
 }
 
+size_t PreparationWorkspace(const LnCellProblem& p) {
+  return cuda::PreparationWorkspace(cuda::WithTf32Override(p));
+}
 void PrepareSequence(const LnCellProblem& p, const LnRuntime& runtime) {
   cuda::PrepareRecurrence(cuda::WithTf32Override(p), runtime);
 }

@@ -35,6 +35,7 @@ struct Mailboxes {
   // Waits until the blocks [first, first + count) have started. This wait alone has no bound:
   // another stream's kernel, such as an all-reduce that waits for a slow peer, can keep a block off
   // the card for any time. Once they all hold a multiprocessor, only a fault makes a wait long.
+  // It does end if another block of a trial has given up.
   LN_DEVICE void AwaitArrivals(int first, int count) const {
     bool arrived;
     do {
@@ -43,6 +44,7 @@ struct Mailboxes {
       for (int i = threadIdx.x % kWarp; i < count; i += kWarp) {
         arrived &= LoadRelaxed(arrivals + first + i) != 0;
       }
+      if (gave_up) arrived |= LoadRelaxed(gave_up) != 0;
     } while (!__all_sync(0xffffffff, arrived));
   }
 

@@ -94,13 +94,7 @@ class Trials {
     // each other, since one's stream may be waiting for work that another's thread has to enqueue.
     const std::lock_guard turn(Card(key.device));
     if (Settled(key)) return;
-    Verdicts verdicts;
-    try {
-      verdicts = RunTrial(p, runtime);
-    } catch (const Error& error) {
-      if (error.status != LN_OUT_OF_MEMORY) throw;
-      verdicts = BothStepwise("the card was too full for a trial");
-    }
+    const Verdicts verdicts = RunTrial(p, runtime);
     for (const Verdict& verdict : verdicts) {
       if (!verdict.faulty || warned_.exchange(true)) continue;
       std::fprintf(stderr, "ln-layers: using the stepwise loop for %s: %s. Please report this.\n",
@@ -124,12 +118,12 @@ class Trials {
     return lines;
   }
 
- private:
   bool Settled(const Class& key) {
     const std::lock_guard lock(mutex_);
     return verdicts_.count(key);
   }
 
+ private:
   std::mutex& Card(int device) {
     const std::lock_guard lock(mutex_);
     return cards_[device];
@@ -166,6 +160,11 @@ bool PrefersResident(const LnCellProblem& p, Direction direction) {
   const int64_t wanted = Wanted(p);
   if (wanted != LN_RECURRENCE_AUTO) return wanted == LN_RECURRENCE_RESIDENT;
   return TrialApplies(p) && Trials::Instance().Won(Class(p), direction);
+}
+
+size_t PreparationWorkspace(const LnCellProblem& p) {
+  const bool due = Wanted(p) == LN_RECURRENCE_AUTO && TrialApplies(p);
+  return due && !Trials::Instance().Settled(Class(p)) ? TrialWorkspace(p) : 0;
 }
 
 void PrepareRecurrence(const LnCellProblem& p, const LnRuntime& runtime) {

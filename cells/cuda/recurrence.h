@@ -12,6 +12,7 @@ namespace ln::cuda {
 bool PrefersResident(const LnCellProblem& p, Direction direction);
 
 // See ln_sequence_prepare and ln_recurrence_report.
+size_t PreparationWorkspace(const LnCellProblem& p);
 void PrepareRecurrence(const LnCellProblem& p, const LnRuntime& runtime);
 std::string DescribeTrials();
 

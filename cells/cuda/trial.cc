@@ -20,7 +20,10 @@ LnCellProblem TrialProblem(const LnCellProblem& like) {
   p.units = like.units;
   // The framework may have left little of the card's memory.
   p.steps = std::clamp<int64_t>((1 << 22) / GateWidth(p) / p.batch, kFewestTrialSteps, 32);
-  p.normalize_input = p.normalize_carry = p.return_sequences = 1;
+  p.normalize_input = p.return_sequences = 1;
+  // The data has a mask, resets and dropout too, so that every option's code takes part.
+  p.zoneout = LN_ZONEOUT_EACH;
+  p.max_gradient_growth = 1;
   p.epsilon = 0.1;  // Norms of very few units would magnify rounding errors with a small one.
   return p;
 }
@@ -119,16 +122,21 @@ class Trial {
 
 }  // namespace
 
+size_t TrialWorkspace(const LnCellProblem& like) {
+  const LnCellProblem p = TrialProblem(like);
+  const auto fits = [&](Direction direction) { return !ResidentLoop::Plan(p, direction).obstacle; };
+  return fits(kForward) || fits(kBackward) ? WorkspaceOf<Trial>(p) : 0;
+}
+
 std::array<Verdict, 2> RunTrial(const LnCellProblem& like, const LnRuntime& runtime) {
   const LnCellProblem p = TrialProblem(like);
   const char* forward = ResidentLoop::Plan(p, kForward).obstacle;
   const char* backward = ResidentLoop::Plan(p, kBackward).obstacle;
+  if (!(forward && backward) && (!runtime.workspace || runtime.workspace_bytes < WorkspaceOf<Trial>(p))) {
+    forward = backward = "the card was too full for a trial";
+  }
   if (forward && backward) return {{{false, false, forward}, {false, false, backward}}};
-
-  void* memory;
-  Check(cudaMalloc(&memory, WorkspaceOf<Trial>(p)), "allocating for the trial");
-  const std::shared_ptr<void> owner(memory, cudaFree);
-  Arena arena(memory);
+  Arena arena(runtime.workspace);
   return Trial(p, arena).Run(runtime);
 }
 

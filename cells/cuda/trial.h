@@ -19,8 +19,9 @@ struct Verdict {
 };
 
 // A verdict for each Direction, for problems of this kind, dtype, precision, units and batch. It
-// allocates, and waits for the stream. It throws LN_OUT_OF_MEMORY if the card is too full.
+// waits for the stream. With less than TrialWorkspace in the runtime, both are for the stepwise loop.
 std::array<Verdict, 2> RunTrial(const LnCellProblem& like, const LnRuntime& runtime);
+size_t TrialWorkspace(const LnCellProblem& like);
 
 }  // namespace ln::cuda
 

@@ -67,6 +67,8 @@ __global__ void __launch_bounds__(kUsualThreads) CompareKernel(const CompareArgs
 // The centre and the spread of an input's values.
 std::pair<float, float> RangeOf(const LnCellProblem& p, const std::string& name) {
   if (name == "recurrent_kernel") return {0, 2 / std::sqrt(p.units)};
+  if (name == "zoneout") return {0.2, 0.2};
+  if (name == "carry") return {0, 0};
   if (name == "mask") return {0.9, 1};
   if (name == "reset") return {-0.9, 1};
   if (name == "dropout" || name == "input_gamma") return {1, 0.2};

@@ -45,9 +45,15 @@ def in_use() -> tuple[Backend, bool]:
         return of_keras(), True
     if "ln_layers.torch" in sys.modules:
         return named("torch"), False
-    if not importlib.util.find_spec("keras") and importlib.util.find_spec("torch"):
-        return named("torch"), False
-    return of_keras(), True
+    try:
+        return of_keras(), True
+    except ModuleNotFoundError as error:  # Keras itself, or its backend.
+        if importlib.util.find_spec("torch"):
+            return named("torch"), False
+        raise RuntimeError(
+            f"{error.name} is not installed. Install it, or install JAX or PyTorch and set "
+            "KERAS_BACKEND to jax or torch"
+        ) from error
 
 
 def of(*values: Any) -> Backend:

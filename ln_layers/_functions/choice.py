@@ -2,11 +2,12 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ln_layers import _export
 from ln_layers._backend import Backend, Device
 from ln_layers._native import checks
+from ln_layers._native.checks import Use
 from ln_layers._native.libraries import libraries
 from ln_layers._types import Tensor
 
@@ -39,11 +40,11 @@ def is_standard() -> bool:
     return bool(_standard_scopes) or _export.is_exporting()
 
 
-def cuda_problem(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
+def cuda_problem(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     """Why this kernel must not run on this GPU, and the cure."""
     if libraries.cuda_problem:
         return libraries.cuda_problem
-    if not (problem := checks.problem(xp, part, dtype, on)):
+    if not (problem := checks.problem(xp, use, dtype, on)):
         return None
     if "cublas" in problem.lower():
         return (
@@ -55,22 +56,25 @@ def cuda_problem(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
     )
 
 
-def has_kernel(xp: Backend, part: str, dtype: str, on: Device) -> bool:
+def has_kernel(xp: Backend, use: Use, dtype: str, on: Device) -> bool:
     """Warns, or under `require` raises, where one was to be expected."""
     if on.kind not in ("cpu", "cuda"):
         return False
     if problem := xp.native.problem():
         libraries.fall_back(xp.NAME, "its native kernels", problem)
-    elif on.kind == "cuda" and (problem := cuda_problem(xp, part, dtype, on)):
+    elif on.kind == "cuda" and (problem := cuda_problem(xp, use, dtype, on)):
         libraries.fall_back(xp.NAME, "its GPU kernels", problem)
     return problem is None
 
 
-def use_native(xp: Backend, part: str, x: Tensor) -> bool:
-    """`part` is "norm", "step" or "sequence"."""
-    return not is_standard() and xp.native.can_run(has_kernel, xp, part, x)
+def use_native(xp: Backend, x: Tensor, describe: Callable[[], Use]) -> bool:
+    """Only a card's check needs the description, whose sizes a compiler would have to fix."""
+    if is_standard():
+        return False
+    use = describe() if xp.native.device(x).kind == "cuda" else Use("norm")
+    return xp.native.can_run(has_kernel, xp, use, x)
 
 
 def supports_jit(xp: Backend, part: str, dtype: str) -> bool:
     """Whether Keras may compile a model that holds a layer on this kernel."""
-    return is_standard() or xp.native.can_compile(has_kernel, xp, part, dtype)
+    return is_standard() or xp.native.can_compile(has_kernel, xp, Use(part), dtype)

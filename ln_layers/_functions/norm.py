@@ -1,11 +1,13 @@
 """Layer norm and RMS norm over any axes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ln_layers import _backends
 from ln_layers._backend import Backend
 from ln_layers._functions import arguments, choice
+from ln_layers._native.checks import Use
 from ln_layers._private import skip_autograph
 from ln_layers._standard import norm as standard
 from ln_layers._types import NormOptions, Tensor, wide
@@ -80,8 +82,14 @@ def _norm(
         residual = arguments.cast(xp, "residual", residual, dtype, x)
         arguments.check_shape(xp, "residual", residual, shape)
 
-    native = choice.use_native(xp, "norm", x)
-    if native and axes[-1] - axes[0] == len(axes) - 1:
+    together = axes[-1] - axes[0] == len(axes) - 1
+
+    def describe() -> Use:
+        width = None if None in sizes else int(math.prod(size or 0 for size in sizes))
+        return Use.of_norm(width, together and shape is not None and axes[-1] < len(shape) - 1)
+
+    native = choice.use_native(xp, x, describe)
+    if native and together:
         return xp.native.norm(x, residual, gamma, beta, options, return_sum)
     if residual is not None:
         x = xp.add_alike(x, residual)

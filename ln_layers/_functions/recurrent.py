@@ -7,6 +7,8 @@ from ln_layers._backend import Backend, Ops
 from ln_layers._functions import arguments, choice
 from ln_layers._functions.noise import Noise, is_static
 from ln_layers._functions.norm import layer_norm
+from ln_layers._native.checks import Use
+from ln_layers._native.libraries import libraries
 from ln_layers._spec import MATRICES, CellSpec
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import sequence as standard_sequence
@@ -80,12 +82,27 @@ def _math(cell: Cell) -> standard_cells.Math | None:
     return standard_cells.Math(*cell.activations, _fused_norm) if cell.activations else None
 
 
+def _is_native(xp: Backend, cell: Cell, part: str, x: Tensor, batch_axis: int) -> bool:
+    def describe() -> Use:
+        use, batch = (
+            Use(part, cell.spec.kind, cell.spec.units),
+            (xp.shape(x) or (None, None))[batch_axis],
+        )
+        if part == "step":
+            return use
+        # Where the resident loop is forced, only the batch says whether it can run.
+        rows = int(batch) if libraries.recurrence == "resident" and batch else use.rows
+        return use._replace(projection=cell.spec.projection_units or 0, rows=rows)
+
+    return not cell.activations and choice.use_native(xp, x, describe)
+
+
 def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:
     """The new states, h first."""
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, 0)
-    native = not cell.activations and choice.use_native(xp, "step", x)
+    native = _is_native(xp, cell, "step", x, 0)
     # On a CPU, a layer of one step is faster than the framework's products. But with a single row
     # each product only reads or writes a matrix, and a framework runs those side by side.
     if native and (xp.shape(x) or (None,))[0] != 1 and xp.native.device(x).kind == "cpu":
@@ -155,7 +172,7 @@ def sequence(
         reset,
         *(_weight(xp, cell, role, x) for role in ("input_offset", "projection_kernel", "carry")),
     )
-    native = not cell.activations and choice.use_native(xp, "sequence", x)
+    native = _is_native(xp, cell, "sequence", x, int(options.time_major))
     expects_gradient = is_static(training) and bool(training)
     if native and xp.native.device(x).kind == "cpu":
         return xp.native.layer(whole, cell.spec.cell_options(), options, expects_gradient)

@@ -31,7 +31,9 @@ class Translation(NamedTuple):
         )
         for name, value in settled.items():
             if given.get(name, value) != value:
-                raise ValueError(f"{name}={given[name]!r} contradicts these weights, which need {value!r}")
+                raise ValueError(
+                    f"{name}={given[name]!r} contradicts these weights, which need {value!r}"
+                )
         options = {**defaults, **given, **settled}
         needed = {"input_offset": "input_offset"} | ({} if betas else {"use_bias": "bias"})
         for option, role in needed.items():

@@ -18,7 +18,9 @@ def _steps_as(layer: Any, cls: type) -> bool:
     hooks = "activity_regularizer", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks"
     return (
         isinstance(layer, cls)
-        and all(getattr(type(layer), m) is getattr(cls, m) and m not in vars(layer) for m in methods)
+        and all(
+            getattr(type(layer), m) is getattr(cls, m) and m not in vars(layer) for m in methods
+        )
         and not any(getattr(layer, hook, None) for hook in hooks)
     )
 

@@ -8,9 +8,7 @@ from ln_layers._functions import sources
 from ln_layers._keras.sequences import LayerNormGRU, LayerNormLSTM
 
 
-def from_weights(
-    source: str, weights: Any, **layer_arguments: Any
-) -> LayerNormLSTM | LayerNormGRU:
+def from_weights(source: str, weights: Any, **layer_arguments: Any) -> LayerNormLSTM | LayerNormGRU:
     """A built `LayerNormLSTM` or `LayerNormGRU` that computes what another library's cell did.
 
     >>> shapes = {"linear.weight": (12, 4 + 5), "layer_norm.weight": 12, "layer_norm.bias": 12}

@@ -136,7 +136,9 @@ def _choose_the_loop(
     return cell_loop.run(method, rnn, sequences, initial_state, mask, training)
 
 
-@_around(RNN, "_maybe_config_dropout_masks", when=lambda r: _is_adopted(r) and fused_loop.cells_of(r))
+@_around(
+    RNN, "_maybe_config_dropout_masks", when=lambda r: _is_adopted(r) and fused_loop.cells_of(r)
+)
 def _take_no_trial_step(*_: Any, **__: Any) -> None:
     """Keras would step each cell of a stack once, only to learn the shapes of its dropout masks."""
 
@@ -171,7 +173,10 @@ def _try_the_old_names(method: Callable, model: keras.Model, /, *args: Any, **kw
     try:
         return method(model, *args, **kwargs)
     except ValueError:
-        with converted_rnns.under_their_old_names(model) as renamed, contextlib.suppress(ValueError):
+        with (
+            converted_rnns.under_their_old_names(model) as renamed,
+            contextlib.suppress(ValueError),
+        ):
             if renamed:
                 return method(model, *args, **kwargs)
         raise

@@ -76,7 +76,9 @@ def torch_state(state: dict[str, Any]) -> dict[str, Any]:
         parameters[key] = parameter
     # Pruning and weight norm keep a plain tensor, which their hooks set anew at each call.
     plain = {key: state.pop(n) - base for n, (key, base) in _TORCH_KEYS.items() if n in state}
-    return state | plain | {"_parameters": parameters, "_spec": _spec(state["kind"], state | renamed)}
+    return (
+        state | plain | {"_parameters": parameters, "_spec": _spec(state["kind"], state | renamed)}
+    )
 
 
 def torch_keys(state: dict[str, Any], prefix: str, spec: CellSpec) -> None:

@@ -65,8 +65,15 @@ TENSORS = {
 
 def declared(library: ctypes.CDLL) -> ctypes.CDLL:
     """The library, with the result types that are not int."""
-    for text in ("target", "last_error", "recurrence_report", "last_recurrence", "bfloat16_instructions"):
+    for text in (
+        "target",
+        "last_error",
+        "recurrence_report",
+        "last_recurrence",
+        "bfloat16_instructions",
+    ):
         getattr(library, f"ln_{text}").restype = ctypes.c_char_p
     for name in TENSORS:
         getattr(library, f"ln_{name}_v2_workspace").restype = c_size_t
+    library.ln_sequence_prepare_workspace.restype = c_size_t
     return library

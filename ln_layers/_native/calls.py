@@ -112,12 +112,17 @@ class Call(NamedTuple):
             axes = tuple(range(options["first"], options["end"]))
             weights = tensors.get("gamma"), tensors.get("beta")
             chosen = NormOptions(axes, options["epsilon"], options["rms"])
-            return {"y": standard_norm.norm(xp, tensors["x"], *weights, chosen), "sum": tensors["x"]}
+            return {
+                "y": standard_norm.norm(xp, tensors["x"], *weights, chosen),
+                "sum": tensors["x"],
+            }
         if self.part == "matmul":
             a = standard_sequence.without_masked_steps(xp, tensors["a"], tensors.get("mask"))
             return {"c": xp.matmul(a, tensors["b"])}
         cell = CellOptions(*(options[name] for name in CellOptions._fields))
-        kind: Any = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs}[self.part]
+        kind: Any = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs}[
+            self.part
+        ]
         params = {name: tensors.get(f"params{i}") for i, name in enumerate(KINDS[cell.cell].params)}
         states = [tensors[f"states{i}"] for i in range(len(KINDS[cell.cell].states))]
         inputs = kind(states, params, *map(tensors.get, kind._fields[2:]))
@@ -126,7 +131,9 @@ class Call(NamedTuple):
         if self.part == "layer":
             inputs = standard_sequence.with_input_product(xp, inputs)
         loop = SequenceOptions(*(options[name] for name in SequenceOptions._fields))
-        y, last, _ = standard_sequence.sequence(xp, inputs, cell, loop._replace(max_gradient_growth=0.0))
+        y, last, _ = standard_sequence.sequence(
+            xp, inputs, cell, loop._replace(max_gradient_growth=0.0)
+        )
         return dict(zip(self.outputs, [y, *last], strict=True))
 
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:
@@ -183,7 +190,9 @@ def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]
 
 
 def layer_call(cell: CellOptions, options: SequenceOptions) -> Call:
-    return Call("layer", _pairs(cell) + _pairs(options), ("y", *_each_state("new", cell)), ("saved",))
+    return Call(
+        "layer", _pairs(cell) + _pairs(options), ("y", *_each_state("new", cell)), ("saved",)
+    )
 
 
 def over_time(

@@ -1,8 +1,11 @@
-"""The first-use check: before a kernel is trusted on a device, it must match standard ops there.
+"""The first-use check: before a kernel is trusted on a card, it must match float64 standard ops.
 
-Each kernel and dtype is checked when it is first wanted, forward and backward, and only on the
-device that wants it. A framework may take most of a card's memory once it touches that card. The
-step and the sequence are checked with every kind of cell, since each kind has its own device code.
+A kernel has variants for its dtype, kind of cell and size. So each is checked when a call first
+wants it, at that call's size, forward and backward, and with every option that has its own code.
+Only that call's card is touched, since a framework may then take most of its memory.
+
+Of the two loops, this meets the one that the call will. The resident one is otherwise chosen only
+by its trial, which first compares it with the stepwise one.
 """
 
 import concurrent.futures
@@ -27,95 +30,137 @@ from ln_layers._types import (
     wide,
 )
 
+PARTS = "norm", "step", "sequence"
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
-# Wide enough for TF32 and 16-bit rounding. A kernel that fails is wrong by far more.
-_TOLERANCE = {"float64": 1e-6, "float32": 0.02, "float16": 0.05, "bfloat16": 0.25}
-_UNITS, _EPSILON = 8, 0.1
+# Of each result's largest value: about four times what rounding explains.
+_TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
+_STEPS, _EPSILON = 4, 0.1
+_WIDEST_NORM = 1 << 16  # Every kernel splits a row of this width, as it does any wider one.
+
+
+class Use(NamedTuple):
+    """What decides which variant of a kernel a call runs."""
+
+    part: str
+    kind: str = "lstm"
+    width: int = 8  # the units, or what a norm spans
+    projection: int = 0
+    rows: int = 6
+    inner: bool = False  # whether axes follow a norm's
+
+    @staticmethod
+    def of_norm(width: int | None, inner: bool) -> "Use":
+        """The norm's kernels change at powers of two. A width of None stands for all of them."""
+        rounded = min(1 << max(width - 1, 7).bit_length(), _WIDEST_NORM) if width else 0
+        return Use("norm", width=rounded, inner=inner)
 
 
 class _Case(NamedTuple):
     function: Callable  # of a backend, whether to use the kernel, and the tensors
-    shapes: list[tuple[int, ...]]
-    parameter_shapes: list[tuple[int, ...]]
+    arrays: list[np.ndarray]
+    parameters: list[np.ndarray]
 
 
-def _norm(xp: Backend, native: bool, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
-    options = NormOptions((1,), _EPSILON)
+def _norm(xp: Backend, native: bool, *tensors: Tensor, rms: bool) -> Tensor:
+    """The layer norm has a residual, and so the two cover both of the forward kernels."""
+    (x, *residual, gamma, beta), options = tensors, NormOptions((1,), _EPSILON, rms)
     if native:
-        return xp.native.norm(x, None, gamma, beta, options)[0]
-    return norm.norm(xp, x, gamma, beta, options)
+        return xp.native.norm(x, *residual or [None], gamma, beta, options)[0]
+    return norm.norm(xp, xp.add_n([x, *residual]), gamma, beta, options)
 
 
-def _cell_inputs(kind: str, h: Tensor, xw: Tensor, recurrent: Tensor, *params: Tensor) -> tuple:
-    names = KINDS[kind].parameter_shapes(_UNITS, True)
-    return [h] * len(KINDS[kind].states), dict(zip(names, params, strict=True)), xw, recurrent
+def _cell(xp: Backend, native: bool, *tensors: Tensor, use: Use, options: bool) -> Tensor:
+    """With `options` every one is on, and without, the others' code runs."""
+    kind, given = KINDS[use.kind], iter(tensors)
+    states, xw, recurrent = [next(given) for _ in kind.states], next(given), next(given)
+    projection = next(given) if use.projection else None
+    params = dict(zip(kind.parameter_shapes(1, True), given, strict=False))
+    offset = next(given)
+    cell = CellOptions(use.kind, _EPSILON, normalize_carry=options)
+    rng, shape = np.random.default_rng(1), (*xp.shape(xw)[:-1], use.projection or use.width)
 
+    def drawn(chance: float, dtype: str, *sizes: int) -> Tensor:
+        values = (rng.random(sizes) < chance).astype("float32")
+        return xp.cast(xp.convert(values, like=xw), dtype) if options else None
 
-def _step(xp: Backend, native: bool, *tensors: Tensor, kind: str) -> Tensor:
-    inputs, cell = StepInputs(*_cell_inputs(kind, *tensors)), CellOptions(kind, _EPSILON)
-    return (xp.native.step(inputs, cell) if native else cells.step(xp, inputs, cell))[0]
-
-
-def _sequence(
-    xp: Backend, native: bool, *tensors: Tensor, kind: str, projected: bool = False
-) -> Tensor:
-    inputs, cell = SequenceInputs(*_cell_inputs(kind, *tensors)), CellOptions(kind, _EPSILON)
-    if projected:  # By a square matrix, so that the shapes stay as they are.
-        inputs = inputs._replace(projection_kernel=inputs.recurrent_kernel[:, :_UNITS])
+    zoneout = drawn(0.3, xp.dtype(xw), *shape)
+    if use.part == "step":
+        step = StepInputs(states, params, xw, recurrent, zoneout, offset)
+        return xp.concat(xp.native.step(step, cell) if native else cells.step(xp, step, cell), 1)
+    dropout = drawn(0.7, xp.dtype(xw), use.rows, shape[-1])
+    flags = (drawn(chance, "bool", use.rows, _STEPS) for chance in (0.75, 0.25))
+    inputs = SequenceInputs(states, params, xw, recurrent, zoneout, dropout, *flags)
+    inputs = inputs._replace(input_offset=offset, projection_kernel=projection)
+    loop = SequenceOptions(reverse=options, max_gradient_growth=1.0 if options else 0.0)
     if native:
-        return xp.native.sequence(inputs, cell, SequenceOptions(), True)[0]
-    return sequence.sequence(xp, inputs, cell, SequenceOptions()).y
+        y, last = xp.native.sequence(inputs, cell, loop, True)
+    else:
+        y, last, _ = sequence.sequence(xp, inputs, cell, loop)
+    return xp.concat([xp.reshape(y, [use.rows, -1]), *last], 1)
 
 
-def _cases(part: str) -> Iterator[_Case]:
-    if part == "norm":
-        yield _Case(_norm, [(3, _UNITS)], [(_UNITS,)] * 2)
+def _cases(use: Use) -> Iterator[_Case]:
+    rng = np.random.default_rng(0)
+
+    def eighths(*shape: int, scale: float = 1, centre: float = 0) -> np.ndarray:
+        """Every dtype holds these exactly."""
+        return centre + rng.integers(-8, 9, shape, "int8") * np.float32(scale / 8)
+
+    if use.part == "norm":
+        for width in [use.width] if use.width else [1 << power for power in (5, 10, 14, 16)]:
+            # An odd width moves an element at a time, as does a row at an odd address.
+            for own, rms in (width, False), (width, True), (width - 1, False), (width - 1, True):
+                shape = min(max(_WIDEST_NORM // own, 3), 70), own, *[3] * use.inner
+                arrays = [eighths(*shape) for _ in range(2 - rms)]
+                yield _Case(functools.partial(_norm, rms=rms), arrays, [eighths(own), eighths(own)])
         return
-    for name, kind in KINDS.items():
-        width = kind.gates * _UNITS
-        function, *products = {
-            "step": (_step, (3, width), (3, width)),
-            "sequence": (_sequence, (3, 2, width), (_UNITS, width)),
-        }[part]
-        shapes = [(3, _UNITS), *products], list(kind.parameter_shapes(_UNITS, True).values())
-        yield _Case(functools.partial(function, kind=name), *shapes)
-        if (part, name) == ("sequence", "lstm"):  # A projection has a loop of its own.
-            yield _Case(functools.partial(_sequence, kind=name, projected=True), *shapes)
+    kind, gates = KINDS[use.kind], KINDS[use.kind].gates * use.width
+    widths = kind.state_widths(use.width, use.projection)
+    arrays = [eighths(use.rows, width) for width in widths]
+    if use.part == "step":
+        arrays += [eighths(use.rows, gates) for _ in range(2)]
+    else:
+        # Small enough that the recurrence damps rounding errors.
+        scale = 2.0 ** -(max(widths).bit_length() // 2)
+        arrays += eighths(use.rows, _STEPS, gates), eighths(widths[0], gates, scale=scale)
+        arrays += [eighths(use.width, use.projection, scale=scale)] if use.projection else []
+    shapes = *kind.parameter_shapes(use.width, True).values(), (gates,)
+    parameters = [eighths(*shape, scale=0.5, centre=0.25) for shape in shapes]
+    for options in False, True:
+        yield _Case(functools.partial(_cell, use=use, options=options), arrays, parameters)
 
-
-PARTS = "norm", "step", "sequence"
 
 _lock = threading.Lock()
 _verdicts: dict[tuple, str | None] = {}
 
 
-def problem(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
+def problem(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     """What went wrong, or None. Running out of memory raises, and the next use checks again."""
-    key = xp.NAME, part, dtype, on
+    key = xp.NAME, use, dtype, on
     if key not in _verdicts:
         # First use is often inside a trace, a tape or a scope, and a new thread is in none.
         with _lock, concurrent.futures.ThreadPoolExecutor(1) as pool:
             if key not in _verdicts:
-                _verdicts[key] = pool.submit(_check, xp, part, dtype, on).result()
+                _verdicts[key] = pool.submit(_check, xp, use, dtype, on).result()
     return _verdicts[key]
 
 
-def _check(xp: Backend, part: str, dtype: str, on: Device) -> str | None:
-    return next(filter(None, (_check_case(xp, case, dtype, on) for case in _cases(part))), None)
+def _check(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
+    # TF32 rounds a product's factors to as many bits as float16 has.
+    rounds = (use.part, dtype) == ("sequence", "float32") and xp.native.allows_tf32()
+    tolerance = _TOLERANCE["float16" if rounds else dtype]
+    faults = (_check_case(xp, case, dtype, on, tolerance) for case in _cases(use))
+    return next(filter(None, faults), None)
 
 
-def _check_case(xp: Backend, case: _Case, dtype: str, on: Device) -> str | None:
-    function, shapes, parameter_shapes = case
-    rng = np.random.default_rng(0)
-    # Eighths, which every dtype holds exactly.
-    arrays = [rng.integers(-8, 9, s).astype("float32") / 8 for s in (*shapes, *parameter_shapes)]
-    dtypes = [dtype] * len(shapes) + [wide(dtype)] * len(parameter_shapes)
-    exact, evaluate = [wide(dtype)] * len(arrays), xp.native.evaluate
+def _check_case(xp: Backend, case: _Case, dtype: str, on: Device, tolerance: float) -> str | None:
+    arrays, evaluate = case.arrays + case.parameters, xp.native.evaluate
+    dtypes = [dtype] * len(case.arrays) + [wide(dtype)] * len(case.parameters)
     # On the same device, since JAX may have been told to use no other.
-    standard = functools.partial(function, xp, False)
-    expected = evaluate(standard, arrays, exact, on._replace(compiled=False))
+    standard = functools.partial(case.function, xp, False)
+    expected = evaluate(standard, arrays, ["float64"] * len(arrays), on._replace(compiled=False))
     try:
-        actual = evaluate(functools.partial(function, xp, True), arrays, dtypes, on)
+        actual = evaluate(functools.partial(case.function, xp, True), arrays, dtypes, on)
     except Exception as error:  # Each framework has its own classes.
         message = str(getattr(error, "message", error)).strip()
         if _OUT_OF_MEMORY.search(f"{type(error).__name__} {message}"):
@@ -123,6 +168,9 @@ def _check_case(xp: Backend, case: _Case, dtype: str, on: Device) -> str | None:
         first_line = re.sub(r"\{\{.*?\}\} ?|\[Op:.*", "", message.partition("\n")[0]).strip()
         return f"a test call on {on.name} failed ({first_line})"
     for found, wanted in zip(actual, expected, strict=True):
-        if not np.abs(found.astype(float) - wanted).max() <= _TOLERANCE[dtype] * abs(wanted).max():
+        # The floor is for results that cancel to nothing, as some do with one unit.
+        if not np.abs(found.astype(float) - wanted).max() <= tolerance * max(
+            abs(wanted).max(), 0.1
+        ):
             return f"a test call on {on.name} gave the wrong answer"
     return None

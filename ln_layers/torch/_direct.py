@@ -105,9 +105,13 @@ class Plan:
         self.problem, self.has_carry = problem, spec.has_carry
 
         self.gains = [i for i, role in enumerate(roles) if role in BASES]
-        self.bases = [torch.full(self.given[i], BASES[roles[i]], dtype=self.dtype) for i in self.gains]
+        self.bases = [
+            torch.full(self.given[i], BASES[roles[i]], dtype=self.dtype) for i in self.gains
+        ]
         # DistributedDataParallel writes to buffers at each call, so autograd must not watch them.
-        self.watched = sum(spec.is_trained(role) and role not in calls.NO_GRADIENT for role in roles)
+        self.watched = sum(
+            spec.is_trained(role) and role not in calls.NO_GRADIENT for role in roles
+        )
         self.carry_offset = _form.CARRY * self.dtype.itemsize
         # A cell's y is its new h, so both go to one tensor.
         self.outputs = self.call.outputs[self.is_cell :]
@@ -221,7 +225,9 @@ def _has_memory(gradient: Tensor) -> bool:
 
 
 @functools.lru_cache(maxsize=512)
-def _plan(cell: Description, options: SequenceOptions | None, flags: tuple, given: tuple) -> Plan | None:
+def _plan(
+    cell: Description, options: SequenceOptions | None, flags: tuple, given: tuple
+) -> Plan | None:
     roles = *cell.roles, *flags, "carry"
     # The other dtypes need casts.
     if len(roles) != len(given) or given[0][1] not in (torch.float32, torch.float64):

@@ -28,7 +28,13 @@ class _Direction(Weights):
     """One layer, one way. It is called as a module, so that hooks on its weights run."""
 
     def forward(
-        self, x: Tensor, states: list, mask: Any, reset: Any, time: int | _packed.Layout, reverse: bool
+        self,
+        x: Tensor,
+        states: list,
+        mask: Any,
+        reset: Any,
+        time: int | _packed.Layout,
+        reverse: bool,
     ) -> tuple[Tensor, list[Tensor]]:
         """`time` is that axis of x, or how x is packed. Each state has a first axis of one."""
         axis = time if isinstance(time, int) else 0
@@ -46,7 +52,11 @@ class _Direction(Weights):
             )
             return y.flip(axis) if reverse else y, last
 
-        return run(x, states, mask, reset) if isinstance(time, int) else time.run(run, x, states, mask, reset)
+        return (
+            run(x, states, mask, reset)
+            if isinstance(time, int)
+            else time.run(run, x, states, mask, reset)
+        )
 
     def _run_generally(
         self, x: Tensor, states: list, options: SequenceOptions, flags: dict, shared: list

@@ -14,7 +14,7 @@ class Public(nn.Module):
 
     @property
     def mode(self) -> str:
-        """"LSTM" or "GRU", as in `torch.nn`."""
+        """ "LSTM" or "GRU", as in `torch.nn`."""
         return self._spec.family.upper()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

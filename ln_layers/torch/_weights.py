@@ -108,7 +108,9 @@ class Weights(nn.Module):
             for role, shape in _shapes(self._spec, self.input_size).items():
                 # Drawn whole, since the parameter may be one shard. QR has no 16 bits.
                 like = getattr(self, _KEYS[role])
-                value = torch.empty(shape, device=like.device, dtype=getattr(torch, wide(xp.dtype(like))))
+                value = torch.empty(
+                    shape, device=like.device, dtype=getattr(torch, wide(xp.dtype(like)))
+                )
                 if role == "recurrent_kernel":
                     nn.init.orthogonal_(value)
                 elif role.endswith("kernel"):
@@ -164,7 +166,9 @@ class Weights(nn.Module):
         _migrations.torch_keys(state, prefix, self._spec)
         key = prefix + "form"
         # The matrix has a longer key if it is pruned or parametrized.
-        weight = next((v for k, v in state.items() if k.startswith(prefix) and "weight_ih_t" in k), None)
+        weight = next(
+            (v for k, v in state.items() if k.startswith(prefix) and "weight_ih_t" in k), None
+        )
         if key in state and not state[key].is_meta:
             try:
                 _form.check(self._spec, state[key].tolist())
@@ -190,9 +194,7 @@ class Weights(nn.Module):
         if autocast and torch.float64 not in (x.dtype, own):
             return x.to(torch.get_autocast_dtype(device))
         if x.dtype != own:
-            raise ValueError(
-                f"input must be {own}, as the weights are, got {x.dtype}"
-            )
+            raise ValueError(f"input must be {own}, as the weights are, got {x.dtype}")
         return x
 
     def _zoneout(self, x: torch.Tensor) -> torch.Tensor | None:
@@ -241,7 +243,9 @@ def states_of(hx: Any, x: torch.Tensor, lead: tuple, widths: list[int]) -> list[
             wanted = "a pair of tensors, (h, c)" if len(widths) > 1 else "one tensor"
             raise TypeError(f"hx must be {wanted}, got {[type(each).__name__ for each in states]}")
         if state.shape != (*lead, width):
-            raise ValueError(f"{name} of hx must have shape {(*lead, width)}, got {tuple(state.shape)}")
+            raise ValueError(
+                f"{name} of hx must have shape {(*lead, width)}, got {tuple(state.shape)}"
+            )
     return states
 
 

@@ -46,6 +46,9 @@ class Function {
     return gpu ? gpu_function : cpu_function;
   }
 
+  size_t PreparationBytes(const Problem& problem) const {
+    return preparation_bytes_ ? preparation_bytes_(&problem) : 0;
+  }
   int Prepare(const Problem& problem, const LnRuntime& runtime) const {
     return prepare_ ? prepare_(&problem, &runtime) : LN_OK;
   }
@@ -62,7 +65,9 @@ class Function {
     Find(name + "_workspace", workspace);
     Find(name, run);
     Find("ln_last_error", last_error);
-    if (Kernel::kPrepare) Find(Kernel::kPrepare, prepare_);
+    if (!Kernel::kPrepare) return;
+    Find(Kernel::kPrepare, prepare_);
+    Find(std::string(Kernel::kPrepare) + "_workspace", preparation_bytes_);
   }
 
   template <class Pointer>
@@ -71,6 +76,7 @@ class Function {
   }
 
   int (*prepare_)(const Problem*, const LnRuntime*) = nullptr;
+  size_t (*preparation_bytes_)(const Problem*) = nullptr;
 };
 
 // After its size, a tensors struct holds only pointers, so a field is known by its position.

@@ -46,7 +46,7 @@ class Kernel : public tf::OpKernel {
       const auto* threads = tensors->device()->tensorflow_cpu_worker_threads();
       UsePool(threads->workers, threads->num_threads, runtime);
     }
-    int status = function.Prepare(problem, runtime);
+    int status = Prepare(problem, runtime, tensors);
     if (status == LN_OK) status = function.run(&problem, &slots, &runtime);
     OP_REQUIRES(tensors, status == LN_OK,
                 absl::Status(status == LN_INVALID_ARGUMENT ? absl::StatusCode::kInvalidArgument
@@ -56,6 +56,18 @@ class Kernel : public tf::OpKernel {
   }
 
  private:
+  int Prepare(const typename Op::Kernel::Problem& problem, LnRuntime runtime,
+              tf::OpKernelContext* tensors) const {
+    const int64_t bytes = planner_.function.PreparationBytes(problem);
+    tf::AllocationAttributes at_once;  // The preparation can do without.
+    at_once.retry_on_failure = false;
+    tf::Tensor memory;
+    const bool taken = bytes && tensors->allocate_temp(tf::DT_UINT8, {bytes}, &memory, {}, at_once).ok();
+    runtime.workspace = taken ? memory.data() : nullptr;
+    runtime.workspace_bytes = taken ? bytes : 0;
+    return planner_.function.Prepare(problem, runtime);
+  }
+
   bool Wanted(const Plan& plan, int index, tf::OpKernelContext* tensors) const {
     const int group = plan.outputs[index].optional_group;
     if (plan.outputs[index].slot == Plan::kNone) return false;

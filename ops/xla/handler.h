@@ -35,6 +35,7 @@ class Handler {
   // XLA calls this before it runs or records OnStream.
   static XLA_FFI_Error* BeforeStream(XLA_FFI_CallFrame* frame) {
     static auto* const handler = Binding<Stream, ffi::ExecutionStage::kInitialize>()
+                                     .template Ctx<ffi::ScratchAllocator>()
                                      .To(Prepare, {ffi::Traits::kCmdBufferCompatible})
                                      .release();
     return handler->Call(frame);
@@ -123,10 +124,16 @@ class Handler {
   }
 
   static ffi::Error Prepare(void* stream, ffi::RemainingArgs, ffi::RemainingRets,
-                            ffi::Dictionary attributes) {
+                            ffi::Dictionary attributes, ffi::ScratchAllocator allocator) {
     if (!Kernel::kPrepare) return ffi::Error::Success();
     const Function<Kernel>& function = Function<Kernel>::On(true);
-    return Result(function, function.Prepare(ReadProblem(attributes), RuntimeOn(stream)));
+    const Problem problem = ReadProblem(attributes);
+    LnRuntime runtime = RuntimeOn(stream);
+    if (const size_t bytes = function.PreparationBytes(problem)) {
+      runtime.workspace = allocator.Allocate(bytes, 16).value_or(nullptr);
+      runtime.workspace_bytes = runtime.workspace ? bytes : 0;
+    }
+    return Result(function, function.Prepare(problem, runtime));
   }
 };
 

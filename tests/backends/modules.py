@@ -29,7 +29,9 @@ def randomized(module, seed=0):
     rng = np.random.default_rng(seed)
     with torch.no_grad():
         for name, value in module.named_parameters():
-            value.copy_(torch.tensor(rng.normal(0.6 * name.endswith("recurrent_gain"), 0.3, value.shape)))
+            value.copy_(
+                torch.tensor(rng.normal(0.6 * name.endswith("recurrent_gain"), 0.3, value.shape))
+            )
     return module
 
 
@@ -69,7 +71,11 @@ def direction(cell, x, states, reverse=False, **options):
         named = {name: found["params"][name] for name in names}
         named["kernel"] = np.einsum("bsf,bsg->fg", x, found["xw"])
         named |= {"recurrent_kernel": found["recurrent_kernel"], "offset": found["xw"].sum((0, 1))}
-        return found["xw"] @ weights["kernel"].T, found["states"], {key: named.get(role) for key, role in ROLES.items()}
+        return (
+            found["xw"] @ weights["kernel"].T,
+            found["states"],
+            {key: named.get(role) for key, role in ROLES.items()},
+        )
 
     return y[:, :: 1 - 2 * reverse], last, gradients
 

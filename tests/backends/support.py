@@ -173,7 +173,7 @@ def reference_sequence(layer, x, states, dy, dstates, noise=None, **flags):
     live = np.ones(x.shape[:2], bool) if flags.get("mask") is None else flags["mask"]
     x = np.where(live[..., None], f64(x), 0) * np.expand_dims(np.atleast_2d(dropout), 1)
     kernel, offset = f64(cell.kernel.value), getattr(cell.kernel_offset, "offset", None)
-    growth = getattr(layer, "max_gradient_growth", None)
+    growth = getattr(layer, "max_gradient_growth", "auto")
     y, last, backward = reference.sequence(
         kind if two_norms else f"{kind}_{cell.norm_placement}",
         x @ kernel + (0 if offset is None else f64(offset.value)),

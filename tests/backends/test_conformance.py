@@ -26,6 +26,7 @@ from tests.backends.support import (
 )
 from tests.support import reference
 from tests.support.compare import STATES, TOLERANCE, assert_close, random_mask
+from tests.support.stepped import STEPPED
 
 SHAPE = BATCH, STEPS, _ = 5, 4, 7
 UNITS = 6
@@ -58,8 +59,8 @@ def test_the_kernels_are_used_except_under_standard_ops(cls, part):
         return layer([x, x] if cls is ln_layers.FusedAddLayerNorm else x)
 
     call(x)
-    products = ["matmul"] if part == "sequence" else []
-    assert kernels_used(call, x) == {f"{part}_forward", f"{part}_backward", *products}
+    kernel = "norm" if part == "norm" else "layer"
+    assert kernels_used(call, x) == {f"{kernel}_forward", f"{kernel}_backward"}
     with ln_layers.standard_ops():
         assert kernels_used(call, x) == set()
 
@@ -184,8 +185,9 @@ def test_all_four_options_with_a_gradient_that_grows(kind, sequences, path, monk
 
 @both_paths
 @both_cells
-def test_cells(kind, path, monkeypatch):
-    cell = CELLS[kind](UNITS, zoneout=0.25, input_offset=True, dropconnect=0.5, dtype="float64")
+@pytest.mark.parametrize("cells", [CELLS, STEPPED], ids=["fused", "stepped"])
+def test_cells(cells, kind, path, monkeypatch):
+    cell = cells[kind](UNITS, zoneout=0.25, input_offset=True, dropconnect=0.5, dtype="float64")
     layer = keras.layers.RNN(cell, return_sequences=True, return_state=True, dtype="float64")
     check_sequence(layer, monkeypatch, path)
 
@@ -205,14 +207,31 @@ def test_each_form_with_masks_resets_noise_and_the_guard(kind, form, path, monke
 def test_each_form_runs_the_kernels_in_float32(kind, form, monkeypatch):
     layer = LAYERS[kind](UNITS, return_state=True, go_backwards=True, **form)
     check_sequence(layer, monkeypatch, contextlib.nullcontext)
-    assert "sequence_backward" in kernels_used(layer, normal(0, SHAPE, "float32"))
+    assert "layer_backward" in kernels_used(layer, normal(0, SHAPE, "float32"))
 
 
 @every_form
 def test_each_form_of_cell(kind, form, monkeypatch):
-    cell = CELLS[kind](UNITS, zoneout=0.25, dtype="float64", **form)
+    cell = STEPPED[kind](UNITS, zoneout=0.25, dtype="float64", **form)
     layer = keras.layers.RNN(cell, return_sequences=True, return_state=True, dtype="float64")
     check_sequence(layer, monkeypatch, contextlib.nullcontext)
+
+
+@every_form
+def test_one_row_has_a_kernel_of_its_own(kind, form):
+    cell = randomized(CELLS[kind](UNITS, zoneout=0.25, dtype="float64", **form), (None, 7))
+    widths = cell._spec.state_widths
+    inputs, upstream = (
+        [normal(s + n, (1, n)) for n in ns] for s, ns in [(0, [7, *widths]), (9, widths)]
+    )
+
+    def step(x, *states):
+        return cell(x, list(states))[1]
+
+    assert kernels_used(step, *inputs) == {"step_forward", "step_backward"}
+    with ln_layers.standard_ops():
+        expected = differentiate(cell, step, inputs, upstream)
+    assert_same(differentiate(cell, step, inputs, upstream), expected, 1e-10)
 
 
 @both_cells

@@ -1,4 +1,4 @@
-"""What `convert` must get right on each backend: old traces, buffers, and stacks of cells."""
+"""What `convert` must get right on each backend: old traces and buffers."""
 
 import keras
 import numpy as np
@@ -6,14 +6,13 @@ import pytest
 from keras import layers
 
 import ln_layers
-from ln_layers import LayerNormGRUCell, LayerNormLSTMCell, _backends
+from ln_layers import _backends
 from tests.backends.support import kernels_used, normal, randomized
 from tests.support.compare import assert_close
 
 X = np.random.default_rng(0).normal(size=(3, 4, 16)).astype("float32")
 # `randomized` replaces the weights, and drawing them first takes seconds on JAX.
 ZEROS = {"kernel_initializer": "zeros"}
-MASK = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [1, 0, 1, 0]], bool)
 
 
 def test_a_trained_model_runs_the_fused_ops_after_converting_in_place(monkeypatch):
@@ -80,26 +79,3 @@ def test_a_norm_under_an_attribute_gets_the_public_class():
     block = Block()
     ln_layers.convert(keras.Sequential([block]), inplace=True)
     assert type(block.norm) is ln_layers.FusedLayerNorm
-
-
-def test_a_stack_trains_on_the_sequence_ops_as_on_the_loop():
-    zeros = {**ZEROS, "recurrent_initializer": "zeros", "norm_beta_initializer": "zeros"}
-    cells = [LayerNormLSTMCell(4, **zeros), LayerNormGRUCell(4, **zeros)]
-    rnn = layers.RNN(cells, go_backwards=True)
-    inputs = [keras.Input(X.shape[1:]), keras.Input(MASK.shape[1:], dtype="bool")]
-    model = randomized(keras.Model(inputs, rnn(inputs[0], mask=inputs[1])), None)
-    model.compile(keras.optimizers.SGD(1.0), "mse")
-    start = model.get_weights()
-
-    def loss_and_steps():
-        model.set_weights(start)
-        model.reset_metrics()
-        loss = model.train_on_batch([X, MASK], X[:, 0, :4])
-        return [loss, *map(np.subtract, model.get_weights(), start)]
-
-    expected = loss_and_steps()
-    ln_layers.convert(model, inplace=True)
-    for actual, value in zip(loss_and_steps(), expected, strict=True):
-        assert_close(actual, value, 1e-4)
-    used = kernels_used(rnn, normal(0, X.shape, "float32"))
-    assert used == {"sequence_forward", "sequence_backward", "matmul"}

@@ -26,7 +26,9 @@ def native(monkeypatch):
 @pytest.mark.parametrize(("part", "dtype"), [("step", "float32"), ("sequence", "bfloat16")])
 @sampled_on("jax", 1)
 def test_working_kernels_pass(native, part, dtype):
-    assert checks.problem(_backends.of_keras(), part, dtype, native.device(None)) is None
+    assert (
+        checks.problem(_backends.of_keras(), checks.Use(part), dtype, native.device(None)) is None
+    )
 
 
 def test_the_check_runs_once_even_inside_a_trace(native):

@@ -39,7 +39,7 @@ assert len(saved.serve(tf.ones([2, 3, 5]))) == 5
 lstm = ln_layers.sonnet.UnrolledLayerNormLSTM(4)
 function = tf.function(lambda x: lstm(ln_layers.layer_norm(x), lstm.initial_state(2))[0])
 graph = function.get_concrete_function(tf.ones([3, 2, 16])).graph
-assert {"LnLayersNorm", "LnLayersSequence"} <= {op.type for op in graph.get_operations()}
+assert {"LnLayersNorm", "LnLayersLayer"} <= {op.type for op in graph.get_operations()}
 assert np.isfinite(function(tf.ones([3, 2, 16]))).all()
 """
 

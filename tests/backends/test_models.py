@@ -193,8 +193,8 @@ def test_convert():
         warnings.filterwarnings("error", "convert")
         fused = ln_layers.convert(model)
     assert_close(array(fused(x)), array(model(x)), 1e-5)
-    assert {name.split("_")[0] for name in kernels_used(fused, x)} == {"norm", "sequence", "matmul"}
-    assert {name.split("_")[0] for name in kernels_used(model, x)} == {"step"}
+    assert {name.split("_")[0] for name in kernels_used(fused, x)} == {"norm", "layer"}
+    assert {name.split("_")[0] for name in kernels_used(model, x)} == {"layer"}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """`ln_layers.torch` in ONNX Runtime, and its weights in the other front ends."""
 
-import collections
-
 import keras
 import numpy as np
 import pytest
@@ -11,7 +9,6 @@ from tests.backends.support import randomized as keras_randomized
 
 only_on("torch")
 
-import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 import torch  # noqa: E402
 
@@ -20,6 +17,7 @@ from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, rand
 from tests.backends.test_module_swaps import run_python  # noqa: E402
 from tests.backends.test_modules import assert_same  # noqa: E402
 from tests.support import docs  # noqa: E402
+from tests.support.runtimes import onnx_op_counts  # noqa: E402
 
 both_exporters = pytest.mark.parametrize("dynamo", [True, False], ids=["default", "torchscript"])
 
@@ -50,17 +48,13 @@ def served(path, *inputs):
     return session.run(None, dict(zip(names, (x.numpy() for x in leaves(inputs)), strict=True)))
 
 
-def op_counts(graph):
-    counts = collections.Counter(node.op_type for node in graph.node)
-    for attribute in (a for node in graph.node for a in node.attribute if a.HasField("g")):
-        counts += op_counts(attribute.g)
-    return counts
-
-
 @both_exporters
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("lstm", {"bidirectional": True, "proj_size": 4}), ("gru", {"num_layers": 2, "batch_first": True})],
+    [
+        ("lstm", {"bidirectional": True, "proj_size": 4}),
+        ("gru", {"num_layers": 2, "batch_first": True}),
+    ],
     ids=str,
 )
 def test_onnx_takes_any_batch_and_length(kind, options, dynamo, tmp_path):
@@ -75,7 +69,7 @@ def test_onnx_takes_any_batch_and_length(kind, options, dynamo, tmp_path):
     export(model, inputs(4, 3), path := tmp_path / "model.onnx", dynamo, axes)
     for sizes in (9, 5), (1, 1):
         assert_same(served(path, *inputs(*sizes)), model(*inputs(*sizes)), 2e-5)
-    assert op_counts(onnx.load(path).graph)["LayerNormalization"] == {"lstm": 6, "gru": 4}[kind]
+    assert onnx_op_counts(path)["LayerNormalization"] == {"lstm": 6, "gru": 4}[kind]
 
 
 @pytest.mark.parametrize(("cls", "dynamo"), [(STACKS["lstm"], True), (CELLS["lstm"], False)])
@@ -87,7 +81,7 @@ def test_one_step_has_no_loop_and_takes_a_large_mean(cls, dynamo, tmp_path):
     model, x = Model(cls(64, 6)), 1e4 + normal(0, 1, 2, 64, dtype=torch.float32)
     x = x if dynamo else x[0]
     export(model, (x,), path := tmp_path / "model.onnx", dynamo)
-    assert not op_counts(onnx.load(path).graph).keys() & {"Loop", "Scan"}
+    assert not onnx_op_counts(path).keys() & {"Loop", "Scan"}
     assert_same(served(path, x), model.double()(x.double()), 1e-5)
 
 
@@ -114,12 +108,19 @@ def test_weights_move_between_keras_and_pytorch(kind, form):
 
 @both_cells
 def test_a_loaded_carry_and_a_missing_bias_move_too(kind):
-    x, module = normal(0, 2, 4, FEATURES).float(), STACKS[kind](FEATURES, 6, bias=False, batch_first=True)
+    x, module = (
+        normal(0, 2, 4, FEATURES).float(),
+        STACKS[kind](FEATURES, 6, bias=False, batch_first=True),
+    )
     if kind == "lstm":
-        module.load_state_dict(STACKS[kind](FEATURES, 6, bias=False, normalize_carry=True).state_dict())
+        module.load_state_dict(
+            STACKS[kind](FEATURES, 6, bias=False, normalize_carry=True).state_dict()
+        )
     layer = ln_layers.from_weights("ln_layers", randomized(module), return_sequences=True)
     assert_same(layer(x), module(x)[0], 1e-5)
-    back = ln_layers.torch.from_weights("ln_layers", keras_randomized(layer, None).cell, batch_first=True)
+    back = ln_layers.torch.from_weights(
+        "ln_layers", keras_randomized(layer, None).cell, batch_first=True
+    )
     assert_same(back(x)[0], layer(x), 1e-5)
 
 

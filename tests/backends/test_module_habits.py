@@ -17,6 +17,7 @@ only_on("torch")
 import torch  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
+from examples import ppo  # noqa: E402
 from tests.backends import modules, torch_defaults  # noqa: E402
 from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, randomized  # noqa: E402
 from tests.backends.test_modules import assert_same  # noqa: E402
@@ -199,6 +200,11 @@ def test_an_exported_program_takes_any_size_and_trains(strict):
     )
     assert_same([actual[name] for name in expected], expected, 1e-6)
     assert "layer_backward" in kernels_used(lambda x: program(x)[0], x)
+
+
+def test_the_ppo_example_learns(capsys):
+    ppo.main(updates=30)
+    assert float(capsys.readouterr().out.split()[-1]) > 0.8  # Chance is 0.25.
 
 
 def test_the_documented_lines():

@@ -54,7 +54,9 @@ def by_side(name, p):
 
 
 LOOPS = {
-    "by name": lambda name, p: nn.init.normal_(p, 0, 0.1) if "weight" in name else nn.init.zeros_(p),
+    "by name": lambda name, p: (
+        nn.init.normal_(p, 0, 0.1) if "weight" in name else nn.init.zeros_(p)
+    ),
     "orthogonal": lambda name, p: nn.init.orthogonal_(p) if "weight" in name else None,
     "by dim": lambda _, p: nn.init.xavier_uniform_(p) if p.dim() > 1 else nn.init.zeros_(p),
     "uniform": lambda _, p: nn.init.uniform_(p, -0.08, 0.08),
@@ -136,7 +138,9 @@ def test_nothing_is_reused_after_a_weight_changes(cls):
     changes = [
         lambda: weights.weight_hh_t.data.mul_(-1),
         lambda: weights.input_gain.data.add_(1),
-        lambda: setattr(weights.weight_hh_t, "data", weights.weight_hh_t.data.T.flip(1).contiguous().T),
+        lambda: setattr(
+            weights.weight_hh_t, "data", weights.weight_hh_t.data.T.flip(1).contiguous().T
+        ),
         lambda: weights.offset.neg_(),
         lambda: prune.l1_unstructured(weights, "weight_ih_t", 0.5),
         lambda: parametrizations.weight_norm(weights, "weight_hh_t"),
@@ -183,7 +187,9 @@ def test_gradcheck_with_mapped_gradients_and_to_second_order(cls, options):
     names = list(dict(module.named_parameters()))
 
     def call(x, *weights):
-        return tuple(leaves(torch.func.functional_call(module, dict(zip(names, weights, strict=True)), x)))
+        return tuple(
+            leaves(torch.func.functional_call(module, dict(zip(names, weights, strict=True)), x))
+        )
 
     inputs = x[:2].clone().requires_grad_(), *module.parameters()
     assert torch.autograd.gradcheck(

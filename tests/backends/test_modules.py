@@ -76,7 +76,7 @@ def test_the_kernels_are_used(kind):
     used = kernels_used(lambda x: made(kind)(x)[0], x)
     assert used == {"layer_forward", "layer_backward"}
     cell = CELLS[kind](FEATURES, 6).double()
-    assert kernels_used(lambda x: leaves(cell(x[0]))[0], x) == {"step_forward", "step_backward"}
+    assert kernels_used(lambda x: leaves(cell(x[0]))[0], x) == used
 
 
 @both_cells

@@ -19,12 +19,12 @@ from tests.conformance.table import SHAPE
 from tests.support.tf_helpers import assert_all_close, randomize
 
 HIDDEN_0_1 = {
-    "ConvertedLayerNormLSTM": ln_layers.LayerNormLSTM,
-    "ConvertedLayerNormGRU": ln_layers.LayerNormGRU,
+    "ConvertedLayerNormLSTM": keras.layers.RNN,
+    "ConvertedLayerNormGRU": keras.layers.RNN,
     "ListedFusedLayerNorm": ln_layers.FusedLayerNorm,
     "ListedFusedRMSNorm": ln_layers.FusedRMSNorm,
-    "ListedLayerNormLSTM": ln_layers.LayerNormLSTM,
-    "ListedLayerNormGRU": ln_layers.LayerNormGRU,
+    "ListedLayerNormLSTM": keras.layers.RNN,
+    "ListedLayerNormGRU": keras.layers.RNN,
 }
 HIDDEN = {"0.1": HIDDEN_0_1, "0.2": {"ConvertedStackedRNN": keras.layers.RNN}}
 

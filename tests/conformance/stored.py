@@ -19,7 +19,13 @@ from tests.conformance.table import FORMS, PLAIN, SHAPE, TABLE, WITH_OPTIONS
 from tests.support.tf_helpers import assert_all_close, normal, randomize
 
 # What each version's files hold.
-ENTRIES = {"0.1": PLAIN, "0.2": WITH_OPTIONS, "0.3": FORMS, "all": TABLE}
+ENTRIES = {
+    "0.1": PLAIN,
+    "0.2": WITH_OPTIONS,
+    "0.3": FORMS,
+    "0.4": PLAIN[3:6] + PLAIN[8:9] + PLAIN[11:] + FORMS[:1],
+    "all": TABLE,
+}
 
 
 def keras_model(seed, version):
@@ -28,7 +34,7 @@ def keras_model(seed, version):
     outputs = [
         entry.call(entry.build("float32"), inputs) for entry in ENTRIES[version] if entry.is_keras
     ]
-    if version in ("0.2", "0.3"):
+    if version in ("0.2", "0.3", "0.4"):
         return randomize(keras.Model(inputs, outputs), seed)
     options = {"zoneout": 0.25, "norm_epsilon": 0.01, "use_bias": False, "normalize_input": False}
     both_ways = layers.Bidirectional(ln_layers.LayerNormGRU(2, return_sequences=True, **options))
@@ -100,7 +106,8 @@ def check(folder, version):
         status = checkpoint(model := make(1, version)).read(folder / f"{name}_checkpoint")
         status.assert_consumed()
         saved = tf.saved_model.load(folder / f"{name}_saved_model")
-        assert b"LnLayersSequence" in (folder / f"{name}_saved_model/saved_model.pb").read_bytes()
+        op = b"LnLayersSequence" if version in ("0.1", "0.2", "0.3") else b"LnLayersLayer"
+        assert op in (folder / f"{name}_saved_model/saved_model.pb").read_bytes()
         loaded[name] += [model, lambda x, saved=saved: saved.serve(x)]
         if (pickled := folder / f"{name}.pickle").exists():
             loaded[name].append(pickle.loads(pickled.read_bytes()))

@@ -52,6 +52,10 @@ class Entry:
         return self.op == "LnLayersNorm"
 
     @property
+    def is_stepped(self):
+        return issubclass(self.cls, snt.RNNCore)
+
+    @property
     def name(self):
         return ("" if self.is_keras else "sonnet.") + "+".join(
             [self.cls.__name__, *dict(self.options)]
@@ -99,32 +103,32 @@ PLAIN = [
     Entry(ln_layers.FusedLayerNorm, "LnLayersNorm", _norm),
     Entry(ln_layers.FusedRMSNorm, "LnLayersNorm", _norm),
     Entry(ln_layers.FusedAddLayerNorm, "LnLayersNorm", _norm, with_residual),
-    Entry(ln_layers.LayerNormLSTMCell, "LnLayersCellStep", _cell),
-    Entry(ln_layers.LayerNormGRUCell, "LnLayersCellStep", _cell),
-    Entry(ln_layers.LayerNormLSTM, "LnLayersSequence", _layer),
-    Entry(ln_layers.LayerNormGRU, "LnLayersSequence", _layer),
+    Entry(ln_layers.LayerNormLSTMCell, "LnLayersLayer", _cell),
+    Entry(ln_layers.LayerNormGRUCell, "LnLayersLayer", _cell),
+    Entry(ln_layers.LayerNormLSTM, "LnLayersLayer", _layer),
+    Entry(ln_layers.LayerNormGRU, "LnLayersLayer", _layer),
     Entry(ln_layers.sonnet.LayerNorm, "LnLayersNorm", _sonnet_norm),
-    Entry(ln_layers.sonnet.LayerNormLSTM, "LnLayersCellStep", _sonnet_rnn, _core),
-    Entry(ln_layers.sonnet.LayerNormGRU, "LnLayersCellStep", _sonnet_rnn, _core),
-    Entry(ln_layers.sonnet.UnrolledLayerNormLSTM, "LnLayersSequence", _sonnet_rnn, _unrolled),
-    Entry(ln_layers.sonnet.UnrolledLayerNormGRU, "LnLayersSequence", _sonnet_rnn, _unrolled),
+    Entry(ln_layers.sonnet.LayerNormLSTM, "LnLayersLayer", _sonnet_rnn, _core),
+    Entry(ln_layers.sonnet.LayerNormGRU, "LnLayersLayer", _sonnet_rnn, _core),
+    Entry(ln_layers.sonnet.UnrolledLayerNormLSTM, "LnLayersLayer", _sonnet_rnn, _unrolled),
+    Entry(ln_layers.sonnet.UnrolledLayerNormGRU, "LnLayersLayer", _sonnet_rnn, _unrolled),
 ]
 _NEW = ("input_offset", True), ("dropconnect", 0.25), ("seed", 1)
 _GUARD = (("max_gradient_growth", 1),)
 WITH_OPTIONS = [
-    Entry(ln_layers.LayerNormGRUCell, "LnLayersCellStep", _cell, apply, _NEW),
-    Entry(ln_layers.LayerNormLSTM, "LnLayersSequence", _layer, with_resets, _NEW),
-    Entry(ln_layers.LayerNormGRU, "LnLayersSequence", _layer, with_resets, _GUARD),
+    Entry(ln_layers.LayerNormGRUCell, "LnLayersLayer", _cell, apply, _NEW),
+    Entry(ln_layers.LayerNormLSTM, "LnLayersLayer", _layer, with_resets, _NEW),
+    Entry(ln_layers.LayerNormGRU, "LnLayersLayer", _layer, with_resets, _GUARD),
     Entry(
         ln_layers.sonnet.UnrolledLayerNormGRU,
-        "LnLayersSequence",
+        "LnLayersLayer",
         _sonnet_rnn,
         _unrolled_with_resets,
         _NEW,
     ),
     Entry(
         ln_layers.sonnet.UnrolledLayerNormLSTM,
-        "LnLayersSequence",
+        "LnLayersLayer",
         _sonnet_rnn,
         _unrolled_with_resets,
         _GUARD,
@@ -133,13 +137,11 @@ WITH_OPTIONS = [
 _SUM = (("norm_placement", "sum"),)
 _SPEECH = ("norm_placement", "gates"), ("projection_units", 3), ("cell_clip", 1.5)
 FORMS = [
-    Entry(ln_layers.LayerNormLSTM, "LnLayersSequence", _layer, with_resets, _SPEECH),
-    Entry(ln_layers.LayerNormGRU, "LnLayersSequence", _layer, apply, _SUM),
-    Entry(ln_layers.LayerNormLSTMCell, "LnLayersCellStep", _cell, apply, _SUM + _SPEECH[1:]),
-    Entry(ln_layers.sonnet.LayerNormGRU, "LnLayersCellStep", _sonnet_rnn, _core, _SUM),
-    Entry(
-        ln_layers.sonnet.UnrolledLayerNormLSTM, "LnLayersSequence", _sonnet_rnn, _unrolled, _SPEECH
-    ),
+    Entry(ln_layers.LayerNormLSTM, "LnLayersLayer", _layer, with_resets, _SPEECH),
+    Entry(ln_layers.LayerNormGRU, "LnLayersLayer", _layer, apply, _SUM),
+    Entry(ln_layers.LayerNormLSTMCell, "LnLayersLayer", _cell, apply, _SUM + _SPEECH[1:]),
+    Entry(ln_layers.sonnet.LayerNormGRU, "LnLayersLayer", _sonnet_rnn, _core, _SUM),
+    Entry(ln_layers.sonnet.UnrolledLayerNormLSTM, "LnLayersLayer", _sonnet_rnn, _unrolled, _SPEECH),
 ]
 TABLE = PLAIN + WITH_OPTIONS + FORMS
 # The slowest suites leave these to `make test-slow`. Each op, a form and a Sonnet module stay.

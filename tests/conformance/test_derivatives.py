@@ -110,7 +110,7 @@ def test_jacobians(entry, graph):
 def test_vectorized_map(entry):
     module, call = entry.make()
     # TensorFlow cannot vectorise the gradient of the loop around a cell, stock or ours.
-    method = per_example_outputs if entry.op == "LnLayersCellStep" else per_example_gradients
+    method = per_example_outputs if entry.is_stepped else per_example_gradients
     compare(method, call, variables(module), graph=False)
 
 

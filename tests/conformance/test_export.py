@@ -5,10 +5,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
+import tf2onnx
 from ai_edge_litert.interpreter import Interpreter
 
 import ln_layers
 from tests.conformance.table import RARER, SHAPE, TABLE
+from tests.support.runtimes import onnx_op_counts
 from tests.support.tf_helpers import assert_all_close, normal, randomize, run_python
 
 SERVE = """
@@ -68,12 +70,64 @@ def test_onnx(trained, x, tmp_path):
     assert_all_close(session.run(None, {session.get_inputs()[0].name: x}), trained[1], 1e-5)
 
 
-def test_litert(trained, x, tmp_path):
-    path = str(tmp_path / "model.tflite")
-    trained[0].export(path, "litert", verbose=False, input_signature=[tf.TensorSpec(SHAPE)])
-    interpreter = Interpreter(path)
+def interpreted(interpreter, x):
     interpreter.allocate_tensors()
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
     interpreter.invoke()
-    y = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
-    assert_all_close(y, trained[1], 1e-5)
+    return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+
+
+def test_litert(trained, x, tmp_path):
+    path = str(tmp_path / "model.tflite")
+    trained[0].export(path, "litert", verbose=False, input_signature=[tf.TensorSpec(SHAPE)])
+    assert_all_close(interpreted(Interpreter(path), x), trained[1], 1e-5)
+
+
+@pytest.fixture(scope="module")
+def spotter():
+    """A model that has run on the kernels, with an input of a large mean and the float64 output."""
+
+    def model(dtype):
+        options = {"return_sequences": True, "dtype": dtype}
+        rnns = ln_layers.LayerNormLSTM(8, **options), ln_layers.LayerNormGRU(8, dtype=dtype)
+        stack = [ln_layers.FusedLayerNorm(dtype=dtype), *rnns]
+        return randomize(keras.Sequential([keras.Input([6, 64], 2, dtype), *stack]))
+
+    x, made = 1e4 + normal(0, (2, 6, 64), "float32").numpy(), model("float32")
+    made.predict(x, verbose=0)
+    return made, x, model("float64")(x.astype("float64"))
+
+
+def test_tensorflows_own_converter(spotter):
+    model, x, y = spotter
+    content = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    assert_all_close(interpreted(Interpreter(model_content=content), x), y, 1e-5)
+
+
+def test_tf2onnx_gives_the_runtimes_own_norms(spotter, tmp_path):
+    model, x, y = spotter
+    serve, signature = tf.function(model), [tf.TensorSpec(x.shape, name="x")]
+    converted, _ = tf2onnx.convert.from_function(serve, signature)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+    session = onnxruntime.InferenceSession(converted.SerializeToString(), options)
+    assert_all_close(session.run(None, {"x": x}), y, 1e-5)
+    ops = onnx_op_counts(tmp_path / "loaded.onnx")
+    assert (ops["LayerNormalization"], ops["ReduceMean"], ops["Loop"]) == (6, 0, 2)
+
+
+def test_tf2onnx_refuses_a_graph_that_holds_our_ops(spotter, tmp_path):
+    model, x, _ = spotter
+    serve, signature = tf.function(model), [tf.TensorSpec(x.shape, name="x")]
+    serve.get_concrete_function(*signature)
+    with pytest.raises(ValueError, match=r"ONNX has no LnLayers.*standard_ops"):
+        tf2onnx.convert.from_function(serve, signature, output_path=tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_step_has_no_loop(tmp_path):
+    model = keras.Sequential([keras.Input([1, 3]), ln_layers.LayerNormLSTM(4)])
+    model(np.ones((1, 1, 3)))
+    model.export(tmp_path / "model.onnx", format="onnx", verbose=False)
+    ops = onnx_op_counts(tmp_path / "model.onnx")
+    assert (ops["Loop"], ops["Tanh"]) == (0, 2)

@@ -21,13 +21,14 @@ def test_every_format_round_trips_through_a_fresh_process(tmp_path):
     assert run_python("-m", "tests.conformance.stored", "check", tmp_path, "all").split()[-1] == "8"
 
 
-@pytest.mark.parametrize("version", ["0.1", "0.2", "0.3"])
+@pytest.mark.parametrize("version", ["0.1", "0.2", "0.3", "0.4"])
 def test_the_files_of_every_version_open(version):
     assert stored.check(FIXTURES / version, version) == 6
 
 
-def test_the_classes_that_only_convert_makes_open():
-    assert converted.check(FIXTURES / "0.1-converted") == 6
+@pytest.mark.parametrize(("version", "count"), [("0.1", 6), ("0.2", 1)])
+def test_the_classes_that_only_convert_made_open(version, count):
+    assert converted.check(FIXTURES / f"{version}-converted", version) == count
 
 
 LACKING = [("input_offset", False), ("normalize_input", False)]
@@ -65,11 +66,10 @@ def test_a_layer_that_the_file_lacks_keeps_its_offset(tmp_path):
     assert_all_close(model.get_weights(), before, 0)
 
 
-@pytest.mark.parametrize("prepare", [lambda model: model, ln_layers.convert], ids=["RNN", "fused"])
-def test_a_checkpoint_holds_the_cells_of_a_stack(prepare, tmp_path):
+def test_a_checkpoint_holds_the_cells_of_a_stack(tmp_path):
     def model():
         cells = [ln_layers.LayerNormLSTMCell(4), ln_layers.LayerNormGRUCell(3)]
-        return prepare(keras.Sequential([keras.Input(SHAPE[1:]), keras.layers.RNN(cells)]))
+        return keras.Sequential([keras.Input(SHAPE[1:]), keras.layers.RNN(cells)])
 
     saved, restored = model(), model()
     tf.train.Checkpoint(saved).write(tmp_path / "stack")

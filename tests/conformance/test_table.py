@@ -53,8 +53,7 @@ def test_the_native_op_is_used_except_under_standard_ops(entry):
     def run():
         return outputs_and_gradients(call, [normal(1, SHAPE)], variables(module))
 
-    products = ["LnLayersMatmul"] if entry.op == "LnLayersSequence" else []
-    assert set(native_ops(run)) == {entry.op, entry.op + "Grad", *products}
+    assert set(native_ops(run)) == {entry.op, entry.op + "Grad"}
     with ln_layers.standard_ops():
         assert not native_ops(run)
 

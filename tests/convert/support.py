@@ -10,16 +10,14 @@ import ln_layers
 from ln_layers import (
     FusedLayerNorm,
     FusedRMSNorm,
-    LayerNormGRU,
     LayerNormGRUCell,
-    LayerNormLSTM,
     LayerNormLSTMCell,
 )
 
 X = np.random.default_rng(0).normal(size=(4, 5, 6)).astype("float32")
 TOKENS = np.array([[1, 2, 3, 0, 0], [0, 0, 4, 5, 6], [7, 0, 8, 0, 9], [1, 2, 3, 4, 5]], "int32")
-STOCK = layers.LayerNormalization, layers.RMSNormalization, layers.RNN
-FUSED = FusedLayerNorm, FusedRMSNorm, LayerNormLSTM, LayerNormGRU
+STOCK = layers.LayerNormalization, layers.RMSNormalization
+FUSED = FusedLayerNorm, FusedRMSNorm
 
 
 class Block(keras.Layer):

@@ -10,7 +10,6 @@ import tensorflow as tf
 from keras import layers
 
 import ln_layers
-from ln_layers import LayerNormGRUCell
 from tests.convert.support import LateBlock, X, assert_same_outputs, chain
 
 
@@ -74,15 +73,6 @@ def test_custom_norms_are_named_unless_they_are_fused_inside():
     model = chain(LlamaRMSNorm(name="own"), OurRMSNorm(), PreLayerNorm(), Transforms())
     with pytest.warns(UserWarning, match=r"unfused: own \(LlamaRMSNorm\)\. It reaches"):
         ln_layers.convert(model)
-
-
-def test_a_stack_that_stays_on_the_loop_is_named():
-    mixed = layers.RNN([LayerNormGRUCell(3), layers.GRUCell(3)], True, name="mixed")
-    unrolled = layers.RNN([LayerNormGRUCell(3), LayerNormGRUCell(3)], unroll=True, name="unrolled")
-    model = keras.Sequential([mixed, unrolled])
-    with pytest.warns(UserWarning, match="mixed, which loops over its cells; unrolled, which"):
-        ln_layers.convert(model, inplace=True)
-    assert type(mixed) is type(unrolled) is layers.RNN
 
 
 def test_a_method_that_keeps_its_own_traces_is_named():

@@ -111,8 +111,7 @@ class Layer(CellTensors):
         library, b = self.library, self.buffers
         problem = abi.CellProblem.from_buffer_copy(self.problem)
         problem.recurrence = abi.RECURRENCES.index(recurrence)
-        if library.c.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(library.runtime)):
-            raise abi.KernelError(library.c.ln_last_error().decode())
+        library.prepare(problem)
         loop = prepare(self, "sequence_forward", problem)
         loop_back = prepare(self, "sequence_backward", problem)
 

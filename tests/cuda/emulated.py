@@ -33,12 +33,12 @@ class Settings(ctypes.Structure):
     _fields_ = (
         *((name, c_int) for name in ("order", "multiprocessors", "max_shared_bytes")),
         *((name, c_int) for name in ("architecture", "cooperative")),
-        *((name, c_int) for name in ("failing_launch", "failing_allocations")),
+        ("failing_launch", c_int),
         ("last_blocks", c_uint),
         *((name, c_int) for name in ("capturing", "cooperative_cost", "crowded")),
         *((name, c_int) for name in ("launches", "cooperative_launches")),
         *((name, c_uint) for name in ("blocks", "threads")),
-        *((name, c_int) for name in ("allocations", "frees", "waits", "microseconds")),
+        *((name, c_int) for name in ("waits", "microseconds")),
         ("stream", c_void_p),
     )
 

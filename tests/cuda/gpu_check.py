@@ -269,7 +269,7 @@ def unusable(name):
     """Why this framework cannot be tried, or None."""
     if not importlib.util.find_spec(name):
         return f"{name} is not installed"
-    floor = re.search(rf'"{name}>=([\d.]+)"', (ROOT / "pyproject.toml").read_text())[1]
+    floor = re.search(rf'"{name}>=([\d.]+)', (ROOT / "pyproject.toml").read_text())[1]
     # The distribution may have another name, such as tensorflow-cpu.
     version = importlib.metadata.version(importlib.metadata.packages_distributions()[name][0])
     found, needed = ([int(n) for n in re.findall(r"\d+", v)[:3]] for v in (version, floor))
@@ -337,6 +337,9 @@ def main(arguments=None, make_device=TorchDevice, plan=None):
     parser.add_argument("--library", help="check this libln_layers_cuda.so instead of building one")
     parser.add_argument("--quick", action="store_true", help="only what the sanitizer runs")
     parser.add_argument(
+        "--backends", nargs="+", help="only ln_layers.torch and these; a skip is then a failure"
+    )
+    parser.add_argument(
         "--output", default=ROOT / "build/gpu-check", help="a path, less .md and .json"
     )
     options = parser.parse_args(arguments)
@@ -352,11 +355,14 @@ def main(arguments=None, make_device=TorchDevice, plan=None):
     report.about = {"device": device.name, "kernels": library.target(), **device.versions}
     report.about |= {name: os.environ[name] for name in VARIABLES if os.environ.get(name)}
     print(f"Checking {library.target()} on {device.name}. Targets are for an H100.")
-    for section in SECTIONS:
-        section(Run(library, plan or Plan(), report, quick))
+    plan = plan or Plan()
+    if options.backends:
+        plan = dataclasses.replace(plan, backends=tuple(options.backends))
+    for section in [modules, end_to_end] if options.backends else SECTIONS:
+        section(Run(library, plan, report, quick))
     print("\nWrote {} and {}.".format(*report.paths))
-    print(f"FAILED: {'; '.join(report.failures)}" if report.failures else "No check failed.")
-    return int(bool(report.failures))
+    print(report.summary())
+    return int(bool(report.failures or (options.backends and report.skips)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ class Report:
 
     def __init__(self, stem):
         self.paths = [Path(f"{stem}.md"), Path(f"{stem}.json")]
-        self.about, self.sections, self.failures = {}, {}, []
+        self.about, self.sections, self.failures, self.skips = {}, {}, [], []
         self.start = time.monotonic()
 
     def elapsed(self):
@@ -30,10 +30,17 @@ class Report:
         except Exception:
             self.failures.append(name)
             row = "FAILED\n" + traceback.format_exc()
+        if isinstance(row, str) and row.startswith("skipped"):
+            self.skips.append(f"{name} ({row.removeprefix('skipped: ')})")
         line = row if isinstance(row, str) else ", ".join(f"{k} {show(v)}" for k, v in row.items())
         print(f"[{self.elapsed():3.0f} s] {name}: {line}", flush=True)
         self.rows.append({"name": name, **({"outcome": row} if isinstance(row, str) else row)})
         self.save()
+
+    def summary(self):
+        lines = [f"FAILED: {'; '.join(self.failures)}"] if self.failures else []
+        lines += [f"SKIPPED, and so not checked: {'; '.join(self.skips)}"] if self.skips else []
+        return "\n".join(lines) or "Every check ran and passed."
 
     def save(self):
         lines = [f"- {key}: {value}" for key, value in self.about.items()]
@@ -42,7 +49,8 @@ class Report:
             cells = [[show(row.get(column, "")) for column in columns] for row in rows]
             table = [columns, ["---"] * len(columns), *cells]
             lines += ["", f"## {title}", "", *(f"| {' | '.join(row)} |" for row in table)]
-        everything = {**self.about, "failures": self.failures, "sections": self.sections}
+        everything = {**self.about, "failures": self.failures, "skips": self.skips}
+        everything["sections"] = self.sections
         texts = "\n".join(lines), json.dumps(everything, indent=1, ensure_ascii=False)
         for path, text in zip(self.paths, texts, strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -66,7 +66,8 @@ def test_a_whole_run(emulator_build, tmp_path, peer):
     ]:
         assert line in printed
     assert printed.count(f", {peer} ") == 7
-    assert printed.endswith("No check failed.\n")
+    assert "FAILED" not in printed
+    assert re.search(r"SKIPPED, and so not checked: .*racecheck.*\n$", printed)
 
     table = (tmp_path / "out.md").read_text()
     columns = f"| name | stepwise | resident | auto | {peer} | ratio | resident ran | auto ran |"

@@ -36,7 +36,7 @@ def run_resident(library, group, orders=3):
             cases.run_repeatably(library, case, runs=orders)
         assert library.cublas.products == products, f"{cases.describe(case)} ran stepwise"
     settings = library.settings
-    assert (settings.allocations, settings.waits) == (0, 0)
+    assert settings.waits == 0
     return settings.cooperative_launches
 
 

@@ -4,7 +4,6 @@ The emulator's clock counts launches, so a test decides which loop is faster. te
 the trials of a faulty kernel.
 """
 
-import ctypes
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -32,12 +31,11 @@ def problem(kind="gru", dtype="float32", recurrence="auto", **changes):
     }
 
 
-def prepare(library, fields):
-    """Returns how many allocations it tried."""
-    arguments = abi.CellProblem(**fields), library.runtime
-    if status := library.c.ln_sequence_prepare(*map(ctypes.byref, arguments)):
-        raise abi.KernelError(f"status {status}: {library.c.ln_last_error().decode()}")
-    return library.settings.allocations
+def prepare(library, fields, with_memory=True):
+    """Returns whether it ran a trial, which waits for the stream."""
+    size = library.prepare(abi.CellProblem(**fields), with_memory)
+    assert size or not library.settings.waits
+    return library.settings.waits > 0
 
 
 def report(library):
@@ -60,13 +58,9 @@ def fresh(emulator_build):
         yield emulator
 
 
-def prepare_and_count(library, fields):
-    return prepare(library, fields), library.settings.frees
-
-
 def test_the_faster_loop_wins_for_its_class_alone(fresh):
     assert fresh.run(report) == ""
-    assert fresh.run(prepare_and_count, problem()) == (1, 1)
+    assert fresh.run(prepare, problem()) == 1
     assert fresh.run(prepare, problem(batch=8, steps=9, reverse=1)) == 0
     assert fresh.run(count_loops, AUTO) == RESIDENT
 
@@ -120,7 +114,7 @@ def test_a_refused_launch_is_reported_with_its_error(fresh):
 
 
 def test_a_full_card_means_stepwise_for_good(fresh):
-    assert fresh.run(prepare, problem(), failing_allocations=1) == 1
+    assert fresh.run(prepare, problem(), False) == 0
     assert "forward stepwise (the card was too full for a trial)" in fresh.run(report)
     assert [fresh.run(prepare, problem()) for _ in range(4)] == [0] * 4
     assert fresh.run(count_loops, AUTO) == STEPWISE
@@ -154,7 +148,7 @@ def test_a_device_error_is_returned_and_not_remembered(fresh):
 def test_a_capture_of_this_stream_defers_it_and_of_another_does_not(fresh):
     assert fresh.run(prepare, problem(), capturing=1) == 0
     assert (fresh.run(handles), fresh.run(report)) == (0, "")
-    assert fresh.run(prepare_and_count, problem(), capturing=2) == (1, 1)
+    assert fresh.run(prepare, problem(), capturing=2) == 1
     assert fresh.run(count_loops, AUTO) == RESIDENT
 
 
@@ -175,15 +169,15 @@ def test_the_variable_does_not_override_a_named_loop(fresh):
 def prepare_on_two_devices_at_once(library):
     def work(task):
         library.c.emulator_device()[0] = 1 + task % 2
-        prepare(library, problem(units=4, batch=1))
+        library.prepare(abi.CellProblem(**problem(units=4, batch=1)))
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(6)))
-    return library.settings.allocations, library.cublas.handles
+    return library.cublas.handles
 
 
 def test_each_device_that_is_used_gets_one_trial(fresh):
-    assert fresh.run(prepare_on_two_devices_at_once) == (2, 2)
+    assert fresh.run(prepare_on_two_devices_at_once) == 2
     assert [line[:5] for line in fresh.run(report).splitlines()] == ["GPU 1", "GPU 2"]
 
 

@@ -20,6 +20,7 @@ from ln_layers._tables import KINDS
 from tests.install.scenarios import X, native_op_types
 from tests.support import reference
 from tests.support.compare import assert_close
+from tests.support.tf_helpers import assert_all_close, native_ops, outputs_and_gradients, variables
 
 pytestmark = pytest.mark.skipif(kernels.ops is None, reason="needs the native kernels")
 needs_xla = pytest.mark.skipif(kernels.xla_problem is not None, reason="needs the XLA library")
@@ -28,7 +29,7 @@ needs_xla = pytest.mark.skipif(kernels.xla_problem is not None, reason="needs th
 class Cards:
     """`fault(on, part)` may raise, or return a factor for that card's results.
 
-    `kind` is the cell that is being checked.
+    `use` is what is being checked.
     """
 
     def __init__(self):
@@ -38,10 +39,9 @@ class Cards:
         cpu, (_, is_native) = native.CPU._replace(compiled=on.compiled), function.args
         if on.kind != "cuda" or not is_native:
             return self._evaluate(function, arrays, dtypes, cpu)
-        part = function.func.__name__.strip("_")
-        self.kind = function.keywords.get("kind")
-        self.touched.append((on.name, " ".join(filter(None, [self.kind, part])), dtypes[0]))
-        factor = self.fault(on, part)
+        self.use = function.keywords.get("use", checks.Use("norm", width=arrays[0].shape[1]))
+        self.touched.append((on.name, self.use, dtypes[0]))
+        factor = self.fault(on, self.use.part)
         y, *gradients = self._evaluate(function, arrays, dtypes, cpu)
         return [y, *(factor * gradient for gradient in gradients)]
 
@@ -87,7 +87,10 @@ def fault(request, monkeypatch, cards):
 
 
 def model():
-    rnns = keras.layers.RNN(ln_layers.LayerNormGRUCell(3), True), ln_layers.LayerNormLSTM(3)
+    rnns = (
+        keras.layers.RNN(ln_layers.LayerNormGRUCell(3), True, unroll=True),
+        ln_layers.LayerNormLSTM(3),
+    )
     return keras.Sequential([keras.Input(X.shape[1:]), ln_layers.FusedLayerNorm(), *rnns])
 
 
@@ -106,7 +109,7 @@ def ops_of(*arguments, **options):
 def test_a_working_gpu_is_checked_once_and_used(cards, our_warnings):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert list(pool.map(ops_of, [ln_layers.layer_norm] * 4)) == [{"LnLayersNorm"}] * 4
-    assert (cards.touched, our_warnings()) == ([("/device:GPU:0", "norm", "float32")], [])
+    assert (len(cards.touched), our_warnings()) == (4, [])  # Two widths, each with both norms.
 
 
 def test_only_the_cards_kernels_and_dtypes_in_use_are_checked(cards):
@@ -114,29 +117,55 @@ def test_only_the_cards_kernels_and_dtypes_in_use_are_checked(cards):
     lstm.build(X.shape)
     assert ops_of(lstm, "/GPU:1") == {"LnLayersSequence"}
     assert ops_of(ln_layers.layer_norm, "/CPU:0") == {"LnLayersNorm"}
-    assert set(cards.touched) == {("/device:GPU:1", f"{k} sequence", "bfloat16") for k in KINDS}
+    assert set(cards.touched) == {("/device:GPU:1", checks.Use("sequence", "lstm", 3), "bfloat16")}
 
 
-@pytest.mark.parametrize("part", ["step", "sequence"])
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_fault_in_any_one_kind_of_cell_is_found(cards, kind, part):
-    cards.fault = lambda on, part: cards.kind != kind
-    xp, card = ln_layers._backends.named("tensorflow"), checks.Device("cuda", "/device:GPU:0")
-    assert "gave the wrong answer" in checks.problem(xp, part, "float32", card)
+def test_a_fault_at_one_size_or_in_one_kind_of_cell_stops_that_alone(cards):
+    cards.fault = lambda *_: 1.01 if cards.use.width > 500 or cards.use.kind == "gru_sum" else 1
+    assert ops_of(ln_layers.layer_norm)
+    assert not ops_of(lambda x: ln_layers.layer_norm(tf.tile(x, [1, 1, 200])))
+    for placement, is_sound in ("products", True), ("sum", False):
+        (layer := ln_layers.LayerNormGRU(5, norm_placement=placement)).build(X.shape)
+        assert bool(ops_of(layer)) == is_sound
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
-@pytest.mark.parametrize("part", checks.PARTS)
-def test_working_kernels_pass(part, dtype):
+@pytest.mark.parametrize(
+    "use",
+    [
+        checks.Use.of_norm(None, False),
+        checks.Use.of_norm(1, True),
+        *(checks.Use(part, kind, 300) for part in checks.PARTS[1:] for kind in KINDS),
+        checks.Use("sequence", "lstm", 1),
+        checks.Use("sequence", "lstm", 64, 5),
+    ],
+    ids=str,
+)
+@pytest.mark.sampled(14)
+def test_working_kernels_pass(use, dtype):
     xp = ln_layers._backends.named("tensorflow")
-    assert checks.problem(xp, part, dtype, checks.Device("cuda", "/device:GPU:0")) is None
+    assert checks.problem(xp, use, dtype, checks.Device("cuda", "/device:GPU:0")) is None
+
+
+def test_the_sequence_ops_of_a_card_give_the_layers_derivatives():
+    layer = ln_layers.LayerNormLSTM(3, projection_units=2, input_offset=True, dtype="float64")
+    x, mask = tf.constant(X, tf.float64), X[..., 0] > -0.5
+    layer.build(X.shape)
+
+    def first(x):
+        return outputs_and_gradients(lambda x: layer(x, mask=mask), [x], variables(layer))
+
+    assert set(native_ops(first, x)) == {"LnLayersSequence", "LnLayersSequenceGrad"}
+    on_the_card = outputs_and_gradients(first, [x], variables(layer))
+    with tf.device("/CPU:0"):
+        assert_all_close(on_the_card, outputs_and_gradients(first, [x], variables(layer)), 1e-10)
 
 
 def test_first_use_in_a_graph_of_tensorflow_1(cards, our_warnings):
     with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
         assert_close(session.run(ln_layers.layer_norm(X)), reference.norm(X)[0], 2e-5)
     assert native_op_types(graph) == {"LnLayersNorm"}
-    assert (len(cards.touched), our_warnings()) == (1, [])
+    assert (len(cards.touched), our_warnings()) == (4, [])
 
 
 @pytest.mark.parametrize(
@@ -172,6 +201,9 @@ def test_info_tells_which_loop_runs(monkeypatch):
 @needs_xla
 def test_only_the_sequence_layers_stay_out_of_xla_on_a_gpu():
     assert [layer.supports_jit for layer in model().layers] == [True, True, False]
+    looped = keras.Sequential([keras.layers.RNN(ln_layers.LayerNormGRUCell(3))])
+    looped.compile(jit_compile=True)
+    assert not looped.jit_compile
     assert ops_of(ln_layers.layer_norm, jit_compile=True)
 
 
@@ -185,7 +217,7 @@ def test_op_determinism_reaches_the_sequence_kernels(monkeypatch):
 
         program = tf.function(gradient, jit_compile=True, autograph=False)
         text = program.experimental_get_compiler_ir(tf.constant(X))("hlo", native.CPU.name)
-        calls = re.findall(r"ln_layers_sequence_(\w+).*recurrence = (\d)", text)
+        calls = re.findall(r"ln_layers_layer_(\w+).*recurrence = (\d)", text)
         return {(direction, abi.RECURRENCES[int(code)]) for direction, code in calls}
 
     monkeypatch.setattr(devices, "accelerators", list)
@@ -249,7 +281,7 @@ def test_a_tpu_gets_standard_ops(monkeypatch, cards, our_warnings):
     assert (cards.touched, our_warnings()) == ([], [])
 
 
-@pytest.mark.parametrize("name", ["Norm", "CellStep", "Sequence", "Matmul"])
+@pytest.mark.parametrize("name", ["Norm", "CellStep", "Sequence", "Layer", "Matmul"])
 def test_every_op_has_a_gpu_kernel_so_soft_placement_cannot_move_it(name):
     for op in (f"LnLayers{name}", f"LnLayers{name}Grad")[: 1 if name == "Matmul" else 2]:
         devices = {k.device_type for k in registry.get_registered_kernels_for_op(op).kernel}

@@ -43,7 +43,15 @@ def test_on_a_t4_it_builds_for_that_card_and_checks_what_it_installed(tmp_path, 
     names["run"] = run
     for cell in CELLS[1:]:
         exec(cell, names)
-    assert re.search(r"-m tests.cuda.gpu_check --library /\S+/libln_layers_cuda.so ", commands[-1])
+    assert re.search(r"-m tests.cuda.gpu_check --library /\S+/libln_layers_cuda.so ", commands[-3])
+    floors = re.findall(
+        r'^\w+ = \["(jax|torch)(>=[\d.]+)"', (ROOT / "pyproject.toml").read_text(), re.M
+    )
+    assert [name for name, floor in floors if re.search(rf"{name}\S*{floor}", commands[-2])] == [
+        "jax",
+        "torch",
+    ]
+    assert commands[-1].endswith("--backends jax torch")
     names["run"] = lambda *_: "cuda: False"
     with pytest.raises(RuntimeError, match="do not run on this GPU"):
         exec(CELLS[2], names)
@@ -61,4 +69,4 @@ def test_every_cell_runs_on_the_cpu(tmp_path):
     times = re.findall(r"padded: ln-layers ([\d.]+) ms an update, Keras ([\d.]+) ms", output)
     assert len(times) == 2
     assert all(float(value) > 0 for pair in times for value in pair)
-    assert output.endswith("gpu-check needs a GPU.\n")
+    assert output.endswith("gpu-check needs a GPU.\nSo do these checks.\n")

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from scripts.cuda_compiler import WHEELS
 from tests.install import scenarios
@@ -62,20 +64,38 @@ def use(folder, *path, **environment):
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    """What `make wheel` builds: an sdist, and a wheel from that."""
+    """As `make wheel` builds them, but with this system's compiler."""
     project = checkout(tmp_path_factory.mktemp("release"))
     # `make setup` has built every instruction set, so one will do here.
     (settings := project.parent / "settings.cmake").write_text(
         'set(LN_CPU_TARGETS baseline CACHE STRING "")'
     )
     script = project / "scripts/build_wheel.py"
-    call(sys.executable, script, "--no-isolation", PYTHONPATH=ROOT, CMAKE_TOOLCHAIN_FILE=settings)
+    call(sys.executable, script, "--local", PYTHONPATH=ROOT, CMAKE_TOOLCHAIN_FILE=settings)
     return {path.suffix: path for path in (project / "dist").iterdir()}
 
 
 @pytest.fixture(scope="module")
 def installed(dist, tmp_path_factory):
     return install(dist[".whl"], tmp_path_factory.mktemp("site"), *OFFLINE)
+
+
+@pytest.mark.parametrize(
+    ("python", "system", "machine", "wanted"),
+    [
+        ("3.11", "linux", "x86_64", True),
+        ("3.14", "darwin", "arm64", True),
+        ("3.12", "win32", "AMD64", True),
+        ("3.15", "linux", "x86_64", False),
+        ("3.12", "darwin", "x86_64", False),
+        ("3.12", "win32", "ARM64", False),
+    ],
+)
+def test_tensorflow_is_required_only_where_it_has_a_wheel(python, system, machine, wanted):
+    given = {"python_version": python, "sys_platform": system, "platform_machine": machine}
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = {r.name for r in map(Requirement, listed) if not r.marker or r.marker.evaluate(given)}
+    assert names == {"keras", "numpy", "wrapt", *["tensorflow", "dm-sonnet"] * wanted}
 
 
 def test_the_sdist_holds_no_binaries(dist):
@@ -99,7 +119,8 @@ def test_the_wheel_runs_natively_with_no_compiler(installed, tmp_path):
     outcome = use(tmp_path, installed, CXX="absent", LN_LAYERS_KERNELS="require")
     assert outcome.value["ran"]
     assert Path(outcome.value["adapter"]).is_relative_to(installed)
-    assert outcome.value["xla"] == any(installed.glob("ln_layers/_native/lib/xla-*.so"))
+    assert outcome.value["xla"] == any(installed.glob("ln_layers/_native/lib/xla-tf*.so"))
+    assert any(installed.glob("ln_layers/_native/lib/xla-jaxlib*.so"))
     assert "LN_LAYERS_CUDA_ARCHS was 'none'" in outcome.value["cuda_problem"]
     assert outcome.warnings == []
     assert not (tmp_path / "cache").exists()

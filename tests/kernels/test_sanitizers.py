@@ -1,6 +1,6 @@
-"""Runs the other tests here against a build with ASan and UBSan.
+"""The CPU kernels under the address, undefined-behaviour and thread sanitizers.
 
-That build also emulates the bfloat16 dot instruction, so its path is tested on any processor.
+Those builds emulate the bfloat16 instructions, so their paths are tested on any processor.
 """
 
 import os
@@ -11,16 +11,22 @@ import pytest
 
 from tests.kernels.conftest import ROOT
 
+LIBRARY = "libln_layers_cpu.so"
+FILES = [f"tests/kernels/test_{name}.py" for name in ("cpu", "threads", "huge_rows")]
 
-@pytest.mark.slow
-@pytest.mark.parametrize("which", ["best", "others"])
-def test_the_kernels_are_clean(tmp_path, machine_targets, which):
-    targets = machine_targets[-1:] if which == "best" else machine_targets[:-1]
-    if not targets:
-        pytest.skip("this processor has one instruction set")
-    options = ["-DLN_CUDA=OFF", "-DLN_SANITIZE=ON", f"-DLN_CPU_TARGETS={';'.join(targets)}"]
-    subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *options], check=True)
-    subprocess.run(["cmake", "--build", tmp_path, "--parallel", "2"], check=True)
+
+def build(folder, sanitizers, targets):
+    options = (
+        "-DLN_CUDA=OFF",
+        f"-DLN_SANITIZE={sanitizers}",
+        f"-DLN_CPU_TARGETS={';'.join(targets)}",
+    )
+    subprocess.run(["cmake", "-S", ROOT, "-B", folder, *options], check=True)
+    subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+    return folder / LIBRARY
+
+
+def run_tests(library, targets, chosen, **variables):
     runtimes = [
         subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
@@ -29,25 +35,44 @@ def test_the_kernels_are_clean(tmp_path, machine_targets, which):
         "LD_PRELOAD": " ".join(runtimes),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python leaks by design.
         "LN_TEST_TARGETS": " ".join(targets),
-        "LN_TEST_LIBRARY": str(tmp_path / "libln_layers_cpu.so"),
+        "LN_TEST_LIBRARY": str(library),
+        "LN_TEST_PAIRS": "avx512_bf16",
     }
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-qxs",
+        "-p",
+        "no:cacheprovider",
+        *FILES,
+        "-k",
+        chosen,
+    ]
     result = subprocess.run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-qxs",
-            "-p",
-            "no:cacheprovider",
-            "tests/kernels/test_cpu.py",
-            "tests/kernels/test_threads.py",
-            "tests/kernels/test_huge_rows.py",
-            # The rare path is one template, and a 16-bit type asks the most of its addressing.
-            *("-k", "test_cpu or thread_count or bfloat16"),
-        ],
-        cwd=ROOT,
-        env={**os.environ, **environment},
-        capture_output=True,
-        text=True,
+        command, cwd=ROOT, env=os.environ | environment | variables, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-5000:]
+
+
+@pytest.mark.parametrize("which", ["best", pytest.param("others", marks=pytest.mark.slow)])
+def test_no_bad_access_or_undefined_behaviour(tmp_path, machine_targets, which):
+    targets = machine_targets[-1:] if which == "best" else machine_targets[:-1]
+    if not targets:
+        pytest.skip("this processor has one instruction set")
+    library = build(tmp_path, "address,undefined", targets)
+    # The rare path is one template, and a 16-bit type asks the most of its addressing.
+    run_tests(library, targets, "test_cpu or thread_count or bfloat16")
+    if wide := [target for target in targets if target != "baseline"]:  # AMX needs wide panels.
+        run_tests(library, wide, "bfloat16", LN_EMULATE_AMX="1", LN_TEST_PAIRS="amx_bf16")
+
+
+def test_teams_have_no_data_race(tmp_path, machine_targets):
+    library, program = build(tmp_path, "thread", machine_targets[-1:]), tmp_path / "run_teams"
+    source = ROOT / "tests/kernels/run_teams.cc"
+    flags = "-std=c++17", "-fsanitize=thread", "-pthread", f"-I{ROOT}", f"-Wl,-rpath,{tmp_path}"
+    subprocess.run(["c++", *flags, source, library, "-o", program], check=True)
+    # Older runtimes cannot place their shadow memory if addresses are drawn from a wide range.
+    fixed = ["setarch", "-R"] if subprocess.call(["setarch", "-R", "true"]) == 0 else []
+    result = subprocess.run([*fixed, program], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "5 threads\n"), result.stderr[-5000:]

@@ -35,7 +35,9 @@ FOR_TEAMS = [
     ),
 ]
 CASES = [
-    functools.partial(check_sequence, kind="gru", batch=70, steps=12, units=40, features=33, mask=True),
+    functools.partial(
+        check_sequence, kind="gru", batch=70, steps=12, units=40, features=33, mask=True
+    ),
     functools.partial(check_sequence, kind="lstm", batch=24, steps=12, units=64, features=64),
     *(functools.partial(check_norm, shape=s) for s in [(30001, 10, 1), (700, 1000, 1)]),
     *(functools.partial(check_norm, shape=s) for s in [(5, 100001, 1), (7, 40, 2500)]),

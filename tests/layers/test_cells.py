@@ -130,21 +130,22 @@ def test_every_way_of_running_gives_the_same_gradients(kind):
 
 
 @both_cells
-def test_a_step_is_one_native_op_each_way(kind):
-    cell, inputs = built(kind), [normal(0, (4, 3)), *random_states(kind)]
+@pytest.mark.parametrize(("rows", "op"), [(4, "LnLayersLayer"), (1, "LnLayersCellStep")])
+def test_a_step_is_one_native_op_each_way(kind, rows, op):
+    cell, inputs = built(kind), [t[:rows] for t in (normal(0, (4, 3)), *random_states(kind))]
 
     def step(x, *states):
         return cell(x, list(states))[1]
 
     both = native_ops(lambda: outputs_and_gradients(step, inputs, variables(cell)))
-    assert both == {"LnLayersCellStep": 1, "LnLayersCellStepGrad": 1}
+    assert both == {op: 1, f"{op}Grad": 1}
     arithmetic = set(op_counts(step, *inputs)) - {
         "Placeholder",
         "ReadVariableOp",
         "Identity",
         "NoOp",
     }
-    assert arithmetic <= {"MatMul", "AddN", "LnLayersCellStep"}
+    assert arithmetic <= {"AddN", op, *(["MatMul"] if rows == 1 else ["Const", "StridedSlice"])}
 
 
 @both_cells

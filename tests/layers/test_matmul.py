@@ -1,11 +1,11 @@
-"""The op for the products around a sequence, against TensorFlow's own."""
+"""The op for the products in SavedModels of 0.2 and 0.3, against TensorFlow's own."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow.native import matmul
-from tests.support.tf_helpers import LAYERS, assert_all_close, normal, op_counts, random_loss
+from ln_layers._backends.tensorflow.native_matmul import matmul
+from tests.support.tf_helpers import assert_all_close, normal, random_loss
 
 MASK = tf.constant([[True, False, True], [False, True, True]])
 # Each form's equation, and the shape of b, for an `a` of [2, 3, 4].
@@ -54,18 +54,3 @@ def test_two_derivatives_ignore_nan_at_masked_steps(form, jit):
 def test_bad_arguments(form, b, mask, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         matmul(tf.ones([2, 3, 4]), tf.ones(b), mask, form)
-
-
-@pytest.mark.parametrize(("policy", "ours"), [("float32", 4), ("mixed_bfloat16", 0)])
-def test_all_four_products_are_ours_except_in_16_bits(policy, ours):
-    layer, x = LAYERS["lstm"](5, dtype=policy), normal(0, (2, 3, 4), "float32")
-    layer.build(x.shape)
-
-    def gradients():
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = layer(x, mask=MASK)
-        return tape.gradient(y, [x, *layer.trainable_weights])
-
-    counts = op_counts(gradients)
-    assert (counts["LnLayersMatmul"], counts["MatMul"]) == (ours, 4 - ours)

@@ -12,6 +12,7 @@ import ln_layers
 from ln_layers._functions import noise
 from tests.support import reference
 from tests.support.compare import STATES, TOLERANCE, random_mask
+from tests.support.stepped import STEPPED
 from tests.support.tf_helpers import (
     CELLS,
     LAYERS,
@@ -64,7 +65,7 @@ def test_random_combinations(kind, seed):
         return built(Bidirectional(layer, dtype=dtype) if use["bidirectional"] else layer)
 
     ours, again = (make(LAYERS[kind](UNITS, **layer_options, **cell_options)) for _ in range(2))
-    loop = make(RNN(CELLS[kind](UNITS, **cell_options), dtype=dtype, **layer_options))
+    loop = make(RNN(STEPPED[kind](UNITS, **cell_options), dtype=dtype, **layer_options))
     assert [w.shape for w in ours.weights] == [w.shape for w in loop.weights]
     count = use["state"] * STATES[kind] * (1 + use["bidirectional"])
     shapes = [SHAPE, *[(BATCH, UNITS)] * count]
@@ -78,10 +79,7 @@ def test_random_combinations(kind, seed):
         return lambda *inputs: outputs_and_gradients(call, inputs, variables(layer))
 
     run = runner(ours)
-    assert set(native_ops(run, *inputs)) - {"LnLayersMatmul"} == {
-        "LnLayersSequence",
-        "LnLayersSequenceGrad",
-    }
+    assert set(native_ops(run, *inputs)) == {"LnLayersLayer", "LnLayersLayerGrad"}
     if use["graph"]:
         specs = [
             tf.TensorSpec([None] * (t.shape.rank - 1) + [t.shape[-1]], t.dtype) for t in inputs
@@ -131,7 +129,7 @@ def test_zoneout_masks_are_fresh_and_follow_the_seed(kind, fused):
         layer = (
             LAYERS[kind](10, return_sequences=True, **options)
             if fused
-            else RNN(CELLS[kind](10, **options), True)
+            else RNN(STEPPED[kind](10, **options), True)
         )
         run = tf.function(lambda: built_layer(x, training=True))
         built_layer = built(layer)
@@ -151,7 +149,7 @@ def test_gradients_when_nothing_was_saved_and_from_a_reused_tape(kind):
     with ln_layers.standard_ops():
         expected = outputs_and_gradients(layer, [x], variables(layer))
     inference = tf.function(layer).get_concrete_function(x)
-    (op,) = (op for op in inference.graph.get_operations() if op.type == "LnLayersSequence")
+    (op,) = (op for op in inference.graph.get_operations() if op.type == "LnLayersLayer")
     assert not op.get_attr("save")
     for function in (inference, layer):
         with tf.GradientTape(persistent=True) as tape:
@@ -258,9 +256,9 @@ def test_wrong_shapes(kind, path):
 @pytest.mark.parametrize("options", [{"activation": "relu"}, {"unroll": True}], ids=str)
 def test_options_that_use_the_cell_loop(kind, options):
     layer, x = built(LAYERS[kind](UNITS, **options)), normal(0, SHAPE, "float32")
-    loop = built(RNN(CELLS[kind](UNITS, activation=layer.activation)))
+    loop = built(RNN(STEPPED[kind](UNITS, activation=layer.activation)))
     assert_all_close(layer(x), loop(x), 1e-6)
-    assert "LnLayersSequence" not in native_ops(layer, x)
+    assert native_ops(layer, x).get("LnLayersLayer", 0) == (STEPS if layer.unroll else 0)
 
 
 @both_cells

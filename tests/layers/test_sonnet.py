@@ -80,8 +80,8 @@ def test_every_unroll_matches_float64(kind, lengths):
         kind, np.swapaxes(x @ core.w_i + core.x_offset, 0, 1), core.w_h, states, params, mask
     )
     assert_all_close(actual[: len(inputs)], [np.swapaxes(y, 0, 1), last], 1e-11)
-    assert native_ops(unrolled, x, template) == {"LnLayersMatmul": 1, "LnLayersSequence": 1}
-    assert native_ops(core, x[0], template) == {"LnLayersCellStep": 1}
+    assert native_ops(unrolled, x, template) == {"LnLayersLayer": 1}
+    assert native_ops(core, x[0], template) == {"LnLayersLayer": 1}
 
 
 def test_deep_rnn():

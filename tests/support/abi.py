@@ -79,6 +79,20 @@ class Library:
         function.restype = ctypes.c_size_t
         return function(ctypes.byref(problem))
 
+    def prepare(self, problem, with_memory=True):
+        """Returns the bytes that ln_sequence_prepare asked for."""
+        self.c.ln_sequence_prepare_workspace.restype = ctypes.c_size_t
+        size = self.c.ln_sequence_prepare_workspace(ctypes.byref(problem))
+        runtime = Runtime.from_buffer_copy(self.runtime)
+        workspace = self.memory.upload(np.full(size * with_memory, 0xFF, np.uint8))
+        runtime.workspace, runtime.workspace_bytes = (
+            self.memory.address(workspace),
+            size * with_memory,
+        )
+        if status := self.c.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)):
+            raise KernelError(f"status {status}: {self.c.ln_last_error().decode()}")
+        return size
+
     def enter(self, name, *arguments):
         return getattr(self.c, f"ln_{name}_v2")(*map(ctypes.byref, arguments))
 

@@ -125,7 +125,7 @@ def test_bfloat16_follows_the_float32_loss_curve_with_float32_weights(norm, exam
         batches = itertools.islice(Batches(examples, 100, seed=0).from_step(0), 100)
         curves[precision] = [trainer.step(batch, n, 0.002)[0] for n, batch in enumerate(batches)]
         graph = trainer._step.get_concrete_function().graph.as_graph_def().SerializeToString()
-        assert (b"LnLayersSequence" in graph) == (norm == "fused")
+        assert (b"LnLayersLayer" in graph) == (norm == "fused")
         assert trainer.model.lower.compute_dtype == precision
         assert {weight.dtype for weight in trainer.model.weights} == {"float32"}
     assert np.mean(curves["bfloat16"][-10:]) < np.mean(curves["bfloat16"][:10]) - 0.3

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ln_layers._backend import Device
-from ln_layers._backends.jax import derivatives, explicit, ffi, manual, ops
+from ln_layers._backends.jax import derivatives, explicit, ffi, manual, ops, switches
 from ln_layers._backends.jax.devices import device as device
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
@@ -58,6 +58,10 @@ def problem() -> str | None:
         return _handlers()[1]
 
 
+def allows_tf32() -> bool:
+    return bool(switches.fields()["allow_tf32"])
+
+
 def without_tf32() -> Any:
     return jax.default_matmul_precision("highest")
 
@@ -74,10 +78,10 @@ def evaluate(
         return [np.asarray(result) for result in jax.jit(both)(*inputs)]
 
 
-def can_run(has_kernel: Callable, xp: Any, part: str, x: jax.Array) -> bool:
+def can_run(has_kernel: Callable, xp: Any, use: Any, x: jax.Array) -> bool:
     # A custom call needs its sizes. Keras' shape inference and `jax.export` leave some open.
     known = not any(map(jax.export.is_symbolic_dim, x.shape))
-    return known and bool(has_kernel(xp, part, x.dtype.name, device(x)))
+    return known and bool(has_kernel(xp, use, x.dtype.name, device(x)))
 
 
 def can_compile(*_: Any) -> bool:

@@ -28,9 +28,12 @@ def problem() -> str | None:
     return kernels.problem
 
 
+allows_tf32 = tf.config.experimental.tensor_float_32_execution_enabled
+
+
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    before = allows_tf32()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
         yield
@@ -45,7 +48,7 @@ def evaluate(
         with tf.GradientTape() as tape:
             tape.watch(inputs)
             y = function(*inputs)
-        return [y, *tape.gradient(y, inputs, y * y)]
+        return [y, *tape.gradient(y, inputs, y * y, unconnected_gradients="zero")]
 
     # Eager execution may be off for the whole program.
     with _private.optional("eager_mode", contextlib.nullcontext)(), tf.device(on.name):
@@ -56,21 +59,21 @@ def evaluate(
         return [result.numpy() for result in run(*inputs)]
 
 
-def _xla_problem(xp: Any, part: str, dtype: str, on: Device) -> str | None:
+def _xla_problem(xp: Any, use: checks.Use, dtype: str, on: Device) -> str | None:
     if kernels.xla_problem:
         return kernels.xla_problem
-    if checks.problem(xp, "norm", "float32", CPU._replace(compiled=True)):
+    if checks.problem(xp, checks.Use("norm"), "float32", CPU._replace(compiled=True)):
         return "XLA did not accept them. Import ln_layers before anything is compiled with XLA"
     if on.kind == "cuda" and (
-        problem := checks.problem(xp, part, dtype, on._replace(compiled=True))
+        problem := checks.problem(xp, use, dtype, on._replace(compiled=True))
     ):
         return f"{problem}. Pass jit_compile=False to run them outside XLA"
     return None
 
 
-def _xla_accepts(xp: Any, part: str, dtype: str, on: Device) -> bool:
+def _xla_accepts(xp: Any, use: checks.Use, dtype: str, on: Device) -> bool:
     """The XLA kernels are optional, so their absence never raises, even under `require`."""
-    problem = _xla_problem(xp, part, dtype, on)
+    problem = _xla_problem(xp, use, dtype, on)
     if problem and kernels.xla_wanted and libraries.is_news(problem):
         warnings.warn(
             f"ln-layers cannot run its kernels under XLA: {problem}. Keras models run without "
@@ -82,27 +85,25 @@ def _xla_accepts(xp: Any, part: str, dtype: str, on: Device) -> bool:
     return problem is None
 
 
-def can_run(has_kernel: Callable, xp: Any, part: str, x: tf.Tensor) -> bool:
+def can_run(has_kernel: Callable, xp: Any, use: checks.Use, x: tf.Tensor) -> bool:
     if kernels.problem:  # The import has warned of it.
         return False
     on, dtype = device(x), x.dtype.name
     # This misses a function that was first traced outside XLA, which is why the ops have XLA
     # kernels at all. It only softens their absence.
-    return has_kernel(xp, part, dtype, on) and (
-        not under_xla() or _xla_accepts(xp, part, dtype, on)
-    )
+    return has_kernel(xp, use, dtype, on) and (not under_xla() or _xla_accepts(xp, use, dtype, on))
 
 
-def can_compile(has_kernel: Callable, xp: Any, part: str, dtype: str) -> bool:
-    if kernels.problem or not has_kernel(xp, part, dtype, on := device(None)):
+def can_compile(has_kernel: Callable, xp: Any, use: checks.Use, dtype: str) -> bool:
+    if kernels.problem or not has_kernel(xp, use, dtype, on := device(None)):
         return True
     # Like Keras' cuDNN layers, the sequence layers stay out of XLA on a GPU.
-    return (part, on.kind) != ("sequence", "cuda") and _xla_accepts(xp, part, dtype, on)
+    return (use.part, on.kind) != ("sequence", "cuda") and _xla_accepts(xp, use, dtype, on)
 
 
 def details(xp: Any, on: Device) -> dict[str, Any]:
     return {
         "tensorflow": tf.__version__,
         "adapter": kernels.adapter_path and str(kernels.adapter_path),
-        "xla_problem": _xla_problem(xp, "norm", "float32", on),
+        "xla_problem": _xla_problem(xp, checks.Use("norm"), "float32", on),
     }

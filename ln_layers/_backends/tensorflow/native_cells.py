@@ -77,7 +77,10 @@ def step(inputs: StepInputs, cell: CellOptions) -> list[tf.Tensor]:
 
 
 def over_time(
-    inputs: SequenceInputs | LayerInputs, cell: CellOptions, options: SequenceOptions, training: bool
+    inputs: SequenceInputs | LayerInputs,
+    cell: CellOptions,
+    options: SequenceOptions,
+    training: bool,
 ) -> tuple[tf.Tensor, list[tf.Tensor]]:
     """If nothing was saved, a gradient first runs the op again."""
     whole = isinstance(inputs, LayerInputs)

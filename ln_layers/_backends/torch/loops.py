@@ -46,7 +46,9 @@ def _symbolic(body: Callable, carry: Tensors, timed: dict[str, torch.Tensor]) ->
         new, given = body(old, now)
         return new, [output.clone() for output in given]  # No two results may share memory.
 
-    return scan(step, [state.clone(memory_format=torch.contiguous_format) for state in carry], timed)
+    return scan(
+        step, [state.clone(memory_format=torch.contiguous_format) for state in carry], timed
+    )
 
 
 def _scripted(
@@ -56,7 +58,9 @@ def _scripted(
     closed = list({id(tensor): tensor for tensor in closed}.values())
 
     def flat(*values: torch.Tensor) -> tuple:
-        new, _ = body(list(values[: len(carry)]), dict(zip(timed, values[len(carry) :], strict=False)))
+        new, _ = body(
+            list(values[: len(carry)]), dict(zip(timed, values[len(carry) :], strict=False))
+        )
         return *new, new[0]
 
     def trace() -> Callable:

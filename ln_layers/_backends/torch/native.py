@@ -14,6 +14,7 @@ from ln_layers._backend import Device
 from ln_layers._backends.torch import autograd, operator, ops, switches
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
+from ln_layers._native.checks import Use
 from ln_layers._native.libraries import libraries
 
 CPU = Device("cpu", "cpu")
@@ -74,7 +75,7 @@ def device(x: torch.Tensor | None) -> Device:
     return _described((ops.convert([]) if x is None else x).device)
 
 
-without_tf32 = switches.without_tf32
+without_tf32, allows_tf32 = switches.without_tf32, switches.allows_tf32
 
 
 def evaluate(
@@ -88,22 +89,25 @@ def evaluate(
     # Backward normally runs on one thread for each GPU. If the first use is itself inside a
     # backward pass, that thread is the one that is waiting for this check.
     with torch.autograd.set_multithreading_enabled(False):
-        results = y.detach(), *torch.autograd.grad(y, inputs, y.detach() ** 2)
+        results = (
+            y.detach(),
+            *torch.autograd.grad(y, inputs, y.detach() ** 2, materialize_grads=True),
+        )
     return [result.cpu().double().numpy() for result in results]
 
 
 @torch.compiler.assume_constant_result
-def _has_kernel(has_kernel: Callable, xp: Any, part: str, dtype: str, on: torch.device) -> bool:
-    return bool(has_kernel(xp, part, dtype, _described(on)))
+def _has_kernel(has_kernel: Callable, xp: Any, use: tuple, dtype: str, on: torch.device) -> bool:
+    return bool(has_kernel(xp, Use(*use), dtype, _described(on)))
 
 
-def can_run(has_kernel: Callable, xp: Any, part: str, x: torch.Tensor) -> bool:
+def can_run(has_kernel: Callable, xp: Any, use: Use, x: torch.Tensor) -> bool:
     # TorchScript can neither check nor save a custom gradient, and ONNX has none of our operators.
     if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
         return False
     if torch.autograd.forward_ad._current_level >= 0:  # Forward mode, which the kernels lack.
         return False
-    return bool(_has_kernel(has_kernel, xp, part, operator.dtype(x), x.device))
+    return bool(_has_kernel(has_kernel, xp, tuple(use), operator.dtype(x), x.device))
 
 
 def can_compile(*_: Any) -> bool:

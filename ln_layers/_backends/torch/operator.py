@@ -1,5 +1,6 @@
 """The operator `ln_layers::run`, which calls any kernel through ctypes, so nothing is compiled."""
 
+import contextlib
 import ctypes
 import functools
 import json
@@ -125,19 +126,31 @@ def advise_huge_pages(tensor: torch.Tensor) -> None:
         _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
 
 
+def _switches(like: torch.Tensor) -> dict[str, int]:
+    return switches.fields() if like.is_cuda else {}
+
+
+def _prepare(library: Any, problem: Any, runtime: Any, like: torch.Tensor) -> None:
+    if size := library.ln_sequence_prepare_workspace(ctypes.byref(problem)):
+        with contextlib.suppress(torch.OutOfMemoryError):  # The preparation can do without.
+            memory = like.new_empty(size, dtype=torch.uint8)
+            runtime.workspace, runtime.workspace_bytes = memory.data_ptr(), size
+    check(library, library.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)))
+
+
 def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     kernel, names, fields, shapes = _cached_plan(call, _layouts(tensors))
     inputs, outputs = [tensor.contiguous() for tensor in tensors], _allocate(shapes, tensors[0])
     for output in outputs:
         advise_huge_pages(output)
     if "kind" in fields:  # A gradient always gets the whole batch that forward had.
-        fields = fields | {"compact": 1} | (switches.fields() if tensors[0].is_cuda else {})
+        fields = fields | {"compact": 1} | _switches(tensors[0])
     problem = layouts.as_struct(kernel, fields)
     if size := layouts.workspace_bytes(library, kernel, fields):
         workspace = tensors[0].new_empty(size, dtype=torch.uint8)
         runtime.workspace, runtime.workspace_bytes = workspace.data_ptr(), size
     if kernel.name.startswith(("sequence", "layer")):
-        check(library, library.ln_sequence_prepare(ctypes.byref(problem), ctypes.byref(runtime)))
+        _prepare(library, problem, abi.Runtime(stream=runtime.stream), tensors[0])
     pointers = {name: t.data_ptr() for name, t in zip(names, inputs + outputs, strict=True)}
     arguments = map(ctypes.byref, (problem, abi.TENSORS[kernel.name](**pointers), runtime))
     check(library, getattr(library, f"ln_{kernel.name}_v2")(*arguments))

@@ -20,6 +20,11 @@ def fields() -> dict[str, int]:
     }
 
 
+def allows_tf32() -> bool:
+    """In the loop, or in the products around it."""
+    return bool(fields()["allow_tf32"]) or torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
 @contextlib.contextmanager
 def without_tf32() -> Iterator[None]:
     matmul, rnn = torch.backends.cuda.matmul, torch.backends.cudnn.rnn

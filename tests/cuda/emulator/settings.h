@@ -16,7 +16,6 @@ struct Settings {
   int architecture = 80;   // of the code that the card runs
   int cooperative = 1;     // 0: it says that it has no such launch. -1: it refuses without warning
   int failing_launch = 0;  // counts down; the launch that takes it to 0 fails
-  int failing_allocations = 0;  // this many more fail
   unsigned last_blocks = 0;     // if not 0, only this many blocks at the end of each grid run
   int capturing = 0;            // 1: `stream` is being captured. 2: another thread's is
   int cooperative_cost = 1;     // in microseconds. Any other launch takes one
@@ -24,7 +23,7 @@ struct Settings {
 
   int launches = 0, cooperative_launches = 0;  // the first includes the second
   unsigned blocks = 0, threads = 0;            // the most in any launch
-  int allocations = 0, frees = 0, waits = 0;   // allocations include failed ones
+  int waits = 0;
   int microseconds = 0;
 
   cudaStream_t stream = nullptr;  // work on any other stream is refused

@@ -1,4 +1,4 @@
-// The emulated stream: its copies, events and graph capture, and the allocations that capture bars.
+// The emulated stream: its copies, events and graph capture, and the waits that capture bars.
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -44,22 +44,6 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stre
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream) {
   return emulator::Enqueue(stream, [=] { memcpy(to, from, bytes); });
-}
-
-cudaError_t cudaMalloc(void** memory, size_t bytes) {
-  if (const cudaError_t error = emulator::Unsafe(emulator_settings.allocations)) return error;
-  if (emulator_settings.failing_allocations > 0) {
-    --emulator_settings.failing_allocations;
-    return cudaErrorMemoryAllocation;
-  }
-  *memory = memset(malloc(bytes), 0xff, bytes);
-  return cudaSuccess;
-}
-
-cudaError_t cudaFree(void* memory) {
-  if (const cudaError_t error = emulator::Unsafe(emulator_settings.frees)) return error;
-  free(memory);
-  return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t) {

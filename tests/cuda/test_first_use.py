@@ -1,0 +1,87 @@
+"""The first-use check, with PyTorch's host tensors as the emulated card's memory."""
+
+import os
+from unittest import mock
+
+import pytest
+
+from tests.cuda.emulated import STREAM, Emulator, build_mutant
+from tests.support import abi
+
+STEP, RESIDENT = "cells/cuda/step.cu", "cells/cuda/resident.cu"
+FORWARD, BACKWARD = "cells/cuda/visit_forward.cuh", "cells/cuda/visit_backward.cuh"
+NORM = "ops/cuda/norm_forward.cu"
+GRU = {"part": "sequence", "kind": "gru", "width": 20}
+# An edit as `build_mutant` takes it, and a use that it spoils.
+FAULTS = {
+    "a reset that lets the gradient through": (
+        (STEP, BACKWARD, "later_.live && !later_.reset", "later_.live"),
+        GRU,
+    ),
+    "a mask that keeps no state": (
+        (STEP, BACKWARD, "= flags_.live, has_dy", "= true, has_dy"),
+        GRU,
+    ),
+    "zoneout's gradient, 1% off": (
+        (STEP, BACKWARD, "dh * weight : 0", "dh * weight * 1.01f : 0"),
+        {"part": "step", "kind": "lstm_gates", "width": 40},
+    ),
+    "a fault in the widest tile alone": (
+        (NORM, NORM, ": NormForward<T, Tile::kLarge,", ": NormForward<T, Tile::kSmall,"),
+        {"part": "norm", "width": 16384},
+    ),
+    "a fault in the resident loop alone": (
+        (RESIDENT, FORWARD, "flags_.live && !flags_.reset", "flags_.live"),
+        GRU,
+    ),
+}
+
+
+def verdict(library, use, dtype="float32", loop="auto"):
+    import torch
+
+    from ln_layers import _backends
+    from ln_layers._backend import Device
+    from ln_layers._native import abi as native_abi
+    from ln_layers._native import checks
+
+    xp, kernels = _backends.named("torch"), native_abi.declared(library.c)
+    call, fields = xp.operator._call, xp.operator.switches.fields
+
+    def on_the_card(_, __, *arguments):
+        return call(kernels, abi.Runtime(stream=STREAM), *arguments)
+
+    torch.set_num_threads(1)
+    with (
+        mock.patch.object(xp.operator, "_call", on_the_card),
+        mock.patch.object(xp.operator, "_switches", lambda _: fields()),
+        mock.patch.object(checks, "_verdicts", {}),
+        mock.patch.dict(os.environ, LN_LAYERS_RECURRENCE=loop),
+    ):
+        return checks.problem(xp, checks.Use(**use), dtype, Device("cuda", "cpu"))
+
+
+@pytest.mark.parametrize("dtype", abi.DTYPES)
+@pytest.mark.parametrize(
+    ("use", "loop"),
+    [
+        ({"part": "norm", "width": 64, "inner": True}, "auto"),
+        ({"part": "step", "kind": "gru_sum", "width": 33}, "auto"),
+        ({"part": "sequence", "width": 24, "projection": 7}, "auto"),
+        (GRU, "resident"),
+    ],
+    ids=str,
+)
+def test_sound_kernels_pass(emulator, use, dtype, loop):
+    assert emulator.run(verdict, use, dtype, loop) is None
+
+
+@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.sampled(1)
+def test_a_planted_fault_is_caught(emulator_build, tmp_path, name):
+    edit, use = FAULTS[name]
+    library = build_mutant(emulator_build, tmp_path, *edit, sanitize=False)
+    with Emulator(emulator_build, library) as mutant:
+        loop = "resident" if edit[0] == RESIDENT else "auto"
+        assert "gave the wrong answer" in mutant.run(verdict, use, "float32", loop)
+        assert mutant.run(verdict, {"part": "norm"}) is None
