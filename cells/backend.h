@@ -15,7 +15,8 @@ size_t LayerForwardWorkspace(const LnCellProblem& problem);
 size_t LayerBackwardWorkspace(const LnCellProblem& problem);
 
 using CellKernel = void(const LnCellProblem&, const LnCellTensors&, const LnRuntime&);
-CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward, LayerForward, LayerBackward;
+CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward, LayerForward,
+    LayerBackward;
 
 const char* Bfloat16Instructions();
 

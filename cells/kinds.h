@@ -130,7 +130,8 @@ inline std::string AxesOf(const LnCellProblem& p, const Call& call, int slot) {
 }
 
 inline int64_t SizeOf(const LnCellProblem& p, char axis) {
-  const int64_t sizes[] = {p.batch, p.steps, p.units, GateWidth(p), OutputWidth(p), p.features, p.steps, RecordWidth(p)};
+  const int64_t sizes[] = {p.batch,        p.steps,    p.units, GateWidth(p),
+                           OutputWidth(p), p.features, p.steps, RecordWidth(p)};
   const size_t at = std::string_view("BSHGPFLW").find(axis);
   return at < std::size(sizes) ? sizes[at] : axis - '0';
 }

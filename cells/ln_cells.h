@@ -115,12 +115,13 @@ LN_API const char* ln_bfloat16_instructions(void);
 
 /* Does what the sequence calls on this problem must not: on a GPU it creates the cuBLAS handle, and
  * for LN_RECURRENCE_AUTO runs the trial of the two loops. The first call for a card and a class of
- * problem may synchronise, and later ones only look up the result. It does nothing on a CPU or while
- * the stream is being captured.
+ * problem may synchronise, and later ones only look up the result. It does nothing on a CPU or
+ * while the stream is being captured.
  *
- * The trial's memory is the runtime's workspace, since cudaMalloc and cudaFree can deadlock a process
- * that drives several cards. The first function gives its size for the current card, which is 0 once
- * the choice is made. A caller that cannot spare that much passes none, and gets the stepwise loop. */
+ * The trial's memory is the runtime's workspace, since cudaMalloc and cudaFree can deadlock a
+ * process that drives several cards. The first function gives its size for the current card, which
+ * is 0 once the choice is made. A caller that cannot spare that much passes none, and gets the
+ * stepwise loop. */
 LN_API size_t ln_sequence_prepare_workspace(const LnCellProblem* problem);
 LN_API int ln_sequence_prepare(const LnCellProblem* problem, const LnRuntime* runtime);
 

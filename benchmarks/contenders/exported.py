@@ -40,6 +40,8 @@ def _keras_model(ours: bool, cell: str, inputs: list[np.ndarray]) -> Any:
             features=x.shape[-1],
             return_state=True,
         )
+        for weight in layer.trainable_weights:  # An exporter would merge the layers' equal weights.
+            weight.assign(weight * (1 + x.shape[-1] / 1000))
         x, *new = layer(x, initial_state=old or None)
         states += new[: len(old)]
     model = keras.Model(given, [x, *states])

@@ -5,7 +5,8 @@
 namespace ln::LN_TARGET {
 namespace {
 
-// Each stripe's sum for one gradient of `size` numbers. The first's is the result itself, if it can.
+// Each stripe's sum for one gradient of `size` numbers. The first's is the result itself, if it
+// can.
 template <class T, class P = Wide<T>>
 class StripeSums {
  public:
@@ -116,11 +117,13 @@ class Backward final : public Walker<Backward<T>, T> {
         const RowState<P>& s = *group[i];
         const int64_t record = Base::Record(s, step);
         const P* const h = saved_h_.Read(record, i);
-        jobs_[i] = {{saved_xw_.Read(record, i), saved_hu_.Read(record, i), h, saved_c_.Read(record, i)},
-                    projects_ ? stripe_->projection_in[s.slot] : nullptr,
-                    nullptr,
-                    {stripe_->xw[s.slot], stripe_->hu[s.slot], projects_ ? s.spare[kUnprojected] : s.h, s.c},
-                    sums_.params[s.row / bundle_]};
+        jobs_[i] = {
+            {saved_xw_.Read(record, i), saved_hu_.Read(record, i), h, saved_c_.Read(record, i)},
+            projects_ ? stripe_->projection_in[s.slot] : nullptr,
+            nullptr,
+            {stripe_->xw[s.slot], stripe_->hu[s.slot], projects_ ? s.spare[kUnprojected] : s.h,
+             s.c},
+            sums_.params[s.row / bundle_]};
         ApplyDropout(h, dropout_.Read(s.row), width_, stripe_->h_in[s.slot]);
       }
       Base::cell_->Backward(jobs_, count);
@@ -200,7 +203,8 @@ class Backward final : public Walker<Backward<T>, T> {
   // dx. A team shares it by rows, unless there are so few that reading the kernel takes longer.
   void MultiplyInput(int64_t tokens, Part part) const {
     const bool by_rows = !kDirect || tokens >= 2 * kTileRows * part.count;
-    const int64_t first = by_rows ? part.Begin(tokens) : 0, last = by_rows ? part.End(tokens) : tokens;
+    const int64_t first = by_rows ? part.Begin(tokens) : 0,
+                  last = by_rows ? part.End(tokens) : tokens;
     Base::loop_.input.Multiply({factors_.data() + first}, {results_.data() + first}, last - first,
                                by_rows ? Part{} : part);
     for (int64_t i = first; !kDirect && i < last; ++i) dx_.Write(places_[i], results_[i]);

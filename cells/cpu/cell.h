@@ -103,7 +103,7 @@ std::unique_ptr<RowCell<P>> MakeInFamily(const LnCellProblem& p, const LnCellTen
     return WithKind(p.kind, [&](auto kind) -> std::unique_ptr<RowCell<P>> {                \
       constexpr int kKind = decltype(kind)::value;                                         \
       if constexpr (kKinds[kKind].family == kFamily)                                       \
-        return std::make_unique<Class<P, kKind>>(p, t, rows);\
+        return std::make_unique<Class<P, kKind>>(p, t, rows);                              \
       return nullptr;                                                                      \
     });                                                                                    \
   }

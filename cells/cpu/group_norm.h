@@ -41,7 +41,8 @@ class GroupNorm {
     // Takes that result's gradient, which must be zero past the row's end. Adds to dgamma, which is
     // padded scratch, and to the row's `slopes`, and leaves in `dx` what Propagate needs.
     template <class Lanes>
-    LN_INLINE void Absorb(int64_t i, Lanes lanes, V dy, P* dx, P* dgamma, Sums<P, 2>& slopes) const {
+    LN_INLINE void Absorb(int64_t i, Lanes lanes, V dy, P* dx, P* dgamma,
+                          Sums<P, 2>& slopes) const {
       const V unit = Unit(i, lanes), g = dy * lanes.Load(gamma + i);
       kPadded.Store(dgamma + i, kPadded.Load(dgamma + i) + dy * unit);
       lanes.Store(dx + i, g);
@@ -73,7 +74,7 @@ class GroupNorm {
     rstd_ = scale_ = found.rstd, shift_ = found.shift, extreme_ = 0;
     // The mean is nearly always small, and the variance then loses under two bits.
     const auto centred = sum * sum * averages_.share <= P{0.7} * squares;
-    const auto doubtful = ~(centred & (rstd_ < kOrdinaryRstd<P>) & (rstd_ > 1 / kOrdinaryRstd<P>));
+    const auto doubtful = ~(centred & (rstd_ < kOrdinaryRstd<P>)&(rstd_ > 1 / kOrdinaryRstd<P>));
     if (!AnyLane(FirstLanes{count}.Keep(doubtful))) return;
     for (int row = 0; row < count; ++row) {
       if (doubtful[row]) MeasureCarefully(row);

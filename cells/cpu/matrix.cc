@@ -96,7 +96,13 @@ void Matrix<P>::Multiply(RowList<const P> a, RowList<P> c, int64_t rows, Part pa
       for_each_panel([&](int64_t j, int64_t columns) LN_ALWAYS_INLINE {
         ForEachShare(block, kTileRows, [&](int64_t row, int64_t height) LN_ALWAYS_INLINE {
           const Sum sum = k ? Sum::kContinue : Sum::kStart;
-          Tile<P>{a.From(top + row, k), all.From(k, j), c.From(top + row, j), height, depth, columns, sum}
+          Tile<P>{a.From(top + row, k),
+                  all.From(k, j),
+                  c.From(top + row, j),
+                  height,
+                  depth,
+                  columns,
+                  sum}
               .Multiply();
         });
       });

@@ -61,11 +61,13 @@ void MultiplyOnAmx(const Scratch<float>& a, const Panels<float>& b, RowList<floa
   const auto column = [&](int64_t j) { return b.From(0, j).data + j % kPanel<float>; };
   for (int64_t j = 0; j < columns; j += 32) {
     for (int64_t i = 0; i < rows; i += 32) {
-      const int64_t height = std::min<int64_t>(32, rows - i), width = std::min<int64_t>(32, columns - j);
+      const int64_t height = std::min<int64_t>(32, rows - i),
+                    width = std::min<int64_t>(32, columns - j);
       const auto multiply =
           height > 16 ? (width > 16 ? MultiplyTiles<true, true> : MultiplyTiles<true, false>)
                       : (width > 16 ? MultiplyTiles<false, true> : MultiplyTiles<false, false>);
-      multiply(tiles, a[i], a.stride(), column(j), column(j + 16 * (width > 16)), b.row_stride, words, sums);
+      multiply(tiles, a[i], a.stride(), column(j), column(j + 16 * (width > 16)), b.row_stride,
+               words, sums);
       for (int64_t r = 0; r < height; ++r) {
         float* const to = c[i + r] + j;
         sum == Sum::kStart ? Convert(sums[r], width, to) : Add(to, sums[r], width, to);
@@ -98,7 +100,8 @@ void PairRows(Strided<float> from, int64_t rows, float* to, int64_t to_stride) {
       return row < rows ? lanes.Load(from.data + row * from.stride + j) : Vec<float>{};
     };
     ForEachVector<float>(from.columns, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      kPadded.Store(to + k * to_stride + j, Paired(load(2 * k, j, lanes), load(2 * k + 1, j, lanes)));
+      kPadded.Store(to + k * to_stride + j,
+                    Paired(load(2 * k, j, lanes), load(2 * k + 1, j, lanes)));
     });
   }
 }
@@ -122,7 +125,8 @@ PairedRows::PairedRows(Strided<float> a, int64_t depth)
   Transpose([&](int64_t k) { return paired[k]; }, words_, rows_, data_[0], data_.stride());
 }
 
-void PairedRows::Multiply(const Panels<float>& b, RowList<float> c, int64_t columns, Sum sum) const {
+void PairedRows::Multiply(const Panels<float>& b, RowList<float> c, int64_t columns,
+                          Sum sum) const {
   if constexpr (kMayHaveAmx) {
     if (ChosenPairUnit() == PairUnit::kAmx) {
       return MultiplyOnAmx(data_, b, c, rows_, words_, columns, sum);

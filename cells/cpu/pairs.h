@@ -36,7 +36,7 @@ LN_INLINE Vec<float> AddPairProducts(Vec<float> sum, Words a, Vec<float> b) {
   return sum;
 #else
   const auto product = [](Words x, Words y) {
-    return BitCast<Vec<float>>(x) * BitCast<Vec<float>>(y);
+    return BitCast<Vec<float> >(x) * BitCast<Vec<float> >(y);
   };
   const Words pairs = BitCast<Words>(b);
   return sum + product(a & 0xffff0000, pairs & 0xffff0000) + product(a << 16, pairs << 16);

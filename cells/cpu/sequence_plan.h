@@ -71,15 +71,17 @@ inline SequencePlan PlanSequence(const SequenceCosts& c, int workers) {
     double best = 0;
     for (int team = 1; team <= std::min<int64_t>(workers, c.panels); ++team) {
       const int64_t groups = std::min<int64_t>(workers / team, bundles);
-      const int64_t count = team > 1 ? groups : groups * std::max<int64_t>(c.batch / groups / rows, 1);
+      const int64_t count =
+          team > 1 ? groups : groups * std::max<int64_t>(c.batch / groups / rows, 1);
       const double cycles = count / groups * StepCycles(c, ShareOf(c.batch, count), team);
       if (team == 1 || cycles < best) best = cycles, stripes = count;
     }
   }
   const int64_t height = ShareOf(c.batch, stripes);
   const int team = std::max<int64_t>(workers / stripes, 1);
-  const bool by_columns = team > 1 && StepCycles(c, height, team) <
-                                          StepCycles(c, std::max(ShareOf(height, team), BundleRows(c.batch)), 1);
+  const bool by_columns =
+      team > 1 && StepCycles(c, height, team) <
+                      StepCycles(c, std::max(ShareOf(height, team), BundleRows(c.batch)), 1);
   const int64_t chunks = ShareOf(c.steps, std::max<int64_t>(tokens / height, 1));
   return {stripes, chunks ? ShareOf(c.steps, chunks) : 1, team, by_columns};
 }

@@ -2,7 +2,7 @@
 
 namespace ln::LN_TARGET {
 
-extern const CellKernels kCellKernels = {StepForward, StepBackward, SequenceForward,
-                                         SequenceBackward, Matmul, Bfloat16Instructions};
+extern const CellKernels kCellKernels = {StepForward,      StepBackward, SequenceForward,
+                                         SequenceBackward, Matmul,       Bfloat16Instructions};
 
 }  // namespace ln::LN_TARGET

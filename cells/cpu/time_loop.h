@@ -45,7 +45,7 @@ struct RowRange {
 // Steps `first` to `first + count`, in the order of computation.
 struct Chunk {
   int64_t first, count;
-  int64_t tokens;  // its live steps, over all the stripe's rows
+  int64_t tokens;   // its live steps, over all the stripe's rows
   bool any_before;  // whether the loop has already met one that had some
 };
 
@@ -82,14 +82,17 @@ struct Loop {
     const auto work = [&](int64_t begin, int64_t end) {
       constexpr int64_t kLiveWeight = 16;  // against a masked step
       double sum = 0;
-      for (int64_t i = begin; i < std::min(end, rows); ++i) sum += 1 + steps + kLiveWeight * live[i];
+      for (int64_t i = begin; i < std::min(end, rows); ++i)
+        sum += 1 + steps + kLiveWeight * live[i];
       return sum;
     };
     const double total = work(0, rows);
     double done = 0;
     starts.assign(1, 0);
     for (int64_t part = 1, row = 0; part <= parts; ++part) {
-      for (double next; row < rows && done + (next = work(row, row + bundle)) / 2 <= total * part / parts; row += bundle) {
+      for (double next;
+           row < rows && done + (next = work(row, row + bundle)) / 2 <= total * part / parts;
+           row += bundle) {
         done += next;
       }
       starts.push_back(std::min(row, rows));
@@ -163,10 +166,10 @@ LN_INLINE void ApplyDropout(const P* values, const P* dropout, int64_t n, P* to)
 // One thread's way through a stripe. `Direction`, which derives from this, supplies
 //
 //   Start(row), Finish(row)      the states at the two ends
-//   BeforeChunk(chunk, part)     a share of what precedes, and AfterChunk of what follows, its steps
-//   Open(rows, step)             sets up the step's first product
-//   Between(rows, step)          goes from that to the second, if there is a projection
-//   Close(rows, step)            takes in the last
+//   BeforeChunk(chunk, part)     a share of what precedes, and AfterChunk of what follows, its
+//   steps Open(rows, step)             sets up the step's first product Between(rows, step) goes
+//   from that to the second, if there is a projection Close(rows, step)            takes in the
+//   last
 template <class Direction, class T, class P = Wide<T>>
 class Walker {
  public:
@@ -269,7 +272,8 @@ class Walker {
   const Rows<T> saved_xw_ = Saved(t_.xw, 0, gates_),
                 saved_hu_ = Saved(t_.saved_products, gates_, gates_),
                 saved_h_ = Saved(t_.saved_states[0], 2 * gates_, width_),
-                saved_c_ = Saved(t_.saved_states[1], 2 * gates_ + width_, t_.states[1] ? units_ : 0);
+                saved_c_ =
+                    Saved(t_.saved_states[1], 2 * gates_ + width_, t_.states[1] ? units_ : 0);
   const RowZoneout<T> zoneout_{grid_.p, t_.zoneout};
   RowJob<P> jobs_[kLanes<P>] = {};
   Stripe<P>* stripe_ = nullptr;
@@ -304,7 +308,9 @@ class Walker {
     for (RowState<P>& s : rows) {
       const int64_t i = &s - stripe_->rows.data(), row = top_ + i;
       const auto at = [&](int k) { return stripe_->states[k * stripe_->rows.size() + i]; };
-      s = {row, grid_.FirstLive(row), 0, loop_.records[row], at(0), at(1), {at(2), at(3), at(4)}, {}, {}};
+      s = {
+          row, grid_.FirstLive(row), 0, loop_.records[row], at(0), at(1), {at(2), at(3), at(4)}, {},
+          {}};
       self().Start(s);
     }
   }

@@ -122,7 +122,8 @@ void MultiplyByRows(RowList<const P> a, const P* b, RowList<P> c, int64_t rows, 
   ForEachShare(rows, 32, [&](int64_t top, int64_t block) {
     for (int64_t j = 0; j < columns; j += 4) {
       ForEachShare(block, kRegisters / 8, [&](int64_t row, int64_t height) {
-        kOfHeight[height - 1](a.From(top + row, 0), b + j * depth, c.From(top + row, j), depth, columns - j);
+        kOfHeight[height - 1](a.From(top + row, 0), b + j * depth, c.From(top + row, j), depth,
+                              columns - j);
       });
     }
   });
@@ -138,7 +139,7 @@ void MultiplyUnpacked(RowList<const P> a, const P* b, int64_t b_stride, RowList<
 
 #define LN_INSTANTIATE(P)                                                                  \
   template void MultiplyUnpacked(RowList<const P>, const P*, int64_t, RowList<P>, int64_t, \
-                                 int64_t, int64_t); \
+                                 int64_t, int64_t);                                        \
   template void MultiplyByRows(RowList<const P>, const P*, RowList<P>, int64_t, int64_t, int64_t)
 LN_INSTANTIATE(float);
 LN_INSTANTIATE(double);

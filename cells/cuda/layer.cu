@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(kMaxThreads) OffsetGradientKernel(const Offset
   const int64_t j = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (j >= a.columns) return;
   double sum = 0;
-  for (int64_t i = 0; i < a.rows; ++i) sum += Widen(static_cast<const T*>(a.dxw)[i * a.columns + j]);
+  for (int64_t i = 0; i < a.rows; ++i)
+    sum += Widen(static_cast<const T*>(a.dxw)[i * a.columns + j]);
   static_cast<Wide<T>*>(a.sums)[j] = sum;
 }
 
@@ -76,9 +77,11 @@ class Layer {
     t.projection_in = own_.projection_in, t.dprojected = own_.dprojected;
     backend::SequenceBackward(p_, t, runtime);
     Multiply(false, true, rows_, p_.features, gates, t.dxw, t.kernel, t.dx, stream);
-    Multiply(true, false, p_.features, gates, rows_, MaskedInput(t, stream), t.dxw, t.dkernel, stream);
+    Multiply(true, false, p_.features, gates, rows_, MaskedInput(t, stream), t.dxw, t.dkernel,
+             stream);
     Multiply(true, false, width, gates, rows_, t.h_in, t.dhu, t.drecurrent_kernel, stream);
-    Multiply(true, false, p_.units, width, rows_, t.projection_in, t.dprojected, t.dprojection_kernel, stream);
+    Multiply(true, false, p_.units, width, rows_, t.projection_in, t.dprojected,
+             t.dprojection_kernel, stream);
     if (!t.dinput_offset) return;
     WithType(p_.dtype, [&](auto type) {
       const Kernel<OffsetArgs> kernel("summing the offset's gradient",
@@ -98,10 +101,13 @@ class Layer {
   // A NaN at a masked step would survive the zero gradient there.
   const void* MaskedInput(const LnCellTensors& t, void* stream) const {
     if (!t.mask || rows_ == 0) return t.x;
-    const int64_t row_halves = p_.features * ElementBytes(p_.dtype) / 2, halves = rows_ * row_halves;
+    const int64_t row_halves = p_.features * ElementBytes(p_.dtype) / 2,
+                  halves = rows_ * row_halves;
     const Kernel<MaskArgs> kernel("masking the input", MaskInputKernel, kMaxThreads, 0);
-    kernel.Launch(CeilDiv(halves, kMaxThreads),
-                  {static_cast<const uint16_t*>(t.x), static_cast<uint16_t*>(x_), t.mask, row_halves, halves}, stream);
+    kernel.Launch(
+        CeilDiv(halves, kMaxThreads),
+        {static_cast<const uint16_t*>(t.x), static_cast<uint16_t*>(x_), t.mask, row_halves, halves},
+        stream);
     return x_;
   }
 

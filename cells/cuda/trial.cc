@@ -132,7 +132,8 @@ std::array<Verdict, 2> RunTrial(const LnCellProblem& like, const LnRuntime& runt
   const LnCellProblem p = TrialProblem(like);
   const char* forward = ResidentLoop::Plan(p, kForward).obstacle;
   const char* backward = ResidentLoop::Plan(p, kBackward).obstacle;
-  if (!(forward && backward) && (!runtime.workspace || runtime.workspace_bytes < WorkspaceOf<Trial>(p))) {
+  if (!(forward && backward) &&
+      (!runtime.workspace || runtime.workspace_bytes < WorkspaceOf<Trial>(p))) {
     forward = backward = "the card was too full for a trial";
   }
   if (forward && backward) return {{{false, false, forward}, {false, false, backward}}};

@@ -19,7 +19,8 @@ struct Verdict {
 };
 
 // A verdict for each Direction, for problems of this kind, dtype, precision, units and batch. It
-// waits for the stream. With less than TrialWorkspace in the runtime, both are for the stepwise loop.
+// waits for the stream. With less than TrialWorkspace in the runtime, both are for the stepwise
+// loop.
 std::array<Verdict, 2> RunTrial(const LnCellProblem& like, const LnRuntime& runtime);
 size_t TrialWorkspace(const LnCellProblem& like);
 

@@ -68,9 +68,8 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("normalize_input: bool = true")   \
       .Attr("normalize_carry: bool = true")
 
-#define LN_REGISTER_LOOP_OP(start)              \
-  start                                            \
-      .Input("recurrent_kernel: T")                \
+#define LN_REGISTER_LOOP_OP(start)                 \
+  start.Input("recurrent_kernel: T")               \
       .Input("dropout: num_dropout * T")           \
       .Input("mask: num_mask * bool")              \
       .Attr("num_dropout: int >= 0")               \
@@ -85,11 +84,11 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("return_sequences: bool = true")
 
 #define LN_REGISTER_SEQUENCE_OP(name) LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP(name).Input("xw: T"))
-#define LN_REGISTER_LAYER_OP(name) \
+#define LN_REGISTER_LAYER_OP(name)                                                \
   LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP(name).Input("x: T").Input("kernel: T")) \
-      .Input("reset: num_reset * bool") \
-      .Input("input_offset: num_input_offset * P") \
-      .Input("projection_kernel: num_projection_kernel * T") \
+      .Input("reset: num_reset * bool")                                           \
+      .Input("input_offset: num_input_offset * P")                                \
+      .Input("projection_kernel: num_projection_kernel * T")                      \
       .Input("carry: num_carry * P")
 
 LN_REGISTER_CELL_OP("LnLayersCellStep")
@@ -166,7 +165,8 @@ LN_REGISTER_LAYER_OP("LnLayersLayerGrad")
     .Output("dinput_offset: P")
     .SetShapeFn(CellShapes<LayerGradOp>);
 
-// Only stored programs hold this op. The rows are the first two axes of `a`, and `mask` has their shape.
+// Only stored programs hold this op. The rows are the first two axes of `a`, and `mask` has their
+// shape.
 REGISTER_OP("LnLayersMatmul")
     .Input("a: T")
     .Input("b: T")

@@ -1,5 +1,5 @@
-// The step, sequence and layer ops and their gradients, described as ops/tensorflow/plan.h asks. Their
-// inputs and outputs are those of the C call, in the order that cells/kinds.h lists them.
+// The step, sequence and layer ops and their gradients, described as ops/tensorflow/plan.h asks.
+// Their inputs and outputs are those of the C call, in the order that cells/kinds.h lists them.
 #ifndef LN_CELLS_TENSORFLOW_CELL_PLANS_H_
 #define LN_CELLS_TENSORFLOW_CELL_PLANS_H_
 
@@ -25,7 +25,8 @@ class CellOp {
     for (const Call::Use* use = call.outputs; use->slot; ++use) {
       if (Has(options, use->slot) || IsSaved(use->slot)) outputs.push_back(use->slot);
     }
-    save_ = (&call == &kSequenceForwardCall || &call == &kLayerForwardCall) && attributes.Get<bool>("save");
+    save_ = (&call == &kSequenceForwardCall || &call == &kLayerForwardCall) &&
+            attributes.Get<bool>("save");
     for (const char* list : {"states", "params"}) {
       const int given = attributes.Get<int>(absl::StrCat("num_", list).c_str());
       const int wanted = std::count_if(inputs.begin(), inputs.end(),

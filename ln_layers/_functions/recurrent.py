@@ -157,6 +157,18 @@ def sequence(
     arguments.check_shape(xp, "inputs", x, [None, None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, int(options.time_major))
     mask, reset = step_flags(xp, "mask", mask, x), step_flags(xp, "reset", reset, x)
+    time = 1 - options.time_major
+    if (
+        xp.is_exporting()
+        and mask is None
+        and reset is None
+        and standard_sequence.is_one(xp.size(x, time))
+    ):
+        if noise.zoneout is not None and xp.shape(noise.zoneout):
+            noise = noise._replace(zoneout=xp.sum(noise.zoneout, time))
+        last = step(xp, cell, x[:, 0] if time else x[0], states, noise)
+        y = last[0][:, None] if time else last[0][None]
+        return y if options.return_sequences else last[0], last
     if noise.dropout is not None:
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
 

@@ -1,5 +1,7 @@
 """What the cells add to Keras' own, from which they inherit their arguments."""
 
+import dataclasses
+import importlib
 import inspect
 import math
 from collections.abc import Callable, Iterator
@@ -9,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ln_layers import _backends, _form, _initial, _migrations
+from ln_layers import _backends, _export, _form, _initial, _migrations
 from ln_layers._fixed import FixedWeights
 from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
@@ -145,7 +147,13 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
     def _cell(self) -> recurrent.Cell:
         weights = {role: self._variable(role) for role in self._roles()}
         weights["bias"] = self._bias_terms() or None
-        return recurrent.Cell(self._spec, weights, self._other_activations())
+        spec = self._spec
+        if _export.is_exporting() and spec.has_carry and keras.backend.backend() == "tensorflow":
+            # tf2onnx would keep the choice between the two carries as ops of every step.
+            with importlib.import_module("tensorflow").init_scope():
+                spec = dataclasses.replace(spec, normalize_carry=bool(self._form()[_form.CARRY]))
+            del weights["carry"]
+        return recurrent.Cell(spec, weights, self._other_activations())
 
     def _other_activations(self) -> tuple[Any, Any] | None:
         """None for the pair that the kernels implement."""

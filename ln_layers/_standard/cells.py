@@ -68,7 +68,8 @@ class _Step(NamedTuple):
         a_z, a_r, a_n = (0, 0, 0) if a is None else self.xp.split(a, 3)
         u_z, u_r, u_n = self.xp.split(u, 3)
         z = self.math.gate(a_z + u_z)
-        return [z * h + (1 - z) * self.math.activation(a_n + self.math.gate(a_r + u_r) * u_n)]
+        n = self.math.activation(a_n + self.math.gate(a_r + u_r) * u_n)
+        return [n + z * (h - n)]
 
 
 def _equations(xp: Ops, inputs: Any, options: CellOptions, math: Math | None) -> _Step:

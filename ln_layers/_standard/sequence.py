@@ -1,7 +1,7 @@
 """The time loop."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ln_layers._backend import Ops
 from ln_layers._standard import cells
@@ -22,6 +22,11 @@ class Results(NamedTuple):
     last_states: list[Tensor]
     # With `handles`, each step's left operands, under the names that the kernels give them.
     operands: dict[str, Tensor]
+
+
+def is_one(size: Any) -> bool:
+    """Whether it is 1 in every run of the program."""
+    return isinstance(size, int) and size == 1
 
 
 def with_input_product(xp: Ops, inputs: LayerInputs) -> SequenceInputs:
@@ -164,7 +169,7 @@ def _scan(
         return [*new, ledger], [output]
 
     def loop(body: Callable, carry: list[Tensor], outputs: int) -> tuple:
-        if not isinstance(steps := xp.size(timed["xw"], 0), int) or steps != 1:
+        if not is_one(xp.size(timed["xw"], 0)):
             others = inputs.recurrent_kernel, inputs.projection_kernel, inputs.dropout
             closed = *inputs.params.values(), *others, inputs.zoneout, inputs.carry
             return xp.scan(body, carry, timed, outputs, [t for t in closed if t is not None])

@@ -62,7 +62,8 @@ class Kernel : public tf::OpKernel {
     tf::AllocationAttributes at_once;  // The preparation can do without.
     at_once.retry_on_failure = false;
     tf::Tensor memory;
-    const bool taken = bytes && tensors->allocate_temp(tf::DT_UINT8, {bytes}, &memory, {}, at_once).ok();
+    const bool taken =
+        bytes && tensors->allocate_temp(tf::DT_UINT8, {bytes}, &memory, {}, at_once).ok();
     runtime.workspace = taken ? memory.data() : nullptr;
     runtime.workspace_bytes = taken ? bytes : 0;
     return planner_.function.Prepare(problem, runtime);

@@ -1,4 +1,5 @@
-// Runs layers whose threads work in teams, for the thread sanitizer. It cannot be loaded into Python.
+// Runs layers whose threads work in teams, for the thread sanitizer. It cannot be loaded into
+// Python.
 #include <cstdio>
 #include <cstdlib>
 #include <deque>

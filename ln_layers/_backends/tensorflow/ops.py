@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ln_layers import _export
 from ln_layers._backends.tensorflow import gradients
 from ln_layers._export import is_exporting as is_exporting
 from ln_layers._types import GUARD_IS_FIRST_ORDER
@@ -92,6 +93,9 @@ def amax(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
 
 
 def layer_norm(x: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor:
+    if is_exporting() and (x.shape.rank or 0) > 2:  # tf2onnx would make the means a pooling.
+        rows = layer_norm(tf.reshape(x, [-1, size(x, -1)]), gamma, beta, epsilon)
+        return tf.reshape(rows, [size(x, axis) for axis in range(x.shape.rank)])
     y = x - mean(x, [-1])
     if is_exporting():
         # ONNX Runtime replaces just these ops by its own norm, and only if they end with a beta.
@@ -127,6 +131,7 @@ def scan(
         step,
         (tf.constant(0), empty, carry),
         maximum_iterations=steps,  # XLA needs it to differentiate the loop.
+        name=_export.LOOP if is_exporting() else None,
     )
     stacked = [history.stack() for history in histories]
     for whole, like in zip(stacked, likes, strict=True):

@@ -16,9 +16,9 @@ struct Settings {
   int architecture = 80;   // of the code that the card runs
   int cooperative = 1;     // 0: it says that it has no such launch. -1: it refuses without warning
   int failing_launch = 0;  // counts down; the launch that takes it to 0 fails
-  unsigned last_blocks = 0;     // if not 0, only this many blocks at the end of each grid run
-  int capturing = 0;            // 1: `stream` is being captured. 2: another thread's is
-  int cooperative_cost = 1;     // in microseconds. Any other launch takes one
+  unsigned last_blocks = 0;  // if not 0, only this many blocks at the end of each grid run
+  int capturing = 0;         // 1: `stream` is being captured. 2: another thread's is
+  int cooperative_cost = 1;  // in microseconds. Any other launch takes one
   int crowded = 0;  // a cooperative launch's last block starts only after the others' n-th poll
 
   int launches = 0, cooperative_launches = 0;  // the first includes the second
