@@ -31,7 +31,7 @@ def build_library(device: str, output: Path) -> str | None:
     if device == "cuda":
         choice = choose()
         if not choice.nvcc:
-            return choice.problem
+            return choice.obstacle
         environment |= {"CUDACXX": choice.nvcc, "CUDAHOSTCXX": choice.host or ""}
     # Without build isolation, pip's CMake is beside Python, which need not be on PATH.
     cmake = shutil.which("cmake") or shutil.which("cmake", path=Path(sys.executable).parent)
@@ -68,10 +68,10 @@ class BuildKernels(build_ext):
         shutil.rmtree(output, ignore_errors=True)
         output.mkdir(parents=True)
         for device in ("cpu", "cuda"):
-            if problem := build_library(device, output):
+            if obstacle := build_library(device, output):
                 # pip hides build output, so the import's warning repeats this.
-                (output / f"libln_layers_{device}.txt").write_text(problem)
-                print(f"ln-layers: no {device} kernels, because {problem}", file=sys.stderr)
+                (output / f"libln_layers_{device}.txt").write_text(obstacle)
+                print(f"ln-layers: no {device} kernels, because {obstacle}", file=sys.stderr)
         if self.inplace:
             return
         for source in (path for pattern in ADAPTER_SOURCES for path in ROOT.glob(pattern)):

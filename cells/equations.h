@@ -17,27 +17,27 @@ namespace ln {
 
 template <class Math, class V>
 struct LstmGates {
-  V i, f, g, o;
+  V i, f, g, q;
 
-  static LN_EQUATION LstmGates Activate(V i, V f, V g, V o) {
-    return {Math::Sigmoid(i), Math::Sigmoid(f), Math::Tanh(g), Math::Sigmoid(o)};
+  static LN_EQUATION LstmGates Activate(V i, V f, V g, V q) {
+    return {Math::Sigmoid(i), Math::Sigmoid(f), Math::Tanh(g), Math::Sigmoid(q)};
   }
 
   // The cell state before its norm.
   LN_EQUATION V Raw(V c) const { return f * c + i * g; }
 
   // `squashed` is the tanh of the normalised cell state.
-  LN_EQUATION V Output(V squashed) const { return o * squashed; }
+  LN_EQUATION V Output(V squashed) const { return q * squashed; }
 
   // The gradient that reaches the normalised cell state through the output.
   LN_EQUATION V NormGradient(V squashed, V doutput) const {
-    return doutput * o * (1 - squashed * squashed);
+    return doutput * q * (1 - squashed * squashed);
   }
 
   // Gradients of Activate's four arguments. That of `c` is draw * f.
   LN_EQUATION LstmGates Backward(V c, V squashed, V doutput, V draw) const {
     return {draw * g * i * (1 - i), draw * c * f * (1 - f), draw * i * (1 - g * g),
-            doutput * squashed * o * (1 - o)};
+            doutput * squashed * q * (1 - q)};
   }
 };
 

@@ -121,7 +121,7 @@ inline std::string AxesOf(const LnCellProblem& p, const Call& call, int slot) {
   if (slot == LN_CELL_SLOT(zoneout) && p.zoneout == LN_ZONEOUT_SCALAR) return axes;
   for (const char* axis = KindOf(p).shapes[slot]; *axis; ++axis) {
     if (*axis != 'S' && *axis != 's') {
-      axes += *axis == 'P' && !p.projection ? 'H' : *axis;
+      axes += *axis == 'Y' && !p.projection ? 'H' : *axis;
     } else if (call.sequence && (*axis == 'S' || p.return_sequences)) {
       axes.insert(p.time_major ? 0 : 1, 1, 'S');
     }
@@ -132,7 +132,7 @@ inline std::string AxesOf(const LnCellProblem& p, const Call& call, int slot) {
 inline int64_t SizeOf(const LnCellProblem& p, char axis) {
   const int64_t sizes[] = {p.batch,        p.steps,    p.units, GateWidth(p),
                            OutputWidth(p), p.features, p.steps, RecordWidth(p)};
-  const size_t at = std::string_view("BSHGPFLW").find(axis);
+  const size_t at = std::string_view("BSHGYFLW").find(axis);
   return at < std::size(sizes) ? sizes[at] : axis - '0';
 }
 

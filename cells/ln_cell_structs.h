@@ -2,11 +2,11 @@
 // clang-format off
 /* Values of a problem's `kind`, each with its states, and then its params. */
 enum {
-  LN_LSTM, /* h [B, P], c [B, H]; input_gamma [G], recurrent_gamma [G], bias [G], state_gamma [H], state_beta [H] */
-  LN_GRU, /* h [B, P]; input_gamma [G], recurrent_gamma [G], bias [2, G] */
-  LN_LSTM_SUM, /* h [B, P], c [B, H]; gate_gamma [G], bias [G], state_gamma [H], state_beta [H] */
-  LN_LSTM_GATES, /* h [B, P], c [B, H]; gate_gamma [G], bias [G], state_gamma [H], state_beta [H] */
-  LN_GRU_SUM, /* h [B, P]; gate_gamma [G], bias [G] */
+  LN_LSTM, /* h [B, Y], c [B, H]; input_gamma [G], recurrent_gamma [G], bias [G], state_gamma [H], state_beta [H] */
+  LN_GRU, /* h [B, Y]; input_gamma [G], recurrent_gamma [G], bias [2, G] */
+  LN_LSTM_SUM, /* h [B, Y], c [B, H]; gate_gamma [G], bias [G], state_gamma [H], state_beta [H] */
+  LN_LSTM_GATES, /* h [B, Y], c [B, H]; gate_gamma [G], bias [G], state_gamma [H], state_beta [H] */
+  LN_GRU_SUM, /* h [B, Y]; gate_gamma [G], bias [G] */
 };
 
 typedef struct LnCellProblem {
@@ -22,7 +22,7 @@ typedef struct LnCellProblem {
   double epsilon;
   double cell_clip; /* 0, or the bound on an LSTM's normalised c */
   int64_t steps; /* a single step ignores this field and those below */
-  int64_t projection; /* 0, or P, for an LSTM whose h is projected */
+  int64_t projection; /* 0, or Y, for an LSTM whose h is projected */
   int32_t time_major; /* if set, every [B, S, ...] is [S, B, ...] */
   int32_t reverse; /* whether to go from the last step to the first */
   int32_t zero_masked_output;
@@ -48,32 +48,32 @@ typedef struct LnCellTensors {
   const void* xw; /* T [B, S, G] */
   const void* input_offset; /* P [G]; added to xw */
   const void* hu; /* T [B, G] */
-  const void* recurrent_kernel; /* T [P, G] */
-  const void* projection_kernel; /* T [H, P]; only with a projection */
-  const void* zoneout; /* T [B, S, P]; or a scalar, as the problem says */
-  const void* dropout; /* T [B, P]; already scaled */
+  const void* recurrent_kernel; /* T [Y, G] */
+  const void* projection_kernel; /* T [H, Y]; only with a projection */
+  const void* zoneout; /* T [B, S, Y]; or a scalar, as the problem says */
+  const void* dropout; /* T [B, Y]; already scaled */
   const uint8_t* mask; /* [B, S]; 0 at masked steps */
   const uint8_t* reset; /* [B, S]; not 0 where the state is first zeroed */
-  void* y; /* T [B, s, P] */
+  void* y; /* T [B, s, Y] */
   void* new_states[2]; /* T */
   void* saved_products; /* T [B, S, G]; opaque */
   void* saved_states[2]; /* T; opaque, for every step */
-  const void* dy; /* T [B, s, P] */
+  const void* dy; /* T [B, s, Y] */
   const void* dnew_states[2]; /* T */
   void* dstates[2]; /* T */
   void* dparams[5]; /* P */
   void* dxw; /* T [B, S, G]; may be xw itself */
   void* dhu; /* T [B, S, G]; may be saved_products itself */
-  void* h_in; /* T [B, S, P]; h dropout; may be saved_states[0] itself */
+  void* h_in; /* T [B, S, Y]; h dropout; may be saved_states[0] itself */
   void* projection_in; /* T [B, S, H]; what was projected */
-  void* dprojected; /* T [B, S, P]; the gradient of what that gave */
+  void* dprojected; /* T [B, S, Y]; the gradient of what that gave */
   const void* carry; /* P scalar; replaces normalize_carry, which it turns on if above 0.5 */
   const void* x; /* T [B, S, F] */
   const void* kernel; /* T [F, G] */
   void* saved; /* T [B, L, W]; opaque */
   void* dx; /* T [B, S, F] */
   void* dkernel; /* T [F, G] */
-  void* drecurrent_kernel; /* T [P, G] */
-  void* dprojection_kernel; /* T [H, P] */
+  void* drecurrent_kernel; /* T [Y, G] */
+  void* dprojection_kernel; /* T [H, Y] */
   void* dinput_offset; /* P [G] */
 } LnCellTensors;

@@ -1,19 +1,19 @@
 /* C interface to the layer-normalised LSTM and GRU kernels. The conventions of ops/ln_ops.h hold.
  *
- * B is the batch size, S the number of steps, H the number of units and P the width of h. G is 4H
- * for the LSTM (gates i, f, g, o) and 3H for the GRU (z, r, n). An axis s is S with
+ * B is the batch size, S the number of steps, H the number of units and Y the width of h. G is 4H
+ * for the LSTM (gates i, f, g, q) and 3H for the GRU (z, r, n). An axis s is S with
  * return_sequences, and absent without. Below, xw includes the input_offset.
  *
- *   LN_LSTM   i, f, g, o = LN(xw) input_gamma + LN(hu) recurrent_gamma + bias
+ *   LN_LSTM   i, f, g, q = LN(xw) input_gamma + LN(hu) recurrent_gamma + bias
  *             raw  = σ(f) c + σ(i) tanh(g)
  *             norm = LN(raw) state_gamma + state_beta, clipped to ±cell_clip
- *             h'   = σ(o) tanh(norm);   c' = norm if normalize_carry, else raw
+ *             h'   = σ(q) tanh(norm);   c' = norm if normalize_carry, else raw
  *
  *   LN_GRU    a  = LN(xw) input_gamma + bias[0];   u = LN(hu) recurrent_gamma + bias[1]
  *             z  = σ(a_z + u_z);   r = σ(a_r + u_r)
  *             h' = z h + (1 - z) tanh(a_n + r u_n)
  *
- *   LN_LSTM_SUM     as LN_LSTM, with i, f, g, o = LN(xw + hu) gate_gamma + bias
+ *   LN_LSTM_SUM     as LN_LSTM, with i, f, g, q = LN(xw + hu) gate_gamma + bias
  *   LN_LSTM_GATES   the same, with a norm for each gate
  *   LN_GRU_SUM      z, r, n = LN(xw + hu) gate_gamma + bias
  *                   h' = σ(z) h + (1 - σ(z)) tanh(σ(r) n)

@@ -69,7 +69,7 @@ class Ops(Protocol):
         """`x`, with an error unless the scalar `condition` is true, or if that cannot be tested."""
 
     def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, /) -> Tensor:
-        """Over the last axis, in the fewest ops. A huge row overflows, and a large mean loses bits."""
+        """Over the last axis, in few ops. A huge row overflows, and a large mean loses bits."""
 
     def scan(
         self,
@@ -136,7 +136,7 @@ class Native(Protocol):
         self, inputs: LayerInputs, cell: CellOptions, options: SequenceOptions, training: bool, /
     ) -> tuple[Tensor, list[Tensor]]: ...
 
-    def problem(self) -> str | None:
+    def obstacle(self) -> str | None:
         """Loads what the kernels need, and says why they cannot run, or None."""
 
     def device(self, x: Tensor, /) -> Device:

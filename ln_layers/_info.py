@@ -40,14 +40,14 @@ def info() -> dict[str, Any]:
     """
     xp, with_keras = _backends.in_use()
     keras = sys.modules["keras"] if with_keras else None
-    on, problem = xp.native.device(None), xp.native.problem()
-    cuda_problem = "the native kernels are not in use" if problem else libraries.cuda_problem
-    if not cuda_problem and on.kind != "cuda":
-        cuda_problem = f"{xp.NAME} sees no GPU, or is not set to use one"
+    on, obstacle = xp.native.device(None), xp.native.obstacle()
+    cuda_obstacle = "the native kernels are not in use" if obstacle else libraries.cuda_obstacle
+    if not cuda_obstacle and on.kind != "cuda":
+        cuda_obstacle = f"{xp.NAME} sees no GPU, or is not set to use one"
     for part in checks.PARTS:
-        cuda_problem = cuda_problem or choice.cuda_problem(xp, checks.Use(part), "float32", on)
-    details = xp.native.details(xp, xp.native.CPU if cuda_problem else on)
-    adapter, xla_problem = details.pop("adapter"), details.pop("xla_problem")
+        cuda_obstacle = cuda_obstacle or choice.cuda_obstacle(xp, checks.Use(part), "float32", on)
+    details = xp.native.details(xp, xp.native.CPU if cuda_obstacle else on)
+    adapter, xla_obstacle = details.pop("adapter"), details.pop("xla_problem")
     return {
         "ln_layers": __version__,
         "tensorflow": None,
@@ -57,14 +57,14 @@ def info() -> dict[str, Any]:
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
         "mode": libraries.mode,
-        "native": problem is None,
-        "native_problem": problem,
-        "instruction_set": None if problem else libraries.instruction_set,
+        "native": obstacle is None,
+        "native_problem": obstacle,
+        "instruction_set": None if obstacle else libraries.instruction_set,
         "adapter": adapter,
-        "cuda": cuda_problem is None,
+        "cuda": cuda_obstacle is None,
         "cuda_architectures": libraries.cuda_architectures,
-        "cuda_problem": cuda_problem,
-        "recurrence": None if cuda_problem else _recurrence(),
-        "xla": xla_problem is None,
-        "xla_problem": xla_problem,
+        "cuda_problem": cuda_obstacle,
+        "recurrence": None if cuda_obstacle else _recurrence(),
+        "xla": xla_obstacle is None,
+        "xla_problem": xla_obstacle,
     }

@@ -9,7 +9,7 @@ A shape is a string with a letter for each axis:
     s  the same, but only with `return_sequences`
     H  the units
     G  the units times the kind's gates
-    P  the projection's width, or H if there is none
+    Y  the width of y and h: the projection's, or H if there is none
     F  the input's features
     L  the steps, wherever B is
     W  what a layer saves for a step: twice G, and the states' widths
@@ -31,7 +31,7 @@ class Kind(NamedTuple):
         return "state_gamma" in self.params
 
     def state_widths(self, units: int, projection: int | None) -> list[int]:
-        sizes = {"H": units, "P": projection or units}
+        sizes = {"H": units, "Y": projection or units}
         return [sizes[axes[-1]] for axes in self.states.values()]
 
     def record_width(self, units: int, projection: int | None) -> int:
@@ -48,7 +48,7 @@ def shape(axes: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in axes)
 
 
-_H, _H_AND_C = {"h": "BP"}, {"h": "BP", "c": "BH"}
+_H, _H_AND_C = {"h": "BY"}, {"h": "BY", "c": "BH"}
 _TWO_GAMMAS = {"input_gamma": "G", "recurrent_gamma": "G"}
 _ONE_NORM = {"gate_gamma": "G", "bias": "G"}
 _STATE_NORM = {"state_gamma": "H", "state_beta": "H"}
@@ -79,7 +79,7 @@ OPTIONS = {
     "epsilon": ("double", ""),
     "cell_clip": ("double", "0, or the bound on an LSTM's normalised c"),
     "steps": ("int64_t", "a single step ignores this field and those below"),
-    "projection": ("int64_t", "0, or P, for an LSTM whose h is projected"),
+    "projection": ("int64_t", "0, or Y, for an LSTM whose h is projected"),
     "time_major": ("int32_t", "if set, every [B, S, ...] is [S, B, ...]"),
     "reverse": ("int32_t", "whether to go from the last step to the first"),
     "zero_masked_output": ("int32_t", ""),
@@ -107,33 +107,33 @@ TENSORS = {
     "xw": Field("T", "BSG"),
     "input_offset": Field("P", "G", "added to xw"),
     "hu": Field("T", "BG"),
-    "recurrent_kernel": Field("T", "PG"),
-    "projection_kernel": Field("T", "HP", "only with a projection"),
-    "zoneout": Field("T", "BSP", "or a scalar, as the problem says"),
-    "dropout": Field("T", "BP", "already scaled"),
+    "recurrent_kernel": Field("T", "YG"),
+    "projection_kernel": Field("T", "HY", "only with a projection"),
+    "zoneout": Field("T", "BSY", "or a scalar, as the problem says"),
+    "dropout": Field("T", "BY", "already scaled"),
     "mask": Field("flag", "BS", "0 at masked steps"),
     "reset": Field("flag", "BS", "not 0 where the state is first zeroed"),
-    "y": Field("T", "BsP"),
+    "y": Field("T", "BsY"),
     "new_states": Field("T", "states"),
     "saved_products": Field("T", "BSG", "opaque"),
     "saved_states": Field("T", "states", "opaque, for every step"),
-    "dy": Field("T", "BsP"),
+    "dy": Field("T", "BsY"),
     "dnew_states": Field("T", "states"),
     "dstates": Field("T", "states"),
     "dparams": Field("P", "params"),
     "dxw": Field("T", "BSG", over="xw"),
     "dhu": Field("T", "BSG", over="saved_products"),
-    "h_in": Field("T", "BSP", "h dropout", over="saved_states0"),
+    "h_in": Field("T", "BSY", "h dropout", over="saved_states0"),
     "projection_in": Field("T", "BSH", "what was projected"),
-    "dprojected": Field("T", "BSP", "the gradient of what that gave"),
+    "dprojected": Field("T", "BSY", "the gradient of what that gave"),
     "carry": Field("P", "", "replaces normalize_carry, which it turns on if above 0.5"),
     "x": Field("T", "BSF"),
     "kernel": Field("T", "FG"),
     "saved": Field("T", "BLW", "opaque"),
     "dx": Field("T", "BSF"),
     "dkernel": Field("T", "FG"),
-    "drecurrent_kernel": Field("T", "PG"),
-    "dprojection_kernel": Field("T", "HP"),
+    "drecurrent_kernel": Field("T", "YG"),
+    "dprojection_kernel": Field("T", "HY"),
     "dinput_offset": Field("P", "G"),
 }
 

@@ -25,8 +25,8 @@ COPY_ADAPTERS = """
 import shutil, sys
 from ln_layers._backends import jax
 from ln_layers._backends.tensorflow.loading import kernels
-if problem := kernels.xla_problem or jax.native.problem():
-    sys.exit(f"The wheel would have no XLA kernels: {problem}.")
+if obstacle := kernels.xla_obstacle or jax.native.obstacle():
+    sys.exit(f"The wheel would have no XLA kernels: {obstacle}.")
 for path in kernels.adapter_path, kernels.xla_path, jax.native.details()["adapter"]:
     shutil.copy(path, sys.argv[1])
 """

@@ -31,7 +31,7 @@ _GET_NVCC_12 = (
 @dataclass(frozen=True)
 class Choice:
     nvcc: str | None = None
-    problem: str | None = None  # With no nvcc: the cause, then the cure.
+    obstacle: str | None = None  # With no nvcc: the cause, then the cure.
     fetch: bool = False  # Whether WHEELS are, or would be, the nvcc.
     host: str | None = None  # The host compiler, or None for nvcc's own choice.
 
@@ -103,11 +103,11 @@ def _with_host(nvcc: str, fetch: bool = False) -> Choice:
         if not (error := _probe(nvcc, host)):
             return Choice(nvcc, fetch=fetch, host=host)
         errors.append(error)
-    return Choice(problem=f"{nvcc} could not compile ({errors[0]})", fetch=fetch)
+    return Choice(obstacle=f"{nvcc} could not compile ({errors[0]})", fetch=fetch)
 
 
 def _without(cause: str, cure: str, fetch: bool = False) -> Choice:
-    return Choice(problem=f"at install time, {cause}. {cure}", fetch=fetch)
+    return Choice(obstacle=f"at install time, {cause}. {cure}", fetch=fetch)
 
 
 def _or_cure(choice: Choice) -> Choice:
@@ -115,13 +115,13 @@ def _or_cure(choice: Choice) -> Choice:
         "Set CUDAHOSTCXX to a g++ that it accepts, or CUDACXX to an nvcc that is as new as this "
         f"system, then {REINSTALL}"
     )
-    return _without(choice.problem, cure, choice.fetch) if choice.problem else choice
+    return _without(choice.obstacle, cure, choice.fetch) if choice.obstacle else choice
 
 
 def choose() -> Choice:
     if os.environ.get("LN_LAYERS_CUDA_ARCHS", "").lower() == "none":
         cause = "LN_LAYERS_CUDA_ARCHS was 'none' at install time"
-        return Choice(problem=f"{cause}. Unset it, then {REINSTALL}")
+        return Choice(obstacle=f"{cause}. Unset it, then {REINSTALL}")
     # Whatever the driver, since the build may be for another machine.
     if named := os.environ.get("CUDACXX"):
         return _or_cure(_with_host(named))
@@ -132,10 +132,10 @@ def choose() -> Choice:
     rejected = []
     for nvcc, major in _installed().items():
         suits = driver is None or major <= driver
-        choice = _with_host(nvcc) if suits else Choice(problem=f"{nvcc} was nvcc {major}")
-        if not choice.problem:
+        choice = _with_host(nvcc) if suits else Choice(obstacle=f"{nvcc} was nvcc {major}")
+        if not choice.obstacle:
             return choice
-        rejected.append(choice.problem)
+        rejected.append(choice.obstacle)
     cause = " and ".join(rejected) or f"there was no nvcc {12 if driver == 12 else '12 or 13'}"
     if driver == 12:
         return _without(f"the NVIDIA driver was older than 580, and {cause}", _GET_NVCC_12)

@@ -31,7 +31,7 @@ def _no_tf32():
 
 @pytest.fixture(params=[False, True], ids=["graph", "xla"])
 def jit(request):
-    if request.param and (problem := kernels.xla_problem):
+    if request.param and (problem := kernels.xla_obstacle):
         pytest.skip(problem)
     return request.param
 
@@ -77,7 +77,7 @@ def test_the_product_of_a_program_that_was_traced_for_a_cpu(jit):
 def test_the_first_use_check_passes():
     info = ln_layers.info()
     assert info["cuda" if KIND == "GPU" else "native"], info
-    assert info["xla_problem"] == kernels.xla_problem
+    assert info["xla_problem"] == kernels.xla_obstacle
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)

@@ -68,7 +68,7 @@ def _unexplained(model: keras.Model, x: np.ndarray, y: np.ndarray) -> float:
 
 
 def memory(layer: Layer, seed: int, task: str, steps: int = 1500, **sizes: int) -> float:
-    draw = functools.partial(tasks.draw, task, np.random.default_rng(seed), **sizes)
+    draw: Callable = functools.partial(tasks.draw, task, np.random.default_rng(seed), **sizes)
     held_out = draw(1000)
     model, optimizer = (
         _regressor(layer, seed, *held_out),

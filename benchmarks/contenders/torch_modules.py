@@ -1,6 +1,7 @@
 """`ln_layers.torch`, and its cells as one would write them with PyTorch's ops."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.nn.functional import layer_norm
@@ -57,10 +58,10 @@ def steps(ours: bool, cell: str, kind: str, shape: tuple, backward: bool) -> Cal
     module = _module(ours, cell.upper() + kind, shape[-1])
 
     def forward(x: torch.Tensor) -> torch.Tensor:
-        state = None
+        state: Any = None
         for now in x.unbind() if kind else x.split(1):
             state = module(now, state) if kind else module(now, state)[1]
-        return (state[0] if cell == "lstm" else state).view(shape)  # type: ignore[index]
+        return (state[0] if cell == "lstm" else state).view(shape)
 
     x = torch.tensor(data.normal(0, 20, *shape))
     if backward:

@@ -1,4 +1,4 @@
-"""Exported models in their runtimes, beside the stock layers' exports, and training on standard ops."""
+"""Exports in their runtimes beside the stock layers', and training on standard ops."""
 
 from collections.abc import Iterator
 

@@ -130,7 +130,7 @@ class Lstm final : public RowCell<P> {
       const V draw = lanes.Load(row[kDraw] + j) + (carried ? V{} : lanes.Load(dc + j));
       const Gates d =
           gates.Backward(lanes.Load(c + j), row.Load(kSquashed, j), lanes.Load(dh + j), draw);
-      const V each[] = {d.i, d.f, d.g, d.o};
+      const V each[] = {d.i, d.f, d.g, d.q};
       LN_UNROLL
       for (int g = 0; g < 4; ++g) view.Absorb(g, j, lanes, each[g], each[g], slopes);
       lanes.Store(dh + j, V{});

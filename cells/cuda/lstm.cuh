@@ -98,7 +98,7 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
     unit[kGate] = gates.i;
     unit[kGate + 1] = gates.f;
     unit[kGate + 2] = gates.g;
-    unit[kGate + 3] = gates.o;
+    unit[kGate + 3] = gates.q;
   }
   template <class Unit>
   static LN_DEVICE Gates Kept(Unit unit) {

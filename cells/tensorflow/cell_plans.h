@@ -110,7 +110,7 @@ class CellOp {
     };
     p.batch = size(LN_CELL_SLOT(states), 'B');
     p.units = size(LN_CELL_SLOT(states) + (p.projection != 0), 'H');
-    if (p.projection) p.projection = std::max<int64_t>(size(LN_CELL_SLOT(states), 'P'), 1);
+    if (p.projection) p.projection = std::max<int64_t>(size(LN_CELL_SLOT(states), 'Y'), 1);
     Require(p.units >= 1 && p.units < 1 << 30,
             "the states must have between 1 and 2^30 units, got ", p.units);
     if (p.zoneout && plan.input_shapes[InputAt(LN_CELL_SLOT(zoneout))].dims() == 0) {

@@ -18,9 +18,10 @@ class Architecture:
     cell: str = "lstm"
     norm: str = "fused"
     units: int = 256
-    layout: int = 2  # Models of format 1 have layout 1.
-    offset: bool = True  # Whether our layers have their input's offset. Not before format 3.
-    raw_carry: bool = True  # Whether our LSTM carries its state unnormalised. Not before format 4.
+    # Only a model from an older folder has other values for these three: see `migrations`.
+    layout: int = 2
+    offset: bool = True  # Whether our layers have their input's offset.
+    raw_carry: bool = True  # Whether our LSTM carries its state unnormalised.
 
     def __post_init__(self) -> None:
         if self.cell not in CELLS or self.norm not in NORMS:
@@ -68,8 +69,8 @@ class Run:
     epochs: int | None = None
     seconds: float = 0.0
     losses: list[float] = field(default_factory=list)
-    dev_losses: list[tuple[int, float]] = field(default_factory=list)  # With their steps.
-    learning_rate: float | None = None  # None leaves this and the next to the recipe.
+    dev_losses: list[tuple[int, float]] = field(default_factory=list)  # (step, loss)
+    learning_rate: float | None = None  # With None, here or for dropout, `Recipe` decides.
     dropout: float | None = None
     best_step: int = 0
 

@@ -40,19 +40,19 @@ def is_standard() -> bool:
     return bool(_standard_scopes) or _export.is_exporting()
 
 
-def cuda_problem(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
+def cuda_obstacle(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     """Why this kernel must not run on this GPU, and the cure."""
-    if libraries.cuda_problem:
-        return libraries.cuda_problem
-    if not (problem := checks.problem(xp, use, dtype, on)):
+    if libraries.cuda_obstacle:
+        return libraries.cuda_obstacle
+    if not (obstacle := checks.obstacle(xp, use, dtype, on)):
         return None
-    if "cublas" in problem.lower():
+    if "cublas" in obstacle.lower():
         return (
-            f"{problem}. The sequence layers need the cuBLAS that {xp.NAME}'s CUDA build installs"
+            f"{obstacle}. The sequence layers need the cuBLAS that {xp.NAME}'s CUDA build installs"
         )
     return (
-        f"{problem}. They were built for {libraries.cuda_architectures}. Update the NVIDIA driver, "
-        "or reinstall ln-layers with an nvcc that suits this driver and card"
+        f"{obstacle}. They were built for {libraries.cuda_architectures}. Update the NVIDIA "
+        "driver, or reinstall ln-layers with an nvcc that suits this driver and card"
     )
 
 
@@ -60,11 +60,11 @@ def has_kernel(xp: Backend, use: Use, dtype: str, on: Device) -> bool:
     """Warns, or under `require` raises, where one was to be expected."""
     if on.kind not in ("cpu", "cuda"):
         return False
-    if problem := xp.native.problem():
-        libraries.fall_back(xp.NAME, "its native kernels", problem)
-    elif on.kind == "cuda" and (problem := cuda_problem(xp, use, dtype, on)):
-        libraries.fall_back(xp.NAME, "its GPU kernels", problem)
-    return problem is None
+    if obstacle := xp.native.obstacle():
+        libraries.fall_back(xp.NAME, "its native kernels", obstacle)
+    elif on.kind == "cuda" and (obstacle := cuda_obstacle(xp, use, dtype, on)):
+        libraries.fall_back(xp.NAME, "its GPU kernels", obstacle)
+    return obstacle is None
 
 
 def use_native(xp: Backend, x: Tensor, describe: Callable[[], Use]) -> bool:

@@ -209,7 +209,7 @@ def _our_own(given: Any) -> Translation:
     """From a layer, cell or module of any front end."""
     holder, kind = getattr(given, "cell", given), type(given).__qualname__
     if hasattr(given, "reverse_layers"):
-        holder, *others = *given.layers, *given.reverse_layers
+        holder, *others = list(given.layers) + list(given.reverse_layers)
         if others:
             raise ValueError(
                 f"weights must be one layer in one direction, got a {kind} of {1 + len(others)}. "

@@ -65,7 +65,7 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
             name, _, attribute = self._place(role).partition(".")
             common = {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
             if attribute == "gamma":  # A GRU's bias serves as its norms' betas.
-                options = {"epsilon": spec.norm_epsilon, "center": self._family == "lstm"}
+                options: dict = {"epsilon": spec.norm_epsilon, "center": self._family == "lstm"}
                 setattr(self, name, FusedLayerNorm(**options, **common))
             elif role in self._ATTRIBUTES:
                 setattr(self, name, Holder(attribute, spec.is_trained(role), **common))
@@ -170,7 +170,7 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
-        store["form"] = np.float32(self._form())
+        store["form"] = np.array(self._form(), "float32")
 
     def load_own_variables(self, store: Any) -> None:
         arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118

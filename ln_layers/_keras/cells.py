@@ -16,9 +16,9 @@ from ln_layers._types import Tensor
 class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
     """An LSTM cell with layer norm (Ba et al. 2016), with TensorFlow Addons' arguments.
 
-        i, f, g, o = split(LN(x W + o) + LN(h U) + b)
+        i, f, g, q = split(LN(x W + o) + LN(h U) + b)
         raw = σ(f) c + σ(i) tanh(g)
-        h'  = σ(o) tanh(LN(raw))
+        h'  = σ(q) tanh(LN(raw))
         c'  = raw, or LN(raw) with normalize_carry=True
 
     >>> tuple(keras.layers.RNN(LayerNormLSTMCell(4))(np.ones([2, 5, 3])).shape)
@@ -93,8 +93,8 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
         given = self.bias_initializer or keras.initializers.Zeros()
 
         def with_open_forget_gate(shape: tuple, dtype: Any = None) -> Tensor:
-            i, _, g, o = keras.ops.split(given(shape, dtype=dtype), 4)
-            return keras.ops.concatenate([i, keras.ops.ones_like(i), g, o])
+            i, _, g, q = keras.ops.split(given(shape, dtype=dtype), 4)
+            return keras.ops.concatenate([i, keras.ops.ones_like(i), g, q])
 
         return with_open_forget_gate if self.unit_forget_bias else given
 

@@ -66,7 +66,7 @@ def _clone(layer: Any, clones: Clones, config: dict | None = None) -> Any:
             made = keras.layers.Lambda(*arguments, name=layer.name, dtype=layer.dtype_policy)
         elif isinstance(layer, keras.Layer) and config is None:
             made = _clone_from_config(layer, clones)
-        else:  # Such a part, which Keras goes on to build, or an operation such as `+`.
+        else:  # A part of another layer, which Keras builds later, or an operation such as `+`.
             made = type(layer).from_config(layer.get_config() if config is None else config)
         clones[layer] = made
     return clones[layer]
@@ -88,7 +88,7 @@ def _clone_graph(model: keras.Model, clones: Clones) -> keras.Model:
 
 def _clone_from_config(layer: keras.Layer, clones: Clones) -> keras.Layer:
     with _private.require("ObjectSharingScope")():
-        keras.saving.serialize_keras_object(layer)  # The second time, each part holds its id.
+        keras.saving.serialize_keras_object(layer)  # Keras gives ids only to what it has seen.
         config = keras.saving.serialize_keras_object(layer)
     inside, objects = structure.layers(layer), _custom_objects(layer)
     by_id = {id(inner): inner for inner in inside[1:]}

@@ -89,8 +89,8 @@ def _warn(model: keras.Model, plan: dict, inplace: bool) -> None:
     others = (c for c in structure.layers(model, untracked=True) if c not in plan)
     if left := [why for layer in others if (why := _why_left(layer, inplace))]:
         message = (
-            f"convert left these norms unfused: {'; '.join(left)}. It reaches only stock norms, not "
-            "subclasses, that Keras tracks in a built model. A custom norm can call "
+            f"convert left these norms unfused: {'; '.join(left)}. It reaches only stock norms, "
+            "not subclasses, that Keras tracks in a built model. A custom norm can call "
             "ln_layers.layer_norm or ln_layers.rms_norm."
         )
         warnings.warn(message, stacklevel=3)

@@ -99,8 +99,8 @@ class Call(NamedTuple):
         if "recurrent_kernel" in wanted:
             found["recurrent_kernel"] = kernel_gradient(xp, found["h_in"], found["hu"])
         if "projection_kernel" in wanted:
-            factors = found["projection_in"], found["projected"]
-            found["projection_kernel"] = kernel_gradient(xp, *factors)
+            left, right = found["projection_in"], found["projected"]
+            found["projection_kernel"] = kernel_gradient(xp, left, right)
         if "input_offset" in wanted:
             found["input_offset"] = offset_gradient(xp, found["xw"])
         return {name: found[name] for name in wanted}

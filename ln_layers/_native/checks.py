@@ -65,7 +65,7 @@ def _norm(xp: Backend, native: bool, *tensors: Tensor, rms: bool) -> Tensor:
     """The layer norm has a residual, and so the two cover both of the forward kernels."""
     (x, *residual, gamma, beta), options = tensors, NormOptions((1,), _EPSILON, rms)
     if native:
-        return xp.native.norm(x, *residual or [None], gamma, beta, options)[0]
+        return xp.native.norm(x, (residual or [None])[0], gamma, beta, options)[0]
     return norm.norm(xp, xp.add_n([x, *residual]), gamma, beta, options)
 
 
@@ -134,7 +134,7 @@ _lock = threading.Lock()
 _verdicts: dict[tuple, str | None] = {}
 
 
-def problem(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
+def obstacle(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     """What went wrong, or None. Running out of memory raises, and the next use checks again."""
     key = xp.NAME, use, dtype, on
     if key not in _verdicts:

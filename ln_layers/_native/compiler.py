@@ -219,8 +219,8 @@ def load(
             ) from error
     use_library = ctypes.CDLL(str(path)).ln_adapter_use_library
     use_library(0, os.fsencode(library_folder() / CPU_LIBRARY), None)
-    if libraries.cuda_problem:
-        use_library(1, None, libraries.cuda_problem.encode())
+    if libraries.cuda_obstacle:
+        use_library(1, None, libraries.cuda_obstacle.encode())
     else:
         use_library(1, os.fsencode(library_folder() / CUDA_LIBRARY), None)
     return loaded, path

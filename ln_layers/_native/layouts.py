@@ -53,7 +53,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     steps = grid[0 if time_major else 1] if sequence else 0
     zoneout = ("each" if given["zoneout"].shape else "scalar") if "zoneout" in given else None
     projection = given["projection_kernel"].shape[1] if "projection_kernel" in given else 0
-    sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "P": projection or units}
+    sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "Y": projection or units}
     sizes |= {"F": grid[-1], "L": steps, "W": kind.record_width(units, projection)}
     dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool"}
     grid_axes = ("SB" if time_major else "BS") if sequence else "B"

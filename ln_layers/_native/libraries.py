@@ -40,31 +40,31 @@ def setting(name: str, *choices: str) -> str:
 
 @dataclasses.dataclass
 class Libraries:
-    """What was opened. Each `*problem` is None if that library is there, and says why if not."""
+    """What was opened. Each `*obstacle` is None if that library is there, and says why if not."""
 
     mode: str
     recurrence: str
     cpu: Any = None
-    problem: str | None = None
+    obstacle: str | None = None
     instruction_set: str | None = None
     cuda: Any = None
-    cuda_problem: str | None = "the native kernels are not in use"
+    cuda_obstacle: str | None = "the native kernels are not in use"
     cuda_architectures: str | None = None
     _told: dict[str, object] = dataclasses.field(default_factory=dict)
 
-    def is_news(self, problem: str) -> bool:
-        """True once for each problem, whatever the threads do."""
-        return self._told.setdefault(problem, mine := object()) is mine
+    def is_news(self, obstacle: str) -> bool:
+        """True once for each obstacle, whatever the threads do."""
+        return self._told.setdefault(obstacle, mine := object()) is mine
 
-    def fall_back(self, framework: str, what: str, problem: str) -> None:
+    def fall_back(self, framework: str, what: str, obstacle: str) -> None:
         """Warns once, or under `require` raises."""
         if self.mode == "require":
-            message = f"LN_LAYERS_KERNELS is 'require', but {what} cannot run: {problem}."
+            message = f"LN_LAYERS_KERNELS is 'require', but {what} cannot run: {obstacle}."
             raise RuntimeError(message) from None
-        if self.mode == "auto" and self.is_news(problem):
+        if self.mode == "auto" and self.is_news(obstacle):
             warnings.warn(
                 f"ln-layers is using slower standard {framework} ops in place of {what}: "
-                f"{problem}.",
+                f"{obstacle}.",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -99,9 +99,9 @@ def _open_into(found: Libraries) -> None:
     try:
         cure = f"Put nvcc 12 or 13 on PATH, then {reinstall}"
         found.cuda, found.cuda_architectures = _open(CUDA_LIBRARY, cure)
-        found.cuda_problem = None
+        found.cuda_obstacle = None
     except UnavailableError as error:
-        found.cuda_problem = str(error)
+        found.cuda_obstacle = str(error)
 
 
 def _open_both() -> Libraries:
@@ -112,7 +112,7 @@ def _open_both() -> Libraries:
     try:
         _open_into(found)
     except UnavailableError as error:
-        found.problem = str(error)
+        found.obstacle = str(error)
     return found
 
 

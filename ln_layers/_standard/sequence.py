@@ -31,7 +31,7 @@ def is_one(size: Any) -> bool:
 
 def with_input_product(xp: Ops, inputs: LayerInputs) -> SequenceInputs:
     """x W for all steps at once, which is zero at the masked ones."""
-    shared = dict(zip(inputs._fields, inputs, strict=True))
+    shared: dict[str, Any] = dict(zip(inputs._fields, inputs, strict=True))
     x, kernel = without_masked_steps(xp, shared.pop("x"), inputs.mask), shared.pop("kernel")
     features, gates = xp.size(kernel, 0), xp.size(kernel, 1)
     xw = xp.matmul(xp.reshape(x, [-1, features]), kernel)
@@ -125,8 +125,8 @@ def _scan(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """What each step gave, and the last states.
 
-    A step gives its h, unless an export needs only the last. If the projection has a handle, it also
-    gives what was projected.
+    A step gives its h, unless an export needs only the last. If the projection has a handle, it
+    also gives what was projected.
     """
     guard = Guard(xp, options.max_gradient_growth, options.optional_guard)
 

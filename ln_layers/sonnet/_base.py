@@ -81,9 +81,9 @@ class Base(FixedWeights, snt.Module):
         mean, deviation = _initial.of(self._spec, role, features)
         values = given(shape, dtype) if given else tf.random.normal(shape, 0, deviation, dtype)
         if (role, self._family) == ("bias", "lstm") and (given or self._forget_bias is not None):
-            i, f, g, o = tf.split(values, 4)
+            i, f, g, q = tf.split(values, 4)
             forget_bias = 1.0 if self._forget_bias is None else self._forget_bias
-            return tf.concat([i, f + forget_bias, g, o], 0)
+            return tf.concat([i, f + forget_bias, g, q], 0)
         return values if given else values + tf.constant(mean, dtype)
 
     def _initialize(self, inputs: tf.Tensor) -> None:

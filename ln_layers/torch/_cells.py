@@ -13,7 +13,9 @@ from ln_layers.torch._weights import NAMES, Weights, as_hx, check_input, spec_of
 
 class _Cell(Public, Weights):
     def __init__(self, family: str, given: dict[str, Any]) -> None:
-        super().__init__(spec_of(family, given), *map(given.get, ["input_size", "device", "dtype"]))
+        super().__init__(
+            spec_of(family, given), given["input_size"], given["device"], given["dtype"]
+        )
         self._spec.warn(xp.dtype(self.form), NAMES)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -44,7 +44,7 @@ def is_open() -> bool:
         or torch.autograd.forward_ad._current_level >= 0
         or torch.is_autocast_enabled("cpu")
         or choice.is_standard()
-        or libraries.problem
+        or libraries.obstacle
     )
 
 
@@ -142,7 +142,7 @@ class Plan:
         return tensors
 
     def forward(self, tensors: Sequence[Tensor], save: bool) -> tuple[list[Tensor], list[Tensor]]:
-        """The outputs, then if asked for the activations; and the inputs as the kernel read them."""
+        """The outputs, with `save` the activations too; and the inputs that the kernel read."""
         inputs = self._with_gammas(tensors)
         outputs = self._empty([*self.shapes, self.saved_shape] if save else self.shapes)
         addresses = list(map(Tensor.data_ptr, inputs + outputs))

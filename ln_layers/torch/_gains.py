@@ -16,7 +16,7 @@ BASES = {"input_gamma": 1.0, "recurrent_gamma": 0.1, "gate_gamma": 1.0, "state_g
 
 
 class Gamma(Tensor):
-    """The sum of a gain and its base. What is written to it, or to a view of it, reaches the gain."""
+    """A gain plus its base. What is written to it, or to a view of it, reaches the gain."""
 
     _gain: Tensor
     _write_back: Callable[[], None]

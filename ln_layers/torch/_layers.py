@@ -41,7 +41,7 @@ class _Direction(Weights):
         options = self._spec.sequence_options(
             time_major=axis == 0, reverse=reverse, zero_masked_output=True
         )
-        shared: list = []  # the weights and the DropConnect mask, for all of a packed input's batches
+        shared: list = []  # A packed input's batches share the weights and the DropConnect mask.
 
         def run(x: Tensor, states: list, mask: Any, reset: Any) -> tuple[Tensor, list[Tensor]]:
             if reverse and reset is not None:

@@ -14,16 +14,16 @@ namespace ln {
 // cached adapter then works wherever the package is installed.
 struct Library {
   void* handle = nullptr;
-  std::string problem = "no kernel library was loaded";
+  std::string obstacle = "no kernel library was loaded";
 };
 inline Library cpu_library, gpu_library;
 
 // Python calls this once for each device type, before any op runs. If `path` is null, ops on that
-// device type fail with `problem`.
-extern "C" LN_API void ln_adapter_use_library(int gpu, const char* path, const char* problem) {
+// device type fail with `obstacle`.
+extern "C" LN_API void ln_adapter_use_library(int gpu, const char* path, const char* obstacle) {
   Library& library = gpu ? gpu_library : cpu_library;
   library.handle = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : nullptr;
-  if (!library.handle) library.problem = path ? dlerror() : problem;
+  if (!library.handle) library.obstacle = path ? dlerror() : obstacle;
 }
 
 // Declares the class that stands for the C function ln_<name>_v2 in the templates here.

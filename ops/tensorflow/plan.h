@@ -156,7 +156,7 @@ class Planner {
     OP_REQUIRES(
         node, function.run,
         absl::FailedPreconditionError(absl::StrCat("ln-layers has no ", gpu ? "GPU" : "CPU",
-                                                   " kernels: ", function.library.problem)));
+                                                   " kernels: ", function.library.obstacle)));
   }
 
   absl::Status Describe(Plan& plan, Problem& problem) const {

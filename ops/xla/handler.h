@@ -86,7 +86,7 @@ class Handler {
   static ffi::Error Run(bool gpu, LnRuntime runtime, ffi::RemainingArgs inputs,
                         ffi::RemainingRets outputs, const ffi::Dictionary& attributes) {
     const Function<Kernel>& function = Function<Kernel>::On(gpu);
-    if (!function.run) return ffi::Error::Internal(function.library.problem);
+    if (!function.run) return ffi::Error::Internal(function.library.obstacle);
     const auto input = [&](size_t i) { return inputs.get<ffi::AnyBuffer>(i)->untyped_data(); };
     const auto output = [&](size_t i) {
       const ffi::AnyBuffer buffer = **outputs.get<ffi::AnyBuffer>(i);

@@ -14,11 +14,11 @@ pytestmark = pytest.mark.skipif(BACKEND == "tensorflow", reason="tests/install h
 @pytest.fixture
 def native(monkeypatch):
     native = _backends.of_keras().native
-    assert native.problem() is None  # On JAX, this registers the handlers.
+    assert native.obstacle() is None  # On JAX, this registers the handlers.
     card = native.device(None)._replace(kind="cuda")
     monkeypatch.setattr(native, "_described" if BACKEND == "torch" else "device", lambda _: card)
     monkeypatch.setattr(checks, "_verdicts", {})
-    for name, value in {"mode": "auto", "cuda_problem": None, "_told": {}}.items():
+    for name, value in {"mode": "auto", "cuda_obstacle": None, "_told": {}}.items():
         monkeypatch.setattr(libraries, name, value)
     return native
 
@@ -27,7 +27,7 @@ def native(monkeypatch):
 @sampled_on("jax", 1)
 def test_working_kernels_pass(native, part, dtype):
     assert (
-        checks.problem(_backends.of_keras(), checks.Use(part), dtype, native.device(None)) is None
+        checks.obstacle(_backends.of_keras(), checks.Use(part), dtype, native.device(None)) is None
     )
 
 

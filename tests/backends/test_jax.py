@@ -126,7 +126,7 @@ def test_a_sharded_batch_is_not_gathered(part):
     sharded = jax.device_put(x, sharding)
     compiled = jax.jit(gradient(call)).lower(weights, sharded).compile()
     assert mesh.size == 2
-    assert f"ln_layers_{part}_backward" in compiled.as_text()
+    assert f"ln_layers_{part.replace('sequence', 'layer')}_backward" in compiled.as_text()
     assert "all-reduce" in compiled.as_text()
     assert not any(op in compiled.as_text() for op in ("all-gather", "all-to-all", "-permute"))
     actual = compiled(weights, sharded)
@@ -171,7 +171,9 @@ def test_a_mesh_with_explicit_axes(part, spec, path):
         x = jax.device_put(x, jax.P(*spec))
         compiled = jax.jit(gradient(lambda *a: call(*a))).lower(weights, x).compile()
         actual = compiled(weights, x)
-    assert (f"ln_layers_{part}_backward" in compiled.as_text()) == (path != ln_layers.standard_ops)
+    assert (f"ln_layers_{part.replace('sequence', 'layer')}_backward" in compiled.as_text()) == (
+        path != ln_layers.standard_ops
+    )
     assert "all-gather" not in compiled.as_text()
     assert_same(actual, expected)
 

@@ -321,7 +321,8 @@ def test_strided_inputs_and_states_frozen_weights_and_no_rows(cls):
     module.zero_grad()
     weights_of(module).weight_hh_t.requires_grad_(False)
     leaves(module(x))[0].sum().backward()
-    assert [n for n, p in module.named_parameters() if p.grad is None][0].endswith("weight_hh_t")
+    (frozen,) = (p for p in module.parameters() if p.grad is None)
+    assert frozen is weights_of(module).weight_hh_t
     assert not leaves(module.requires_grad_(False)(x))[0].requires_grad
 
 

@@ -28,8 +28,10 @@ def given(monkeypatch):
 
         monkeypatch.setattr(libraries.cpu, name, call)
 
-    for name in ("prepare", "forward_v2", "backward_v2"):
-        spy(f"ln_sequence_{name}")
+    for name in ("sequence_prepare", "layer_forward_v2", "layer_backward_v2"):
+        spy(f"ln_{name}")
+    operator = _backends.of_keras().operator  # A CPU has no use for the switches.
+    monkeypatch.setattr(operator, "_switches", lambda _: operator.switches.fields())
 
     def train():
         seen.clear()
@@ -78,7 +80,7 @@ def test_a_first_use_inside_backward_needs_none_of_autograds_threads(monkeypatch
         return grad(*arguments)
 
     def first_use(_):
-        verdicts.append(checks.problem(_backends.of_keras(), "norm", "float32", native.CPU))
+        verdicts.append(checks.obstacle(_backends.of_keras(), "norm", "float32", native.CPU))
 
     monkeypatch.setattr(checks, "_verdicts", {})
     monkeypatch.setattr(torch.autograd, "grad", spy)

@@ -323,7 +323,7 @@ def build(architecture):
     if not choice.nvcc:
         raise SystemExit(
             "gpu_check found no nvcc that works. Pass an installed libln_layers_cuda.so as "
-            f"--library, or see what an install would say: {choice.problem}."
+            f"--library, or see what an install would say: {choice.obstacle}."
         )
     compilers = {"CUDACXX": choice.nvcc, "CUDAHOSTCXX": choice.host or ""}
     path, log = build_cuda(ROOT / "build/gpu-check", architecture, jobs=os.cpu_count(), **compilers)

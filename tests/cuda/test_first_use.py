@@ -54,11 +54,11 @@ def verdict(library, use, dtype="float32", loop="auto"):
     torch.set_num_threads(1)
     with (
         mock.patch.object(xp.operator, "_call", on_the_card),
-        mock.patch.object(xp.operator, "_switches", lambda _: fields()),
+        mock.patch.object(xp.operator, "_switches", return_value=fields()),
         mock.patch.object(checks, "_verdicts", {}),
         mock.patch.dict(os.environ, LN_LAYERS_RECURRENCE=loop),
     ):
-        return checks.problem(xp, checks.Use(**use), dtype, Device("cuda", "cpu"))
+        return checks.obstacle(xp, checks.Use(**use), dtype, Device("cuda", "cpu"))
 
 
 @pytest.mark.parametrize("dtype", abi.DTYPES)

@@ -103,7 +103,7 @@ def test_the_choice_suits_the_driver(machine, tmp_path, driver, version, used, f
     nvcc = version and fake_nvcc(tmp_path, version)
     choice = choose(machine(driver, nvcc))
     assert (choice["nvcc"], choice["fetch"]) == (str(nvcc) if used else None, fetch)
-    assert problem in choice["problem"] if problem else choice["problem"] is None
+    assert problem in choice["obstacle"] if problem else choice["obstacle"] is None
 
 
 @pytest.mark.parametrize(
@@ -114,8 +114,8 @@ def test_an_nvcc_that_cannot_compile_is_passed_over(machine, tmp_path, driver, f
     broken = fake_nvcc(tmp_path / "broken", "12.9", accepts="nothing")
     choice = choose(machine(driver, broken))
     assert (choice["nvcc"], choice["fetch"]) == (None, fetch)
-    assert f"{broken} could not compile (error: unsupported GNU version)" in choice["problem"]
-    assert cure in choice["problem"]
+    assert f"{broken} could not compile (error: unsupported GNU version)" in choice["obstacle"]
+    assert cure in choice["obstacle"]
 
     wheel = fake_nvcc(tmp_path / "nvidia/cu13", "13.5")
     choice = choose(machine(driver, broken, PYTHONPATH=tmp_path))
@@ -147,7 +147,7 @@ def test_the_variables_come_first(machine, tmp_path):
     assert choose(machine(550, old, CUDACXX=new))["nvcc"] == str(new)
     skipped = choose(machine(580, LN_LAYERS_CUDA_ARCHS="none"))
     assert (skipped["nvcc"], skipped["fetch"]) == (None, False)
-    assert "was 'none' at install time. Unset it" in skipped["problem"]
+    assert "was 'none' at install time. Unset it" in skipped["obstacle"]
 
 
 def test_the_wheels_are_used_once_fetched_but_not_with_an_old_driver(machine, tmp_path):
@@ -157,7 +157,7 @@ def test_the_wheels_are_used_once_fetched_but_not_with_an_old_driver(machine, tm
 
 
 def test_an_old_driver_gets_the_documented_commands(machine):
-    commands = re.findall("`(.*?)`", choose(machine(550))["problem"])
+    commands = re.findall("`(.*?)`", choose(machine(550))["obstacle"])
     assert len(commands) == 2
     assert "\n".join(commands) in (ROOT / "docs/cuda.md").read_text()
 
@@ -186,7 +186,7 @@ def test_the_note_holds_the_cause_and_the_cure(machine, project, tmp_path):
     rejecting = fake_nvcc(tmp_path / "rejecting", "13.0", accepts="nothing")
     named = notes(machine(580, CUDACXX=rejecting))["libln_layers_cuda"]
     assert re.search(r"could not compile \(error: unsupported GNU version\). Set CUDAHOST", named)
-    assert old == choose(machine(550))["problem"]
+    assert old == choose(machine(550))["obstacle"]
     assert re.search("cannot compile: fatal: not a real nvcc. Set .*CUDAHOSTCXX", broken)
     assert re.search(r"no working C\+\+ compiler.*\. Install g\+\+", bare)
 

@@ -23,7 +23,7 @@ from tests.support.compare import assert_close
 from tests.support.tf_helpers import assert_all_close, native_ops, outputs_and_gradients, variables
 
 pytestmark = pytest.mark.skipif(kernels.ops is None, reason="needs the native kernels")
-needs_xla = pytest.mark.skipif(kernels.xla_problem is not None, reason="needs the XLA library")
+needs_xla = pytest.mark.skipif(kernels.xla_obstacle is not None, reason="needs the XLA library")
 
 
 class Cards:
@@ -52,7 +52,7 @@ def cards(monkeypatch):
     monkeypatch.setattr(devices, "accelerators", lambda: ["/device:GPU:0", "/device:GPU:1"])
     monkeypatch.setattr(native, "evaluate", stand_in.evaluate)
     monkeypatch.setattr(checks, "_verdicts", {})
-    settings = {"mode": "auto", "cuda_problem": None, "cuda_architectures": "sm_90", "_told": {}}
+    settings = {"mode": "auto", "cuda_obstacle": None, "cuda_architectures": "sm_90", "_told": {}}
     for name, value in {**settings, "cuda": libraries.cpu}.items():
         monkeypatch.setattr(libraries, name, value)
     return stand_in
@@ -78,7 +78,7 @@ def failing(message, error=tf.errors.InternalError, only=None):
 def fault(request, monkeypatch, cards):
     """Breaks the GPU. Returns the cause and the cure that the user must be given."""
     if request.param == "no CUDA code":
-        monkeypatch.setattr(libraries, "cuda_problem", "no nvcc was found. Put nvcc on PATH")
+        monkeypatch.setattr(libraries, "cuda_obstacle", "no nvcc was found. Put nvcc on PATH")
         return "no nvcc was found", "Put nvcc on PATH"
     old_driver = request.param == "old driver"
     cause = "cudaErrorInsufficientDriver" if old_driver else "gave the wrong answer"
@@ -144,7 +144,7 @@ def test_a_fault_at_one_size_or_in_one_kind_of_cell_stops_that_alone(cards):
 @pytest.mark.sampled(14)
 def test_working_kernels_pass(use, dtype):
     xp = ln_layers._backends.named("tensorflow")
-    assert checks.problem(xp, use, dtype, checks.Device("cuda", "/device:GPU:0")) is None
+    assert checks.obstacle(xp, use, dtype, checks.Device("cuda", "/device:GPU:0")) is None
 
 
 def test_the_sequence_ops_of_a_card_give_the_layers_derivatives():

@@ -215,7 +215,7 @@ def test_a_bad_setting_is_an_error(machine, name, choices):
 
 
 def test_import_initialises_no_device_and_does_not_import_sonnet():
-    xla = "off" if kernels.xla_problem else "auto"
+    xla = "off" if kernels.xla_obstacle else "auto"
     modules, devices = run(scenarios.import_only, LN_LAYERS_XLA=xla).ok()
     assert devices == 2
     assert "sonnet" not in modules
@@ -234,7 +234,7 @@ def test_fit_with_the_xla_library_turned_off(machine):
     assert outcome.warnings == []
 
 
-@pytest.mark.skipif(kernels.xla_problem is not None, reason="needs the XLA library")
+@pytest.mark.skipif(kernels.xla_obstacle is not None, reason="needs the XLA library")
 @pytest.mark.parametrize("stage", ["compile", "load"])
 def test_fit_when_the_xla_library_fails(machine, foreign_library, stage):
     failures = {
@@ -251,7 +251,7 @@ def test_fit_when_the_xla_library_fails(machine, foreign_library, stage):
     assert machine.compilations == first_time  # The second import did not try again.
 
 
-@pytest.mark.skipif(kernels.xla_problem is not None, reason="needs the XLA library")
+@pytest.mark.skipif(kernels.xla_obstacle is not None, reason="needs the XLA library")
 def test_fit_when_the_xla_library_is_loaded_too_late():
     outcome = run(scenarios.fit_with_xla, True, LN_LAYERS_KERNELS="require")
     assert_trained_without_xla(outcome, "Import ln_layers before anything is compiled with XLA")

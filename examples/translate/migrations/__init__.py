@@ -10,7 +10,7 @@ from ..settings import Run
 
 def description(stored: dict[str, Any]) -> dict[str, Any]:
     """The contents of model.json, with today's keys."""
-    before = {2: {"layout": 1}, 3: {"offset": False}, 4: {"raw_carry": False}}
+    before: dict[int, dict] = {2: {"layout": 1}, 3: {"offset": False}, 4: {"raw_carry": False}}
     for added_in, settings in before.items():
         stored = stored | settings if stored["format"] < added_in else stored
     return stored

@@ -48,12 +48,12 @@ sequence = layer = functools.partial(calls.over_time, _apply)
 def _handlers() -> tuple[str | None, str | None]:
     """Their file, or why there is none."""
     try:
-        return (None, libraries.problem) if libraries.problem else (ffi.register(), None)
+        return (None, libraries.obstacle) if libraries.obstacle else (ffi.register(), None)
     except UnavailableError as error:
         return None, str(error)
 
 
-def problem() -> str | None:
+def obstacle() -> str | None:
     with _lock:
         return _handlers()[1]
 
@@ -89,4 +89,4 @@ def can_compile(*_: Any) -> bool:
 
 
 def details(*_: Any) -> dict[str, Any]:
-    return {"jax": jax.__version__, "adapter": _handlers()[0], "xla_problem": problem()}
+    return {"jax": jax.__version__, "adapter": _handlers()[0], "xla_problem": obstacle()}

@@ -53,14 +53,14 @@ def xla_adapter() -> compiler.Adapter:
 
 @dataclasses.dataclass
 class Kernels:
-    """What was loaded. Each `*problem` is None if that part is there, and says why if not."""
+    """What was loaded. Each `*obstacle` is None if that part is there, and says why if not."""
 
     xla_wanted: bool
     ops: Any = None
-    problem: str | None = None
+    obstacle: str | None = None
     adapter_path: Path | None = None
     xla_path: Path | None = None
-    xla_problem: str | None = "the native kernels are not in use"
+    xla_obstacle: str | None = "the native kernels are not in use"
 
 
 def _load_adapter(adapter: compiler.Adapter, path: Path) -> tuple[Any, Path]:
@@ -83,8 +83,8 @@ def _xla_library(wanted: bool, announce: bool) -> Path:
 
 
 def _load_into(kernels: Kernels) -> None:
-    if libraries.problem:
-        raise UnavailableError(libraries.problem)
+    if libraries.obstacle:
+        raise UnavailableError(libraries.obstacle)
     path = compiler.find(ops_adapter())
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         # XLA ignores kernels registered after its first compilation, so this cannot wait for use.
@@ -93,9 +93,9 @@ def _load_into(kernels: Kernels) -> None:
     kernels.ops, kernels.adapter_path = _load_adapter(ops_adapter(), path)
     try:
         _, kernels.xla_path = _load_adapter(xla_adapter(), xla.result())
-        kernels.xla_problem = None
+        kernels.xla_obstacle = None
     except UnavailableError as error:
-        kernels.xla_problem = str(error)
+        kernels.xla_obstacle = str(error)
 
 
 def _load() -> Kernels:
@@ -103,8 +103,8 @@ def _load() -> Kernels:
     try:
         _load_into(kernels)
     except UnavailableError as error:
-        kernels.problem = str(error)
-        libraries.fall_back("TensorFlow", "its native kernels", kernels.problem)
+        kernels.obstacle = str(error)
+        libraries.fall_back("TensorFlow", "its native kernels", kernels.obstacle)
     return kernels
 
 

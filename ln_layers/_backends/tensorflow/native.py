@@ -24,8 +24,8 @@ from ln_layers._native.libraries import libraries
 sequence = layer = over_time
 
 
-def problem() -> str | None:
-    return kernels.problem
+def obstacle() -> str | None:
+    return kernels.obstacle
 
 
 allows_tf32 = tf.config.experimental.tensor_float_32_execution_enabled
@@ -59,34 +59,34 @@ def evaluate(
         return [result.numpy() for result in run(*inputs)]
 
 
-def _xla_problem(xp: Any, use: checks.Use, dtype: str, on: Device) -> str | None:
-    if kernels.xla_problem:
-        return kernels.xla_problem
-    if checks.problem(xp, checks.Use("norm"), "float32", CPU._replace(compiled=True)):
+def _xla_obstacle(xp: Any, use: checks.Use, dtype: str, on: Device) -> str | None:
+    if kernels.xla_obstacle:
+        return kernels.xla_obstacle
+    if checks.obstacle(xp, checks.Use("norm"), "float32", CPU._replace(compiled=True)):
         return "XLA did not accept them. Import ln_layers before anything is compiled with XLA"
     if on.kind == "cuda" and (
-        problem := checks.problem(xp, use, dtype, on._replace(compiled=True))
+        obstacle := checks.obstacle(xp, use, dtype, on._replace(compiled=True))
     ):
-        return f"{problem}. Pass jit_compile=False to run them outside XLA"
+        return f"{obstacle}. Pass jit_compile=False to run them outside XLA"
     return None
 
 
 def _xla_accepts(xp: Any, use: checks.Use, dtype: str, on: Device) -> bool:
     """The XLA kernels are optional, so their absence never raises, even under `require`."""
-    problem = _xla_problem(xp, use, dtype, on)
-    if problem and kernels.xla_wanted and libraries.is_news(problem):
+    obstacle = _xla_obstacle(xp, use, dtype, on)
+    if obstacle and kernels.xla_wanted and libraries.is_news(obstacle):
         warnings.warn(
-            f"ln-layers cannot run its kernels under XLA: {problem}. Keras models run without "
+            f"ln-layers cannot run its kernels under XLA: {obstacle}. Keras models run without "
             "XLA, and other compiled functions use standard ops. Set LN_LAYERS_XLA=off to "
             "silence this.",
             RuntimeWarning,
             stacklevel=2,
         )
-    return problem is None
+    return obstacle is None
 
 
 def can_run(has_kernel: Callable, xp: Any, use: checks.Use, x: tf.Tensor) -> bool:
-    if kernels.problem:  # The import has warned of it.
+    if kernels.obstacle:  # The import has warned of it.
         return False
     on, dtype = device(x), x.dtype.name
     # This misses a function that was first traced outside XLA, which is why the ops have XLA
@@ -95,7 +95,7 @@ def can_run(has_kernel: Callable, xp: Any, use: checks.Use, x: tf.Tensor) -> boo
 
 
 def can_compile(has_kernel: Callable, xp: Any, use: checks.Use, dtype: str) -> bool:
-    if kernels.problem or not has_kernel(xp, use, dtype, on := device(None)):
+    if kernels.obstacle or not has_kernel(xp, use, dtype, on := device(None)):
         return True
     # Like Keras' cuDNN layers, the sequence layers stay out of XLA on a GPU.
     return (use.part, on.kind) != ("sequence", "cuda") and _xla_accepts(xp, use, dtype, on)
@@ -105,5 +105,5 @@ def details(xp: Any, on: Device) -> dict[str, Any]:
     return {
         "tensorflow": tf.__version__,
         "adapter": kernels.adapter_path and str(kernels.adapter_path),
-        "xla_problem": _xla_problem(xp, checks.Use("norm"), "float32", on),
+        "xla_problem": _xla_obstacle(xp, checks.Use("norm"), "float32", on),
     }

@@ -25,9 +25,9 @@ def scan(
     if torch.jit.is_tracing():
         return _scripted(body, carry, timed, outputs, closed)
     # For a fixed length, `torch.export` unrolls the loop, which any of its compilers then takes.
-    if torch.compiler.is_exporting():
-        if torch.onnx.is_in_onnx_export() or not isinstance(timed["xw"].shape[0], int):
-            return _symbolic(body, carry, timed)
+    is_free = not isinstance(timed["xw"].shape[0], int)
+    if torch.compiler.is_exporting() and (is_free or torch.onnx.is_in_onnx_export()):
+        return _symbolic(body, carry, timed)
     # Indexing instead would give each step a gradient the size of the whole sequence.
     steps = zip(*[value.unbind() for value in timed.values()], strict=True)
     history = []
@@ -54,7 +54,7 @@ def _symbolic(body: Callable, carry: Tensors, timed: dict[str, torch.Tensor]) ->
 def _scripted(
     body: Callable, carry: Tensors, timed: dict[str, torch.Tensor], outputs: int, closed: Sequence
 ) -> tuple:
-    """A trace would record each step. So one step is traced apart, and TorchScript loops over it."""
+    """A trace would record each step. So one is traced apart, and TorchScript loops over it."""
     closed = list({id(tensor): tensor for tensor in closed}.values())
 
     def flat(*values: torch.Tensor) -> tuple:

@@ -61,8 +61,8 @@ norm, step = functools.partial(calls.norm, _apply), functools.partial(calls.step
 sequence = layer = functools.partial(calls.over_time, _apply)
 
 
-def problem() -> str | None:
-    return libraries.problem
+def obstacle() -> str | None:
+    return libraries.obstacle
 
 
 def _described(chosen: torch.device) -> Device:

@@ -82,7 +82,7 @@ def _shapes(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 def _flops(call: str, tensors: list[torch.Tensor], **_: Any) -> int:
     """Those of the matrix products, which is all that PyTorch counts of its own RNNs."""
-    kernel, names, *_ = _plan(call, _layouts(tensors))
+    kernel, names = _plan(call, _layouts(tensors))[:2]
     given = dict(zip(names, tensors, strict=False))
     if kernel.name == "matmul" or not (inputs := given.keys() & {"x", "xw"}):
         return 0
