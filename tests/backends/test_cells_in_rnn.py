@@ -57,7 +57,9 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 @sampled_on("jax", 3)
-def test_outputs_and_gradients_are_those_of_the_loop(case, lengths):
+def test_outputs_and_gradients_are_those_of_the_loop(case, lengths, monkeypatch):
+    # On PyTorch, Keras' stateful loop copies the states with an op that rounds them to float32.
+    monkeypatch.setattr("keras.src.ops.copy", lambda state: state + 0)
     results = []
     for classes in CELLS, STEPPED:
         layer = randomized(CASES[case](classes), SHAPE)

@@ -136,7 +136,13 @@ def check_sequence(layer, monkeypatch, path, training=False, gain=1, **flags):
     shapes += [(BATCH, width) for width in widths]
     dy, *dstates = (normal(5 + i, shape, dtype) for i, shape in enumerate(shapes))
     drawn, run = [None], recurrent.sequence
-    monkeypatch.setattr(recurrent, "sequence", lambda *a: drawn.append(a[5]) or run(*a))
+
+    def recorded(xp, cell, x, states, options, noise, *rest):
+        if x.shape[1] == STEPS:  # A stepped cell calls it too, inside JAX's trace.
+            drawn.append(noise)
+        return run(xp, cell, x, states, options, noise, *rest)
+
+    monkeypatch.setattr(recurrent, "sequence", recorded)
 
     def call(x, *states):
         return layer(x, initial_state=list(states), training=training, **flags)

@@ -46,16 +46,13 @@ def test_the_default_guard_bounds_an_exploding_gradient(kind, path):
 
 
 def test_second_derivatives_on_standard_ops_are_plain_with_the_default_guard():
-    x = normal(0, SHAPE)
+    x, dy = normal(0, SHAPE), normal(2, (*SHAPE[:2], 5))
 
     def penalised(layer):
-        def loss(x):
-            return keras.ops.sum(keras.ops.sin(layer(x)[:, -1]))
-
         def gradient(x):
             if BACKEND == "torch":
-                return framework.autograd.grad(loss(x), x, create_graph=True)[0]
-            return vjp(lambda x: [loss(x)], [x], [tensor(1.0)])[1][0]
+                return framework.autograd.grad(layer(x), x, dy, create_graph=True)[0]
+            return vjp(lambda x: [layer(x)], [x], [dy])[1][0]
 
         with ln_layers.standard_ops():
             return array(vjp(lambda x: [gradient(x)], [x], [normal(1, SHAPE)])[1][0])

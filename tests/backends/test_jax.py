@@ -14,19 +14,19 @@ from tests.backends.support import Wrapper, both_paths, normal, only_on, randomi
 from tests.backends.support import framework as jax
 from tests.support import abi, docs
 from tests.support.compare import assert_close
+from tests.support.stepped import STEPPED
 
 only_on("jax")
 SHAPE = 4, 3, 5
 RESET = np.random.default_rng(0).random(SHAPE[:2]) < 0.3
 MAKERS = {
     "norm": lambda: ln_layers.FusedLayerNorm(dtype="float64"),
-    "step": lambda: keras.layers.RNN(
-        ln_layers.LayerNormGRUCell(5, dtype="float64"), True, dtype="float64"
-    ),
+    "step": lambda: keras.layers.RNN(STEPPED["gru"](5, dtype="float64"), True, dtype="float64"),
     "sequence": lambda: ln_layers.LayerNormLSTM(
         5, return_sequences=True, zoneout=0.2, dtype="float64"
     ),
 }
+KERNELS = {"norm": "ln_layers_norm", "step": "ln_layers_layer", "sequence": "ln_layers_layer"}
 every_kernel = pytest.mark.parametrize("part", MAKERS)
 
 
@@ -79,7 +79,7 @@ def test_transformations(part, name):
     native = lowered()
     with ln_layers.standard_ops():
         standard = lowered()
-    assert f"ln_layers_{part}_forward" in native.as_text()
+    assert f"{KERNELS[part]}_forward" in native.as_text()
     assert "ln_layers_" not in standard.as_text()
     assert_same(native.compile()(weights, x), standard.compile(optimised)(weights, x))
 
@@ -126,7 +126,7 @@ def test_a_sharded_batch_is_not_gathered(part):
     sharded = jax.device_put(x, sharding)
     compiled = jax.jit(gradient(call)).lower(weights, sharded).compile()
     assert mesh.size == 2
-    assert f"ln_layers_{part.replace('sequence', 'layer')}_backward" in compiled.as_text()
+    assert f"{KERNELS[part]}_backward" in compiled.as_text()
     assert "all-reduce" in compiled.as_text()
     assert not any(op in compiled.as_text() for op in ("all-gather", "all-to-all", "-permute"))
     actual = compiled(weights, sharded)
@@ -171,9 +171,7 @@ def test_a_mesh_with_explicit_axes(part, spec, path):
         x = jax.device_put(x, jax.P(*spec))
         compiled = jax.jit(gradient(lambda *a: call(*a))).lower(weights, x).compile()
         actual = compiled(weights, x)
-    assert (f"ln_layers_{part.replace('sequence', 'layer')}_backward" in compiled.as_text()) == (
-        path != ln_layers.standard_ops
-    )
+    assert (f"{KERNELS[part]}_backward" in compiled.as_text()) == (path != ln_layers.standard_ops)
     assert "all-gather" not in compiled.as_text()
     assert_same(actual, expected)
 

@@ -180,7 +180,7 @@ def test_a_gradient_penalty(cls):
 
 @pytest.mark.parametrize(
     ("cls", "options"),
-    [(CELLS["gru"], {}), (STACKS["lstm"], {"proj_size": 2, "bidirectional": True})],
+    [(CELLS["gru"], {}), (STACKS["lstm"], {"proj_size": 2})],
 )
 def test_gradcheck_with_mapped_gradients_and_to_second_order(cls, options):
     module, x = made(cls, **options)

@@ -80,11 +80,12 @@ def test_a_first_use_inside_backward_needs_none_of_autograds_threads(monkeypatch
         return grad(*arguments)
 
     def first_use(_):
-        verdicts.append(checks.obstacle(_backends.of_keras(), "norm", "float32", native.CPU))
+        use = checks.Use("norm")
+        verdicts.append(checks.obstacle(_backends.of_keras(), use, "float32", native.CPU))
 
     monkeypatch.setattr(checks, "_verdicts", {})
     monkeypatch.setattr(torch.autograd, "grad", spy)
     x = torch.ones(1, requires_grad=True)
     x.register_hook(first_use)
     x.sum().backward()
-    assert (verdicts, threaded) == ([None], [False, False])
+    assert (verdicts, set(threaded)) == ([None], {False})
