@@ -84,6 +84,15 @@ def test_transformations(part, name):
     assert_same(native.compile()(weights, x), standard.compile(optimised)(weights, x))
 
 
+@pytest.mark.parametrize("steps", [1, 3])
+def test_the_guard_bounds_each_mapped_example_alone(steps):
+    layer = ln_layers.LayerNormGRU(5, max_gradient_growth=1.0, dtype="float64")
+    (weights, call), x = pure(layer), stacked(normal(0, SHAPE)[:, :steps])
+    with ln_layers.standard_ops():
+        mapped = gradient(jax.vmap(jax.jit(call), (None, 0)))(weights, x)
+    assert_same(mapped, gradient(lambda w, x: jax.numpy.stack([call(w, e) for e in x]))(weights, x))
+
+
 OTHER_DERIVATIVES = {
     "forward": lambda f, x: jax.jvp(f, [x], [x])[1],
     "forward under jit": lambda f, x: jax.jit(jax.jacfwd(f))(x),

@@ -75,9 +75,9 @@ def test_a_first_use_inside_backward_needs_none_of_autograds_threads(monkeypatch
     """A GPU has one such thread, which is then waiting for the check. A CPU has none to block."""
     threaded, verdicts, grad = [], [], torch.autograd.grad
 
-    def spy(*arguments):
+    def spy(*arguments, **options):
         threaded.append(torch.autograd.is_multithreading_enabled())
-        return grad(*arguments)
+        return grad(*arguments, **options)
 
     def first_use(_):
         use = checks.Use("norm")

@@ -18,6 +18,11 @@ def forbid(tensors: Any, message: str) -> Any:
     return jax.tree.map(lambda tensor: _final.bind(tensor, message=message), tensors)
 
 
+def mapped_alike(tensors: dict) -> dict:
+    """The same tensors. Under `vmap`, all are mapped if any is, as their tangents will be."""
+    return dict(zip(tensors, _alike.bind(*tensors.values()), strict=True))
+
+
 def reverse_only(
     plain: Callable[[dict], dict],
     forward: Callable[[dict], tuple[dict, dict]],
@@ -73,6 +78,9 @@ def reverse_only(
 # The identity. A primitive, because differentiating a scan drops any `custom_jvp` in its body.
 _final = Primitive("ln_layers_final")
 
+_alike = Primitive("ln_layers_alike")
+_alike.multiple_results = True
+
 # A linear map of all but its first `kept` arguments. It can be transposed. With no message it
 # is the identity, and otherwise it cannot be evaluated.
 _tangent = Primitive("ln_layers_tangent")
@@ -97,14 +105,20 @@ def _transpose(upstream: list, *arguments: Any, kept: int, transpose: Callable, 
     return [None] * kept + [g if ad.is_undefined_primal(given) else None for g, given in pairs]
 
 
+def _leading(arguments: list, axes: list) -> list:
+    """Each with the mapped axis first."""
+    size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
+    return [
+        jnp.broadcast_to(a, (size, *a.shape)) if axis is None else jnp.moveaxis(a, axis, 0)
+        for a, axis in zip(arguments, axes, strict=True)
+    ]
+
+
 def _batch(
     arguments: list, axes: list, *, kept: int, transpose: Callable, avals: tuple, message: Any
 ) -> tuple[list, list]:
-    size = next(a.shape[axis] for a, axis in zip(arguments, axes, strict=True) if axis is not None)
-    moving = [
-        jnp.broadcast_to(a, (size, *a.shape)) if axis is None else jnp.moveaxis(a, axis, 0)
-        for a, axis in zip(arguments[kept:], axes[kept:], strict=True)
-    ]
+    moving = _leading(arguments, axes)[kept:]
+    size = moving[0].shape[0]
     results = _tangent.bind(
         *arguments[:kept],
         *moving,
@@ -121,6 +135,15 @@ _final.def_abstract_eval(lambda x, message: x)
 mlir.register_lowering(_final, lambda _, x, message: [x])
 ad.primitive_jvps[_final] = _refuse
 batching.defvectorized(_final)
+
+_alike.def_impl(lambda *xs: xs)
+_alike.def_abstract_eval(lambda *xs: xs)
+mlir.register_lowering(_alike, lambda _, *xs: xs)
+ad.deflinear2(_alike, lambda upstream, *_: upstream)
+batching.primitive_batchers[_alike] = lambda xs, axes: (
+    _alike.bind(*_leading(xs, axes)),
+    [0] * len(xs),
+)
 
 _tangent.def_impl(_evaluate)
 _tangent.def_abstract_eval(lambda *_, avals, **__: avals)
