@@ -41,6 +41,7 @@ class CellOp {
     for (const int slot : outputs) {
       const bool wide = kSlots[slot].type == 'P';
       Plan::Output output{slot, wide ? types_.wide : types_.stored, ShapeOf(p, slot)};
+      if (slot == LN_CELL_SLOT(saved)) output.dtype = tf::DT_UINT8;
       if (IsSaved(slot)) {
         output.slot = save_ ? slot : Plan::kNone;
         output.optional_group = 0;
@@ -130,6 +131,8 @@ class CellOp {
     if (!Has(p, slot)) return Shape({0});
     absl::InlinedVector<int64_t, 3> sizes;
     for (const char axis : AxesOf(p, call, slot)) sizes.push_back(SizeOf(p, axis));
+    // As bytes, because a NaN check would read the part that masked steps leave unwritten.
+    if (slot == LN_CELL_SLOT(saved)) sizes.push_back(tf::DataTypeSize(types_.stored));
     return IsSaved(slot) ? Shape({Shape(sizes).num_elements()}) : Shape(sizes);
   }
 

@@ -63,7 +63,12 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
         axes = "" if (slot, zoneout) == ("zoneout", "scalar") else axes.replace("BS", grid_axes)
         field = _tables.TENSORS[slot.rstrip(string.digits)]
         batch_axis = axes.index("B") if "B" in axes else None
-        return Layout(_tables.shape(axes, sizes), dtypes[field.dtype], batch_axis)
+        shape = _tables.shape(axes, sizes)
+        if (
+            slot == "saved"
+        ):  # As bytes, or a NaN check would read what masked steps leave unwritten.
+            return Layout((*shape[:-1], shape[-1] * int(dtype[-2:]) // 8), "uint8", batch_axis)
+        return Layout(shape, dtypes[field.dtype], batch_axis)
 
     problem = {
         **{name: value for name, value in options.items() if name not in _READ_IN_PYTHON},

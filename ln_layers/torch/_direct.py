@@ -119,7 +119,8 @@ class Plan:
         with torch.inference_mode(False):
             self.no_dy = [torch.zeros(self.shapes[0], dtype=self.dtype)] if self.is_cell else []
         self.saved_shape = self.layouts["saved"].shape
-        self.is_large = max(map(math.prod, [self.saved_shape, *self.given])) >= 1 << 19
+        largest = max(map(math.prod, self.given)) * self.dtype.itemsize
+        self.is_large = max(largest, math.prod(self.saved_shape)) >= 2 << 20
         self.forward_names = [*self.names, *self.outputs, "saved", "y"]
         self.forward_call = self._caller(self.call.forward(True), self.forward_names)
         self.backward_calls: dict[tuple, tuple] = {}
@@ -135,8 +136,10 @@ class Plan:
             values[i] = gamma
         return values
 
-    def _empty(self, shapes: Sequence) -> list[Tensor]:
+    def _empty(self, shapes: Sequence, save: bool = False) -> list[Tensor]:
         tensors = [torch.empty(*shape, dtype=self.dtype, device=_CPU) for shape in shapes]
+        if save:
+            tensors.append(torch.empty(*self.saved_shape, dtype=torch.uint8, device=_CPU))
         for tensor in tensors if self.is_large else ():
             operator.advise_huge_pages(tensor)
         return tensors
@@ -144,7 +147,7 @@ class Plan:
     def forward(self, tensors: Sequence[Tensor], save: bool) -> tuple[list[Tensor], list[Tensor]]:
         """The outputs, with `save` the activations too; and the inputs that the kernel read."""
         inputs = self._with_gammas(tensors)
-        outputs = self._empty([*self.shapes, self.saved_shape] if save else self.shapes)
+        outputs = self._empty(self.shapes, save)
         addresses = list(map(Tensor.data_ptr, inputs + outputs))
         addresses[len(inputs) - 1] += self.carry_offset
         addresses += [0] * (not save) + [addresses[len(inputs)]]

@@ -20,7 +20,7 @@ from tests.support.compare import assert_close, random_mask
 from tests.support.stepped import STEPPED
 
 SHAPE = 5, 4, 3
-X, MASK = normal(0, SHAPE), random_mask(np.random.default_rng(0), 5, 4)
+MASK = random_mask(np.random.default_rng(0), 5, 4)
 NOISE = {"dropout": 0.3, "recurrent_dropout": 0.3, "dropconnect": 0.3, "seed": 1}
 
 
@@ -68,10 +68,10 @@ def test_outputs_and_gradients_are_those_of_the_loop(case, lengths, monkeypatch)
             return layer(x, mask=MASK, training=True)
 
         lengths.clear()
-        first = keras.tree.flatten(call(X))  # It moves a state or a seed on.
+        first = keras.tree.flatten(call(normal(0, SHAPE)))  # It moves a state or a seed on.
         assert set(lengths) == {SHAPE[1] if classes is CELLS else 1}
         upstream = [normal(i, y.shape) for i, y in enumerate(first)]
-        outputs, dx, by_weight = differentiate(layer, call, [X], upstream)
+        outputs, dx, by_weight = differentiate(layer, call, [normal(0, SHAPE)], upstream)
         results.append([*map(array, first), *outputs, *dx, *by_weight.values()])
     for fused, stepped in zip(*results, strict=True):
         assert_close(fused, stepped, 1e-10)
@@ -80,10 +80,10 @@ def test_outputs_and_gradients_are_those_of_the_loop(case, lengths, monkeypatch)
 def test_a_stack_takes_nested_states_and_names_a_wrong_count():
     state = [[normal(1, (5, 3)), normal(2, (5, 3))], [normal(3, (5, 4))]]
     layers = [randomized(CASES["a stack"](classes), SHAPE) for classes in (CELLS, STEPPED)]
-    fused, stepped = (layer(X, initial_state=state) for layer in layers)
+    fused, stepped = (layer(normal(0, SHAPE), initial_state=state) for layer in layers)
     keras.tree.map_structure(lambda a, b: assert_close(array(a), array(b), 1e-10), fused, stepped)
     with pytest.raises(ValueError, match="initial_state must hold 2 cells' states, got 1"):
-        layers[0](X, initial_state=state[:1])
+        layers[0](normal(0, SHAPE), initial_state=state[:1])
 
 
 def test_what_changes_a_step_keeps_the_loop_and_what_does_not_is_fused(lengths):
@@ -96,7 +96,7 @@ def test_what_changes_a_step_keeps_the_loop_and_what_does_not_is_fused(lengths):
     for cell, steps in (Renamed(3), 4), (patched, 1), (Wrapper(CELLS["gru"](3)), 1), (mixed, 1):
         lengths.clear()
         layer = RNN(cell)
-        layer(X)
+        layer(normal(0, SHAPE))
         assert (set(lengths), type(layer)) == ({steps}, RNN)
 
 

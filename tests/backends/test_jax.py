@@ -93,6 +93,16 @@ def test_the_guard_bounds_each_mapped_example_alone(steps):
     assert_same(mapped, gradient(lambda w, x: jax.numpy.stack([call(w, e) for e in x]))(weights, x))
 
 
+def test_a_nan_check_does_not_read_what_masked_steps_leave_unwritten():
+    layer, x = randomized(ln_layers.LayerNormGRU(5, dtype="float64"), SHAPE), normal(0, SHAPE)
+    gradient = jax.grad(lambda x: layer(x, mask=RESET).sum())
+    for _ in range(5):
+        # Leaves NaN in blocks of the size that the activations will be given.
+        [jax.numpy.full((*SHAPE[:2], 7 * 5), np.nan).block_until_ready() for _ in range(9)]
+        with jax.debug_nans(True):
+            assert np.isfinite(gradient(x)).all()
+
+
 OTHER_DERIVATIVES = {
     "forward": lambda f, x: jax.jvp(f, [x], [x])[1],
     "forward under jit": lambda f, x: jax.jit(jax.jacfwd(f))(x),

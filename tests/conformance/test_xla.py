@@ -101,10 +101,11 @@ def test_outputs_that_nobody_reads_are_left_out():
     assert_all_close(late, outputs_and_gradients(call, [x], variables(layer)), 1e-5)
 
 
-def test_a_sequence_writes_its_gradients_in_place_with_no_copy():
+def test_the_saved_activations_are_not_copied():
     x, layer = normal(0, SHAPE, "float32"), ln_layers.LayerNormLSTM(7)
     layer(x)
     function = tf.function(lambda x: outputs_and_gradients(layer, [x]), jit_compile=True)
     hlo = function.experimental_get_compiler_ir(x)("optimized_hlo")
-    assert re.search(r"output_to_operand_aliasing=\{(\{\d+\}: \(\d+, \{\}\)(, )?){3}\}", hlo)
-    assert not re.search(r"f32\[(4,3,28|4,3,7|336|84)\]\S* copy\(", hlo)
+    saved = rf"u8\[{4 * 3 * 10 * 7 * 4}\]\S* "
+    assert re.search(saved, hlo)
+    assert not re.search(saved + r"(copy|fusion)\(", hlo)

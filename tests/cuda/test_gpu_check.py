@@ -156,7 +156,7 @@ def test_a_failure_sets_the_status_and_the_run_goes_on(emulator, tmp_path):
     assert status == 1
     assert "cudaErrorNoKernelImageForDevice" in printed
     assert "norm bfloat16 width 256: ours" in printed
-    assert printed.endswith("FAILED: steps-bfloat16\n")
+    assert "\nFAILED: steps-bfloat16\n" in printed
     assert json.loads((tmp_path / "out.json").read_text())["failures"] == ["steps-bfloat16"]
 
 

@@ -204,15 +204,16 @@ def test_weight_order():
 
     own = ["kernel", "recurrent_kernel", "bias"]
     norms = [f"{n}_norm/{w}" for n in ("kernel", "recurrent", "state") for w in ("gamma", "beta")]
-    assert names("lstm") == [*own, *norms, "kernel_offset/offset"]
-    assert names("lstm", normalize_input=False) == own + norms[2:]
+    assert names("lstm") == [*own, *norms, "kernel_offset/offset", "state_carry/normalized"]
+    assert names("lstm", normalize_input=False) == [*own, *norms[2:], "state_carry/normalized"]
     assert names("gru", input_offset=False) == [*own, "kernel_norm/gamma", "recurrent_norm/gamma"]
 
 
 @both_cells
 def test_explicit_initialisers_are_obeyed(kind):
     constant = keras.initializers.Constant
-    cell = CELLS[kind](2, norm_gamma_initializer=constant(3), norm_beta_initializer=constant(4))
+    norms = {"norm_gamma_initializer": constant(3), "norm_beta_initializer": constant(4)}
+    cell = CELLS[kind](2, bias_initializer="zeros", **norms)
     cell.build((None, 3))
     for weight in cell.trainable_weights[2:]:
         bias = [0, 0, 1, 1, 0, 0, 0, 0] if kind == "lstm" else 4

@@ -21,5 +21,5 @@ def test_the_normalised_carry_does_not():
 
 @both_layers
 def test_a_long_stream_is_no_worse_than_short_windows(name):
-    stream, windows = learning.sensor_stream((name, {}), 0, steps=400, length=30)
+    stream, windows = learning.sensor_stream((name, {}), 0, length=30)
     assert stream <= windows < 0.4

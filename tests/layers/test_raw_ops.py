@@ -19,12 +19,19 @@ def arguments(op):
         "params": [ones(3), ones(3), ones([2, 3])],
         "zoneout": [],
         "input_offset": [ones(3)],
+        "carry": [],
     }
     if op.startswith("cell_step"):
         step = {**cell, "xw": ones([2, 3]), "hu": ones([2, 3])}
         return step if op == "cell_step" else {**step, "dnew_states": state}
     cell |= {"xw": ones([2, 4, 3]), "recurrent_kernel": ones([1, 3]), "dropout": [], "mask": []}
     cell |= {"reset": [], "projection_kernel": []}
+    if op.startswith("layer"):
+        del cell["xw"]
+        cell |= {"x": ones([2, 4, 5]), "kernel": ones([5, 3])}
+        saved = tf.zeros(2 * 4 * 7 * 4, tf.uint8)
+        upstream = {"dy": ones([2, 4, 1]), "dnew_states": state, "saved": saved}
+        return cell if op == "layer" else cell | upstream
     saved = {"saved_products": ones(24), "saved_h": ones(8), "saved_c": ones(0)}
     return (
         cell
@@ -33,7 +40,7 @@ def arguments(op):
     )
 
 
-OPS = ["norm", "norm_grad", "cell_step", "cell_step_grad", "sequence", "sequence_grad"]
+OPS = [op + end for op in ("norm", "cell_step", "sequence", "layer") for end in ("", "_grad")]
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -44,7 +51,7 @@ def test_every_input_has_its_shape_checked(op):
     for index in (i for i, value in enumerate(flat) if tf.is_tensor(value)):
         for shape in ([], [7], [7, 7], [7, 7, 7]):
             bad = tf.nest.pack_sequence_as(
-                good, [*flat[:index], tf.ones(shape), *flat[index + 1 :]]
+                good, [*flat[:index], tf.ones(shape, flat[index].dtype), *flat[index + 1 :]]
             )
             with pytest.raises(tf.errors.InvalidArgumentError, match=r"must have|out of range"):
                 run(**bad)

@@ -49,6 +49,7 @@ def test_the_contenders_differ_in_their_norms():
         {"GRU", "Identity"},
         {"GRU", "LayerNormalization"},
         {"LayerNormGRU", "Identity"},
+        {"LayerNormGRU", "LayerNormalization"},
     ]
 
 

@@ -161,7 +161,7 @@ def test_a_damaged_or_missing_file_is_named(name, cli, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format": 4}, "newer"),
+        ({"format": 5}, "newer"),
         ({"layout": 1}, "another model"),
         ({"offset": False}, "another model"),
         ({"units": 8}, "shape"),
