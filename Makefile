@@ -61,8 +61,7 @@ bench: setup $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks
 
 docs: setup $(VENV)/.extra-docs
-	$(BIN)/python -m pdoc --docformat google --no-show-source --output-directory build/api \
-		ln_layers ln_layers.sonnet ln_layers.torch
+	$(BIN)/python scripts/build_reference.py
 
 wheel: setup $(VENV)/.extra-wheel
 	$(BIN)/python scripts/build_wheel.py
