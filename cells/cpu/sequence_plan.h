@@ -60,13 +60,18 @@ inline SequencePlan PlanSequence(const SequenceCosts& c, int workers) {
   if (c.batch == 0) return {0, 1, 1, false};
   // Narrow rows stay in the L1 cache. Wide ones must be many, to pay for reading the weights.
   const int64_t rows = std::clamp<int64_t>(c.units / 4, 16, 64);
-  const int64_t tokens = std::clamp<int64_t>(c.units, 64, 256);  // in a chunk
+  const int64_t tokens = std::clamp<int64_t>(c.units, 128, 256);  // in a chunk
   const int64_t bundles = ShareOf(c.batch, BundleRows(c.batch));
   int64_t stripes = 1;
   if (c.sums) {
     // All but the first stripe's sums are extra memory: at most a number for each unit and step.
-    const double affordable = std::min(1 + 1.0 * c.batch * c.steps * c.units / c.sums, 64.0);
-    while (2 * stripes <= std::min<double>(c.batch / rows, affordable)) stripes *= 2;
+    const double room = 1.0 * c.batch * c.steps * c.units / c.sums;
+    while (2 * stripes <= std::min<double>({1.0 * c.batch / rows, 1 + room, 64})) stripes *= 2;
+    // A team passes every row between its cores, so a second stripe is worth three times as much.
+    if (stripes == 1 && c.batch >= 4 && 3 * room >= 1 &&
+        StepCycles(c, ShareOf(c.batch, 2), 1) <= StepCycles(c, c.batch, 2)) {
+      stripes = 2;
+    }
   } else {
     double best = 0;
     for (int team = 1; team <= std::min<int64_t>(workers, c.panels); ++team) {

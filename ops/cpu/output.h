@@ -51,7 +51,7 @@ class Output {
  private:
   using Raw = typename Format<T>::Raw;
   // Wider streaming stores are no faster, and would need rows of more alignment.
-  static constexpr size_t kPiece = 16, kLarge = 16 << 20;
+  static constexpr size_t kPiece = 16, kLarge = 8 << 20;
 #if defined(__x86_64__)
   static constexpr bool kCanStream = sizeof(Raw) >= kPiece;
 #else

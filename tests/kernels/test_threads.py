@@ -115,4 +115,5 @@ def test_plans_for_one_to_64_threads(tmp_path):
     assert plans[1, 512, 2][:3] == plans[1, 1024, 2][:3] == (1, 2, True)
     assert plans[1, 128, 64][:3] == (1, 64, False)
     assert plans[64, 128, 2][:2] == (2, 1)
+    assert plans[8, 128, 2][3] == 2, "a team is slower than two stripes"
     assert plans[33, 1024, 64][2]
