@@ -82,17 +82,21 @@ def _math(cell: Cell) -> standard_cells.Math | None:
     return standard_cells.Math(*cell.activations, _fused_norm) if cell.activations else None
 
 
-def _is_native(xp: Backend, cell: Cell, part: str, x: Tensor, batch_axis: int) -> bool:
+def _is_native(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None) -> bool:
     def describe() -> Use:
-        use, batch = (
-            Use(part, cell.spec.kind, cell.spec.units),
-            (xp.shape(x) or (None, None))[batch_axis],
-        )
-        if part == "step":
+        use = Use.of_step(cell.spec)
+        if loop is None:
             return use
-        # Where the resident loop is forced, only the batch says whether it can run.
-        rows = int(batch) if libraries.recurrence == "resident" and batch else use.rows
-        return use._replace(projection=cell.spec.projection_units or 0, rows=rows)
+        batch = (xp.shape(x) or (None, None))[int(loop.time_major)]
+        return use._replace(
+            part="sequence",
+            projection=cell.spec.projection_units or 0,
+            # Where the resident loop is forced, only the batch says whether it can run.
+            rows=int(batch) if libraries.recurrence == "resident" and batch else use.rows,
+            time_major=loop.time_major,
+            zero_masked_output=loop.zero_masked_output,
+            return_sequences=loop.return_sequences,
+        )
 
     return not cell.activations and choice.use_native(xp, x, describe)
 
@@ -102,7 +106,7 @@ def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, 0)
-    native = _is_native(xp, cell, "step", x, 0)
+    native = _is_native(xp, cell, x)
     # On a CPU, a layer of one step is faster than the framework's products. But with a single row
     # each product only reads or writes a matrix, and a framework runs those side by side.
     if native and (xp.shape(x) or (None,))[0] != 1 and xp.native.device(x).kind == "cpu":
@@ -184,7 +188,7 @@ def sequence(
         reset,
         *(_weight(xp, cell, role, x) for role in ("input_offset", "projection_kernel", "carry")),
     )
-    native = _is_native(xp, cell, "sequence", x, int(options.time_major))
+    native = _is_native(xp, cell, x, options)
     expects_gradient = is_static(training) and bool(training)
     if native and xp.native.device(x).kind == "cpu":
         return xp.native.layer(whole, cell.spec.cell_options(), options, expects_gradient)

@@ -1,7 +1,7 @@
 """The first-use check: before a kernel is trusted on a card, it must match float64 standard ops.
 
 A kernel has variants for its dtype, kind of cell and size. So each is checked when a call first
-wants it, at that call's size, forward and backward, and with every option that has its own code.
+wants it, with that call's size and settings, forward and backward, with masks and noise too.
 Only that call's card is touched, since a framework may then take most of its memory.
 
 Of the two loops, this meets the one that the call will. The resident one is otherwise chosen only
@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ln_layers._backend import Backend, Device
+from ln_layers._spec import CellSpec
 from ln_layers._standard import cells, norm, sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
@@ -34,7 +35,7 @@ PARTS = "norm", "step", "sequence"
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
 # Of each result's largest value: about four times what rounding explains.
 _TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
-_STEPS, _EPSILON = 4, 0.1
+_STEPS, _EPSILON, _CLIP = 4, 0.1, 0.5
 _WIDEST_NORM = 1 << 16  # Every kernel splits a row of this width, as it does any wider one.
 
 
@@ -47,12 +48,28 @@ class Use(NamedTuple):
     projection: int = 0
     rows: int = 6
     inner: bool = False  # whether axes follow a norm's
+    normalize_input: bool = True
+    clipped: bool = False
+    time_major: bool = False
+    zero_masked_output: bool = False
+    return_sequences: bool = True
+
+    @property
+    def sequence_axes(self) -> tuple[int, int]:
+        return (_STEPS, self.rows) if self.time_major else (self.rows, _STEPS)
 
     @staticmethod
     def of_norm(width: int | None, inner: bool) -> "Use":
         """The norm's kernels change at powers of two. A width of None stands for all of them."""
         rounded = min(1 << max(width - 1, 7).bit_length(), _WIDEST_NORM) if width else 0
         return Use("norm", width=rounded, inner=inner)
+
+    @staticmethod
+    def of_step(spec: CellSpec) -> "Use":
+        # A norm of a few values magnifies rounding past the tolerance. 8 more run the same code.
+        use = Use("step", spec.kind, spec.units + 8 * (spec.units < 8))
+        clipped = spec.cell_clip is not None  # To torch.compile, its value may be a symbol.
+        return use._replace(normalize_input=spec.normalize_input, clipped=clipped)
 
 
 class _Case(NamedTuple):
@@ -69,14 +86,17 @@ def _norm(xp: Backend, native: bool, *tensors: Tensor, rms: bool) -> Tensor:
     return norm.norm(xp, xp.add_n([x, *residual]), gamma, beta, options)
 
 
-def _cell(xp: Backend, native: bool, *tensors: Tensor, use: Use, options: bool) -> Tensor:
-    """With `options` every one is on, and without, the others' code runs."""
+def _cell(
+    xp: Backend, native: bool, *tensors: Tensor, use: Use, options: bool, clip: float = 0.0
+) -> Tensor:
+    """`options` turns on all that `use` does not settle."""
     kind, given = KINDS[use.kind], iter(tensors)
     states, xw, recurrent = [next(given) for _ in kind.states], next(given), next(given)
     projection = next(given) if use.projection else None
-    params = dict(zip(kind.parameter_shapes(1, True), given, strict=False))
+    params = dict(zip(kind.parameter_shapes(1, use.normalize_input), given, strict=False))
     offset = next(given)
-    cell = CellOptions(use.kind, _EPSILON, normalize_carry=options)
+    cell = CellOptions(use.kind, _EPSILON, use.normalize_input, False, clip)
+    carry = xp.convert(1.0, xp.dtype(offset), xw) if options and kind.state_norm else None
     rng, shape = np.random.default_rng(1), (*xp.shape(xw)[:-1], use.projection or use.width)
 
     def drawn(chance: float, dtype: str, *sizes: int) -> Tensor:
@@ -85,13 +105,15 @@ def _cell(xp: Backend, native: bool, *tensors: Tensor, use: Use, options: bool) 
 
     zoneout = drawn(0.3, xp.dtype(xw), *shape)
     if use.part == "step":
-        step = StepInputs(states, params, xw, recurrent, zoneout, offset)
+        step = StepInputs(states, params, xw, recurrent, zoneout, offset, carry)
         return xp.concat(xp.native.step(step, cell) if native else cells.step(xp, step, cell), 1)
     dropout = drawn(0.7, xp.dtype(xw), use.rows, shape[-1])
-    flags = (drawn(chance, "bool", use.rows, _STEPS) for chance in (0.75, 0.25))
+    flags = (drawn(chance, "bool", *use.sequence_axes) for chance in (0.75, 0.25))
     inputs = SequenceInputs(states, params, xw, recurrent, zoneout, dropout, *flags)
-    inputs = inputs._replace(input_offset=offset, projection_kernel=projection)
-    loop = SequenceOptions(reverse=options, max_gradient_growth=1.0 if options else 0.0)
+    inputs = inputs._replace(input_offset=offset, projection_kernel=projection, carry=carry)
+    loop = SequenceOptions(
+        use.time_major, options, use.zero_masked_output, use.return_sequences, float(options)
+    )
     if native:
         y, last = xp.native.sequence(inputs, cell, loop, True)
     else:
@@ -122,12 +144,20 @@ def _cases(use: Use) -> Iterator[_Case]:
     else:
         # Small enough that the recurrence damps rounding errors.
         scale = 2.0 ** -(max(widths).bit_length() // 2)
-        arrays += eighths(use.rows, _STEPS, gates), eighths(widths[0], gates, scale=scale)
+        arrays += eighths(*use.sequence_axes, gates), eighths(widths[0], gates, scale=scale)
         arrays += [eighths(use.width, use.projection, scale=scale)] if use.projection else []
-    shapes = *kind.parameter_shapes(use.width, True).values(), (gates,)
-    parameters = [eighths(*shape, scale=0.5, centre=0.25) for shape in shapes]
+    shapes = kind.parameter_shapes(use.width, use.normalize_input) | {"offset": (gates,)}
+    parameters = {name: eighths(*shape, scale=0.5, centre=0.25) for name, shape in shapes.items()}
+    cell = functools.partial(_cell, use=use)
     for options in False, True:
-        yield _Case(functools.partial(_cell, use=use, options=options), arrays, parameters)
+        yield _Case(functools.partial(cell, options=options), arrays, [*parameters.values()])
+    if use.clipped:
+        # The gradient jumps at the bound, so no unit may be near enough for rounding to matter.
+        parameters["state_gamma"] = eighths(use.width, scale=_CLIP / 16)
+        parameters["state_beta"] = np.resize([1.5, -0.5, -1.5, 0.5], use.width) * _CLIP
+        yield _Case(
+            functools.partial(cell, options=True, clip=_CLIP), arrays, [*parameters.values()]
+        )
 
 
 _lock = threading.Lock()

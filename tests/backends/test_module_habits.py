@@ -18,6 +18,7 @@ import torch  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from examples import ppo  # noqa: E402
+from ln_layers._functions import choice  # noqa: E402
 from tests.backends import modules, torch_defaults  # noqa: E402
 from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, randomized  # noqa: E402
 from tests.backends.test_modules import assert_same  # noqa: E402
@@ -179,6 +180,22 @@ def test_compile_with_no_graph_break():
     for module, x in [(made(proj_size=3, **NOISE), X), (CELLS["gru"](FEATURES, 6), X[0])]:
         compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
         assert_same(results(module, compiled, x), results(module, x=x), 1e-5)
+
+
+def test_what_a_card_would_check_is_constant_to_the_compiler(monkeypatch):
+    uses = []
+
+    def has_kernel(_, use, *__):
+        uses.append(use)
+        return True
+
+    def as_on_a_card(xp, x, describe):
+        return xp.native.can_run(has_kernel, xp, describe(), x)
+
+    monkeypatch.setattr(choice, "use_native", as_on_a_card)
+    module = STACKS["lstm"](FEATURES, 9, cell_clip=2.0)
+    torch.compile(module, backend="eager", fullgraph=True, dynamic=True)(X)
+    assert [(use.width, use.clipped, use.time_major) for use in uses] == [(9, True, True)]
 
 
 @pytest.mark.slow

@@ -26,6 +26,14 @@ FAULTS = {
         (STEP, BACKWARD, "dh * weight : 0", "dh * weight * 1.01f : 0"),
         {"part": "step", "kind": "lstm_gates", "width": 40},
     ),
+    "a clip that lets the gradient through": (
+        (STEP, "cells/cuda/lstm.cuh", "if (p.cell_clip != 0) dnorm", "if (p.cell_clip < 0) dnorm"),
+        {"part": "sequence", "width": 20, "clipped": True},
+    ),
+    "a fault in time-major sequences alone": (
+        ("cells/cuda/backend.cc", "cells/cuda/job.h", "p.time_major ? p.batch : 1", "1"),
+        GRU | {"time_major": True},
+    ),
     "a fault in the widest tile alone": (
         (NORM, NORM, ": NormForward<T, Tile::kLarge,", ": NormForward<T, Tile::kSmall,"),
         {"part": "norm", "width": 16384},
@@ -68,6 +76,7 @@ def verdict(library, use, dtype="float32", loop="auto"):
         ({"part": "norm", "width": 64, "inner": True}, "auto"),
         ({"part": "step", "kind": "gru_sum", "width": 33}, "auto"),
         ({"part": "sequence", "width": 24, "projection": 7}, "auto"),
+        ({"part": "sequence", "width": 9, "clipped": True, "time_major": True}, "auto"),
         (GRU, "resident"),
     ],
     ids=str,

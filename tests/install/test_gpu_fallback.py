@@ -117,7 +117,26 @@ def test_only_the_cards_kernels_and_dtypes_in_use_are_checked(cards):
     lstm.build(X.shape)
     assert ops_of(lstm, "/GPU:1") == {"LnLayersSequence"}
     assert ops_of(ln_layers.layer_norm, "/CPU:0") == {"LnLayersNorm"}
-    assert set(cards.touched) == {("/device:GPU:1", checks.Use("sequence", "lstm", 3), "bfloat16")}
+    use = checks.Use("sequence", "lstm", 11, return_sequences=False)
+    assert set(cards.touched) == {("/device:GPU:1", use, "bfloat16")}
+
+
+@pytest.mark.parametrize(
+    ("field", "arguments"),
+    [
+        ("clipped", {"cell_clip": 3.0}),
+        ("normalize_input", {"normalize_input": False}),
+        ("return_sequences", {"return_sequences": True}),
+        ("zero_masked_output", {"zero_output_for_mask": True}),
+    ],
+)
+def test_the_check_has_the_calls_settings(cards, field, arguments):
+    seen = set()
+    for given in {}, arguments:
+        (layer := ln_layers.LayerNormLSTM(3, **given)).build(X.shape)
+        assert ops_of(layer) == {"LnLayersSequence"}
+        seen.add(getattr(cards.use, field))
+    assert seen == {False, True}
 
 
 def test_a_fault_at_one_size_or_in_one_kind_of_cell_stops_that_alone(cards):
@@ -136,8 +155,12 @@ def test_a_fault_at_one_size_or_in_one_kind_of_cell_stops_that_alone(cards):
         checks.Use.of_norm(None, False),
         checks.Use.of_norm(1, True),
         *(checks.Use(part, kind, 300) for part in checks.PARTS[1:] for kind in KINDS),
-        checks.Use("sequence", "lstm", 1),
+        checks.Use("sequence", "lstm", 8),
         checks.Use("sequence", "lstm", 64, 5),
+        *(checks.Use(part, "lstm", 300, clipped=True) for part in checks.PARTS[1:]),
+        checks.Use("sequence", "lstm_sum", 11, clipped=True),
+        checks.Use("sequence", "gru", 64, normalize_input=False, return_sequences=False),
+        checks.Use("sequence", "lstm", 64, time_major=True, zero_masked_output=True),
     ],
     ids=str,
 )
