@@ -68,8 +68,7 @@ class Use(NamedTuple):
     def of_step(spec: CellSpec) -> "Use":
         # A norm of a few values magnifies rounding past the tolerance. 8 more run the same code.
         use = Use("step", spec.kind, spec.units + 8 * (spec.units < 8))
-        clipped = spec.cell_clip is not None  # To torch.compile, its value may be a symbol.
-        return use._replace(normalize_input=spec.normalize_input, clipped=clipped)
+        return use._replace(normalize_input=spec.normalize_input, clipped=bool(spec.cell_clip))
 
 
 class _Case(NamedTuple):

@@ -182,6 +182,15 @@ def test_compile_with_no_graph_break():
         assert_same(results(module, compiled, x), results(module, x=x), 1e-5)
 
 
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_compile_modules_whose_options_differ(dynamic):
+    torch.compiler.reset()
+    for value in 0.1, 0.5:
+        module = randomized(STACKS["lstm"](FEATURES, 6, norm_epsilon=value, cell_clip=value))
+        compiled = torch.compile(module, backend="aot_eager", fullgraph=True, dynamic=dynamic)
+        assert_same(results(module, compiled), results(module), 1e-5)
+
+
 def test_what_a_card_would_check_is_constant_to_the_compiler(monkeypatch):
     uses = []
 

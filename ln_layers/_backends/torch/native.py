@@ -48,12 +48,22 @@ def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -
     return tuple(autograd.differentiable(Call(*fields), names, tensors))
 
 
+def _constant(value: Any) -> Any:
+    """`torch.compile` may make any number a symbol. This has it compile for each value instead."""
+    if isinstance(value, tuple):
+        return tuple([_constant(item) for item in value])
+    if isinstance(value, int | float):
+        return torch.fx.experimental.symbolic_shapes.guard_scalar(value)
+    return value
+
+
 def _apply(call: Call, tensors: Tensors) -> Tensors:
     if any(hasattr(value, "placements") for value in tensors.values()):
         from ln_layers._backends.torch import distributed  # Only a user of DTensor pays for it.
 
         return distributed.by_batch(_apply, call, tensors)
-    outputs = _apply_flat(tuple(call), tuple(tensors), *tensors.values())
+    fields = _constant(call) if torch.compiler.is_dynamo_compiling() else tuple(call)
+    outputs = _apply_flat(fields, tuple(tensors), *tensors.values())
     return dict(zip(call.outputs, outputs, strict=True))
 
 
@@ -107,7 +117,8 @@ def can_run(has_kernel: Callable, xp: Any, use: Use, x: torch.Tensor) -> bool:
         return False
     if torch.autograd.forward_ad._current_level >= 0:  # Forward mode, which the kernels lack.
         return False
-    return bool(_has_kernel(has_kernel, xp, tuple(use), operator.dtype(x), x.device))
+    fields = _constant(use) if torch.compiler.is_dynamo_compiling() else tuple(use)
+    return bool(_has_kernel(has_kernel, xp, fields, operator.dtype(x), x.device))
 
 
 def can_compile(*_: Any) -> bool:
