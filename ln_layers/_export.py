@@ -47,28 +47,55 @@ def prepare_litert(tf: ModuleType) -> None:
         wrapt.wrap_function_wrapper(tf.lite.TFLiteConverter, "from_keras_model", for_a_model)
 
 
-def _tidy_loop(loop: Any, used: set[str]) -> None:
-    """Takes out of one of our loops, in an ONNX graph, what tf2onnx adds to it.
+def _nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
 
-    It carries the weights from step to step, where a quantiser cannot see that they are constant.
-    And it tests a condition, though the count of steps alone ends the loop.
+
+def _used(graph: Any) -> set[str]:
+    return {name for node in _nodes(graph) for name in node.input} | {o.name for o in graph.output}
+
+
+def _drop_unused_constants(graph: Any) -> None:
+    """ONNX Runtime would warn of each."""
+    used = _used(graph)
+    for unused in [value for value in graph.initializer if value.name not in used]:
+        graph.initializer.remove(unused)
+
+
+def _loop_to_scan(loop: Any, used: set[str]) -> None:
+    """Makes one of our loops, in an ONNX graph, a `Scan`, which counts and slices for itself.
+
+    tf2onnx also carries the weights from step to step, where a quantiser cannot see that they are
+    constant.
     """
+    import onnx
+
     body = loop.attribute[0].g
+    # A `Loop` starts with a count and a condition. Our own counter is the first that it carries.
+    counter = body.input[2].name
+    del loop.input[:3], loop.output[0], body.input[:3], body.output[:2]
     copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
-    # The inputs start with the count and the condition, and the body's outputs with the second.
-    for i in reversed(range(len(loop.input) - 2)):
-        entering, leaving = body.input[i + 2].name, body.output[i + 1].name
+    for i in reversed(range(len(loop.input))):
+        entering, leaving = body.input[i].name, body.output[i].name
         if copies.get(leaving, leaving) == entering and loop.output[i] not in used:
             for node in body.node:
-                node.input[:] = [loop.input[i + 2] if n == entering else n for n in node.input]
-            del body.input[i + 2], body.output[i + 1], loop.input[i + 2], loop.output[i]
-    body.output[0].name = body.input[1].name
-    needed = {output.name for output in body.output}
+                node.input[:] = [loop.input[i] if n == entering else n for n in node.input]
+            del body.input[i], body.output[i], loop.input[i], loop.output[i]
+    needed, carried = {output.name for output in body.output}, len(loop.input)
     for i, node in reversed(list(enumerate(body.node))):
         if needed.isdisjoint(node.output):
             del body.node[i]
+        elif node.op_type == "Gather" and node.input[1] == counter:
+            loop.input.append(node.input[0])
+            body.input.add(name=node.output[0])
+            del body.node[i]
         else:
             needed.update(node.input)
+    loop.op_type = "Scan"
+    loop.attribute.append(onnx.helper.make_attribute("num_scan_inputs", len(loop.input) - carried))
 
 
 def prepare_tf2onnx(convert: ModuleType) -> None:
@@ -85,15 +112,16 @@ def prepare_tf2onnx(convert: ModuleType) -> None:
                 )
         return process(*args, **kwargs)
 
-    def with_tidy_loops(make: Callable, _: Any, args: tuple, kwargs: dict) -> Any:
+    def with_scans(make: Callable, _: Any, args: tuple, kwargs: dict) -> Any:
         graph = (model := make(*args, **kwargs)).graph
-        used = {name for node in graph.node for name in node.input} | {o.name for o in graph.output}
-        for node in graph.node:
-            if node.op_type == "Loop" and LOOP in node.name:
-                _tidy_loop(node, used)
+        if loops := [node for node in graph.node if node.op_type == "Loop" and LOOP in node.name]:
+            for loop in loops:
+                _loop_to_scan(loop, _used(graph))
+                _drop_unused_constants(loop.attribute[0].g)
+            _drop_unused_constants(graph)
         return model
 
-    wrapt.wrap_function_wrapper("tf2onnx.graph", "Graph.make_model", with_tidy_loops)
+    wrapt.wrap_function_wrapper("tf2onnx.graph", "Graph.make_model", with_scans)
     wrappers = {"from_keras": _as_an_export, "from_function": _as_an_export}
     for name, wrapper in (wrappers | {"process_tf_graph": without_our_ops}).items():
         if hasattr(convert, name):

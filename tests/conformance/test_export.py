@@ -113,7 +113,22 @@ def test_tf2onnx_gives_the_runtimes_own_norms(spotter, tmp_path):
     session = onnxruntime.InferenceSession(converted.SerializeToString(), options)
     assert_all_close(session.run(None, {"x": x}), y, 1e-5)
     ops = onnx_op_counts(tmp_path / "loaded.onnx")
-    assert (ops["LayerNormalization"], ops["ReduceMean"], ops["Loop"]) == (6, 0, 2)
+    assert (ops["LayerNormalization"], ops["ReduceMean"], ops["Scan"]) == (6, 0, 2)
+
+
+def test_onnx_takes_any_length_with_a_mask_and_loads_quietly(tmp_path, capfd):
+    both = keras.layers.Bidirectional(ln_layers.LayerNormLSTM(4, return_sequences=True))
+    stack = [keras.layers.Masking(), both, ln_layers.LayerNormGRU(4)]
+    model = randomize(keras.Sequential([keras.Input([None, 3]), *stack]))
+    x = normal(0, (2, 7, 3), "float32").numpy()
+    x[0, 4:] = 0
+    model(x)
+    model.export(tmp_path / "model.onnx", format="onnx", verbose=False)
+    capfd.readouterr()
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert capfd.readouterr().err == ""
+    for part in x, x[1:, :1]:
+        assert_all_close(session.run(None, {session.get_inputs()[0].name: part}), model(part), 1e-5)
 
 
 def test_tf2onnx_refuses_a_graph_that_holds_our_ops(spotter, tmp_path):
@@ -130,4 +145,4 @@ def test_one_step_has_no_loop(tmp_path):
     model(np.ones((1, 1, 3)))
     model.export(tmp_path / "model.onnx", format="onnx", verbose=False)
     ops = onnx_op_counts(tmp_path / "model.onnx")
-    assert (ops["Loop"], ops["Tanh"]) == (0, 2)
+    assert (ops["Loop"] + ops["Scan"], ops["Tanh"]) == (0, 2)
