@@ -24,7 +24,9 @@ class Translation(NamedTuple):
         settled = {"units": units, "norm_placement": "products", "normalize_input": True}
         if self.family == "lstm":
             settled |= {"projection_units": None, "normalize_carry": True}
-        defaults = {"input_offset": False} | self.defaults | ({} if betas else {"use_bias": True})
+        defaults = {"input_offset": False} | self.defaults
+        if "bias" in self.weights and not betas:
+            defaults["use_bias"] = True
         settled, defaults = (
             {names.get(option, option): value for option, value in each.items()}
             for each in (settled | self.settled, defaults)

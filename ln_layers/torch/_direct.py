@@ -105,9 +105,7 @@ class Plan:
         self.problem, self.has_carry = problem, spec.has_carry
 
         self.gains = [i for i, role in enumerate(roles) if role in BASES]
-        self.bases = [
-            torch.full(self.given[i], BASES[roles[i]], dtype=self.dtype) for i in self.gains
-        ]
+        self.flags = [i for i, role in enumerate(roles) if role in ("mask", "reset")]
         # DistributedDataParallel writes to buffers at each call, so autograd must not watch them.
         self.watched = sum(
             spec.is_trained(role) and role not in calls.NO_GRADIENT for role in roles
@@ -116,7 +114,10 @@ class Plan:
         # A cell's y is its new h, so both go to one tensor.
         self.outputs = self.call.outputs[self.is_cell :]
         self.shapes = [(() if n == "y" else lead) + self.layouts[n].shape for n in self.outputs]
-        with torch.inference_mode(False):
+        with torch.inference_mode(False):  # Autograd may save these in a later call.
+            self.bases = [
+                torch.full(self.given[i], BASES[roles[i]], dtype=self.dtype) for i in self.gains
+            ]
             self.no_dy = [torch.zeros(self.shapes[0], dtype=self.dtype)] if self.is_cell else []
         self.saved_shape = self.layouts["saved"].shape
         largest = max(map(math.prod, self.given)) * self.dtype.itemsize
@@ -245,12 +246,15 @@ def run(
     cell: Description, options: SequenceOptions | None, flags: tuple, tensors: list
 ) -> Sequence[Tensor] | None:
     """y unless it is a cell, and the new states. None if the call must go the general way."""
-    if not _PLAIN.issuperset(map(type, tensors)):
+    # The input and the states may be views whose memory holds the negated values.
+    if not _PLAIN.issuperset(map(type, tensors)) or any(map(Tensor.is_neg, tensors[:3])):
         return None
     if (plan := _plan(cell, options, flags, tuple(map(_LAYOUT, tensors)))) is None:
         return None
     if not all(map(Tensor.is_contiguous, tensors)):
         tensors = [tensor.contiguous() for tensor in tensors]
     if torch.is_grad_enabled() and any(map(_NEEDS_GRADIENT, tensors)):
+        for i in plan.flags:  # A rollout may fill its buffer again before backward.
+            tensors[i] = tensors[i].clone()
         return _Node.apply(plan, *tensors)
     return plan.forward(tensors, False)[0]

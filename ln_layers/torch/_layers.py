@@ -73,7 +73,7 @@ class _Direction(Weights):
         dropout = drop_mask(self.recurrent_dropout, *states[0].shape)
         drawn = noise.Noise(None, dropout, shared[1], self._zoneout(x))
         y, last = recurrent.sequence(xp, cell, x, states, options, drawn, **flags)
-        return [y, *(state[None] for state in last)]
+        return [y, *(state[None].clone() for state in last)]  # A view would refuse `detach_`.
 
 
 def _episode_ends(reset: Tensor, mask: Tensor | None, axis: int) -> Tensor:
@@ -136,7 +136,8 @@ class _Stack(Public):
     def flatten_parameters(self) -> None:
         """Programs call this for cuDNN's sake. Our kernels take the weights where they are."""
 
-    def forward(self, input: Any, hx: Any = None, *, mask: Any = None, reset: Any = None) -> tuple:
+    # The TorchScript exporter passes every default by position, so none can be keyword-only.
+    def forward(self, input: Any, hx: Any = None, mask: Any = None, reset: Any = None) -> tuple:
         if isinstance(input, PackedSequence):
             return self._run_packed(input, hx, mask, reset)
         check_input(input, (2, 3), self.input_size)

@@ -226,7 +226,8 @@ def uniform_beside(x: torch.Tensor) -> noise.Uniform:
 def check_input(x: Any, ranks: tuple[int, ...], features: int) -> None:
     if not isinstance(x, torch.Tensor):
         raise TypeError(f"input must be a tensor, got a {type(x).__name__}")
-    if x.dim() not in ranks or x.shape[-1] != features:
+    # Not `in`, which `torch.compile` gets wrong once it has made the ranks symbols.
+    if all(x.dim() != rank for rank in ranks) or x.shape[-1] != features:
         raise ValueError(
             f"input must have {' or '.join(map(str, ranks))} axes, the last of size input_size="
             f"{features}, got shape {tuple(x.shape)}"

@@ -85,6 +85,13 @@ def test_one_step_has_no_loop_and_takes_a_large_mean(cls, dynamo, tmp_path):
     assert_same(served(path, x), model.double()(x.double()), 1e-5)
 
 
+@both_cells
+def test_the_torchscript_exporter_takes_a_bare_layer(kind, tmp_path):
+    module, x = randomized(STACKS[kind](FEATURES, 6)), normal(0, 7, 2, FEATURES).float()
+    export(module, (x[:4],), path := tmp_path / "model.onnx", False, [[0]])
+    assert_same(served(path, x), module(x), 2e-5)
+
+
 def test_the_documented_export_and_its_8_bit_weights(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lstm = docs.run("docs/deployment.md", "From PyTorch")["lstm"]
@@ -122,6 +129,14 @@ def test_a_loaded_carry_and_a_missing_bias_move_too(kind):
         "ln_layers", keras_randomized(layer, None).cell, batch_first=True
     )
     assert_same(back(x)[0], layer(x), 1e-5)
+
+
+@both_cells
+def test_a_module_with_no_bias_stays_without(kind):
+    source, target = (randomized(STACKS[kind](FEATURES, 6, bias=False)) for _ in range(2))
+    target.reset_parameters()
+    target.load_state_dict(ln_layers.torch.from_weights("ln_layers", source).state_dict())
+    assert_same(target(x := normal(0, 2, 4, FEATURES).float()), source(x), 1e-6)
 
 
 def test_the_documented_move_of_a_stack():

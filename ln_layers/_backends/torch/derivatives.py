@@ -45,12 +45,18 @@ class _Altered(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: torch.Tensor) -> tuple:
         altered = ctx.alter(list(upstream), *ctx.saved_tensors)
-        if ctx.first_order_only:
+        # A compiled backward pass has no derivative of its own.
+        if ctx.first_order_only and not torch.compiler.is_compiling():
             altered = _Final.apply(*altered)
         return None, None, *altered
 
 
 class _AlteredWithTangents(_Altered):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Any) -> None:
+        _Altered.setup_context(ctx, inputs, output)
+        ctx.save_for_forward(inputs[2])  # `vmap` expects the same tensors saved for both modes.
+
     @staticmethod
     def jvp(ctx: Any, _: None, __: None, *tangents: torch.Tensor) -> tuple:
         if ctx.first_order_only:
@@ -61,5 +67,9 @@ class _AlteredWithTangents(_Altered):
 def alter_gradients(
     tensors: list[torch.Tensor], backward: Callable, first_order_only: bool
 ) -> list[torch.Tensor]:
-    function = _Altered if torch.compiler.is_compiling() else _AlteredWithTangents
-    return list(function.apply(backward, first_order_only, *tensors))
+    if not torch.compiler.is_compiling():
+        return list(_AlteredWithTangents.apply(backward, first_order_only, *tensors))
+    # Where no gradient is needed, the compiler would call `forward` with one argument too many.
+    if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
+        return tensors
+    return list(_Altered.apply(backward, first_order_only, *tensors))
