@@ -6,6 +6,7 @@ no address: every call reads the tensors that it is given.
 """
 
 import functools
+import itertools
 import math
 import operator as stock
 import struct
@@ -25,7 +26,6 @@ from ln_layers._spec import CellSpec
 from ln_layers._types import SequenceOptions
 from ln_layers.torch._gains import BASES
 
-_CPU = torch.device("cpu")
 _PLAIN = {Tensor, nn.Parameter}
 _SLOTS = [name for name, _ in abi.CellTensors._fields_[1:]]
 _STRUCT = struct.Struct(f"N{len(_SLOTS)}P")
@@ -104,7 +104,12 @@ class Plan:
             raise ValueError(self.given)
         self.problem, self.has_carry = problem, spec.has_carry
 
-        self.gains = [i for i, role in enumerate(roles) if role in BASES]
+        self.gains = {i: BASES[role] for i, role in enumerate(roles) if role in BASES}
+        bases = [
+            torch.full(self.given[i], base, dtype=self.dtype) for i, base in self.gains.items()
+        ]
+        starts = itertools.accumulate((base.nbytes for base in bases), initial=0)
+        self.bases, self.gamma_offsets = torch.cat(bases), [*zip(self.gains, starts, strict=False)]
         self.flags = [i for i, role in enumerate(roles) if role in ("mask", "reset")]
         # DistributedDataParallel writes to buffers at each call, so autograd must not watch them.
         self.watched = sum(
@@ -114,10 +119,7 @@ class Plan:
         # A cell's y is its new h, so both go to one tensor.
         self.outputs = self.call.outputs[self.is_cell :]
         self.shapes = [(() if n == "y" else lead) + self.layouts[n].shape for n in self.outputs]
-        with torch.inference_mode(False):  # Autograd may save these in a later call.
-            self.bases = [
-                torch.full(self.given[i], BASES[roles[i]], dtype=self.dtype) for i in self.gains
-            ]
+        with torch.inference_mode(False):  # Autograd may save it in a later call.
             self.no_dy = [torch.zeros(self.shapes[0], dtype=self.dtype)] if self.is_cell else []
         self.saved_shape = self.layouts["saved"].shape
         largest = max(map(math.prod, self.given)) * self.dtype.itemsize
@@ -130,30 +132,28 @@ class Plan:
         # Without the weight `carry`, the problem says which state is carried.
         return _caller(kernel, self.problem, [n * (n != "carry" or self.has_carry) for n in names])
 
-    def _with_gammas(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        values = list(tensors)
-        gammas = torch._foreach_add([values[i] for i in self.gains], self.bases)
-        for i, gamma in zip(self.gains, gammas, strict=True):
-            values[i] = gamma
-        return values
-
-    def _empty(self, shapes: Sequence, save: bool = False) -> list[Tensor]:
-        tensors = [torch.empty(*shape, dtype=self.dtype, device=_CPU) for shape in shapes]
+    def _empty(self, like: Tensor, shapes: Sequence, save: bool = False) -> list[Tensor]:
+        tensors = [like.new_empty(*shape) for shape in shapes]
         if save:
-            tensors.append(torch.empty(*self.saved_shape, dtype=torch.uint8, device=_CPU))
+            tensors.append(like.new_empty(*self.saved_shape, dtype=torch.uint8))
         for tensor in tensors if self.is_large else ():
             operator.advise_huge_pages(tensor)
         return tensors
 
-    def forward(self, tensors: Sequence[Tensor], save: bool) -> tuple[list[Tensor], list[Tensor]]:
-        """The outputs, with `save` the activations too; and the inputs that the kernel read."""
-        inputs = self._with_gammas(tensors)
-        outputs = self._empty(self.shapes, save)
-        addresses = list(map(Tensor.data_ptr, inputs + outputs))
+    def _addresses(self, inputs: Sequence[Tensor], gammas: Tensor, others: Sequence) -> list[int]:
+        addresses, start = [*map(Tensor.data_ptr, (*inputs, *others))], gammas.data_ptr()
+        for i, offset in self.gamma_offsets:
+            addresses[i] = start + offset
         addresses[len(inputs) - 1] += self.carry_offset
-        addresses += [0] * (not save) + [addresses[len(inputs)]]
-        self.forward_call(addresses)
-        return outputs, inputs
+        return addresses
+
+    def forward(self, inputs: Sequence[Tensor], save: bool) -> tuple[list[Tensor], Tensor]:
+        """The outputs, with `save` the activations too; and all the gammas, end to end."""
+        gammas = torch.cat([inputs[i] for i in self.gains]).add_(self.bases)
+        outputs = self._empty(inputs[0], self.shapes, save)
+        addresses = self._addresses(inputs, gammas, outputs)
+        self.forward_call(addresses + [0] * (not save) + [addresses[len(inputs)]])
+        return outputs, gammas
 
     def _plan_backward(self, needs: tuple[bool, ...]) -> tuple:
         """The call, and the places of the inputs whose gradients it writes."""
@@ -168,14 +168,14 @@ class Plan:
         call = self._caller(Kernel("layer_backward", self.call.options, outputs), names)
         return call, places, [self.given[i] for i in places]
 
-    def backward(self, inputs: list, saved: Tensor, upstream: list, needs: tuple) -> list:
+    def backward(
+        self, inputs: list, gammas: Tensor, saved: Tensor, upstream: list, needs: tuple
+    ) -> list:
         if needs not in self.backward_calls:
             self.backward_calls[needs] = self._plan_backward(needs)
         call, places, shapes = self.backward_calls[needs]
-        outputs = self._empty(shapes)
-        addresses = list(map(Tensor.data_ptr, (*inputs, saved, *upstream, *outputs)))
-        addresses[len(inputs) - 1] += self.carry_offset
-        call(addresses)
+        outputs = self._empty(inputs[0], shapes)
+        call(self._addresses(inputs, gammas, (saved, *upstream, *outputs)))
         found: list = [None] * len(inputs)
         for i, gradient in zip(places, outputs, strict=True):
             found[i] = gradient
@@ -183,7 +183,7 @@ class Plan:
 
     def general_backward(self, tensors: list, saved: Tensor, upstream: list, needs: tuple) -> list:
         """For a backward pass that is itself differentiated, mapped or watched."""
-        *inputs, form = self._with_gammas(tensors)
+        *inputs, form = (t + self.gains[i] if i in self.gains else t for i, t in enumerate(tensors))
         kept, entering = (
             {n: v.reshape(self.layouts[n].shape) for n, v in zip(names, values, strict=False)}
             for names, values in [(self.names, inputs), (self.call.outputs, upstream)]
@@ -200,10 +200,9 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, plan: Plan, *tensors: Tensor) -> tuple:
-        (*outputs, saved), inputs = plan.forward(tensors, True)
+        (*outputs, saved), ctx.gammas = plan.forward(tensors, True)
         ctx.save_for_backward(saved, *tensors[: plan.watched])
         ctx.plan, ctx.unwatched = plan, tensors[plan.watched :]
-        ctx.gammas = [inputs[i] for i in plan.gains]
         return tuple(outputs)
 
     @staticmethod
@@ -213,11 +212,9 @@ class _Node(torch.autograd.Function):
         entering = [*plan.no_dy, *upstream]
         if torch.is_grad_enabled() or not is_open() or not all(map(_has_memory, upstream)):
             return None, *plan.general_backward(tensors, saved, entering, needs)
-        for i, gamma in zip(plan.gains, ctx.gammas, strict=True):
-            tensors[i] = gamma
         # A hook for saved tensors may have given them back in another layout.
         tensors, entering = [*map(Tensor.contiguous, tensors)], [*map(Tensor.contiguous, entering)]
-        return None, *plan.backward(tensors, saved.contiguous(), entering, needs)
+        return None, *plan.backward(tensors, ctx.gammas, saved.contiguous(), entering, needs)
 
 
 def _has_memory(gradient: Tensor) -> bool:
