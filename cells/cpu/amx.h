@@ -16,7 +16,7 @@ class Tiles {
  public:
   static constexpr int kSide = 16;
 
-#if defined(LN_TARGET_AVX512) && !defined(LN_EMULATE_PAIRS)
+#if defined(LN_TARGET_AVX512) && !defined(LN_EMULATE_PAIRS) && !defined(LN_WITHOUT_AMX)
   Tiles() {
     struct alignas(64) Shapes {
       uint8_t palette, first_row, reserved[14];

@@ -14,8 +14,12 @@
 namespace ln::LN_TARGET {
 namespace {
 
+#ifdef LN_WITHOUT_AMX
+constexpr bool kMayHaveAmx = false;
+#else
 // A panel must hold whole tiles of AMX.
 constexpr bool kMayHaveAmx = kMayHavePairs && kPanel<float> % Tiles::kSide == 0;
+#endif
 
 PairUnit BestPairUnit() {
 #if defined(LN_EMULATE_PAIRS)
@@ -27,7 +31,7 @@ PairUnit BestPairUnit() {
   __get_cpuid_count(7, 0, &a, &b, &c, &d);
   // Linux gives a process the tile registers only if it asks.
   constexpr int kAmxBf16 = 22, kAmxTile = 24, kAskPermission = 0x1023, kTileData = 18;
-  const bool amx = (d >> kAmxBf16 & d >> kAmxTile & 1) &&
+  const bool amx = kMayHaveAmx && (d >> kAmxBf16 & d >> kAmxTile & 1) &&
                    syscall(SYS_arch_prctl, kAskPermission, kTileData) == 0;
   return amx ? PairUnit::kAmx : PairUnit::kDot;
 #else

@@ -7,7 +7,14 @@ list(REMOVE_ITEM ln_simd_sources ${ln_plain_sources})
 # Lowest first. Where objects share an inline function of the standard library, the linker keeps
 # the first copy, which every object that calls it can then run.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  set(ln_targets baseline avx2 avx512)
+  # An old assembler lacks the bfloat16 instructions: binutils has AMX from 2.36.
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles([[int main() { asm("vdpbf16ps %zmm0, %zmm1, %zmm2"); }]] LN_HAS_DOT)
+  check_cxx_source_compiles([[int main() { asm("tilezero %tmm0"); }]] LN_HAS_AMX)
+  set(ln_targets baseline avx2)
+  if(LN_HAS_DOT)
+    list(APPEND ln_targets avx512)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   set(ln_targets baseline neon)
 else()
@@ -17,6 +24,9 @@ endif()
 set(ln_flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
 set(ln_flags_avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl
                     -mtune=skylake-avx512 -mprefer-vector-width=512)
+if(NOT LN_HAS_AMX)
+  list(APPEND ln_flags_avx512 -DLN_WITHOUT_AMX)
+endif()
 # On Arm, GCC's first scheduling pass hoists loads until the tile's sums no longer fit the registers.
 set_source_files_properties(cells/cpu/tile.cc PROPERTIES COMPILE_OPTIONS
                             $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
