@@ -37,11 +37,20 @@ class CellOp {
 
   LnCellProblem Describe(Plan& plan) const {
     const LnCellProblem p = Measure(plan);
-    for (const int slot : inputs) plan.Input(NameOf(p, slot).c_str(), slot, ShapeOf(p, slot));
+    // A layer on a GPU saves nothing, since its gradient runs it again. One byte marks that.
+    const tf::TensorShape nothing_saved = Shape({1});
+    for (const int slot : inputs) {
+      const bool saved = slot == LN_CELL_SLOT(saved);
+      Require(!saved || plan.gpu || plan.NextShape() != nothing_saved,
+              "the layer ran on a GPU, so its gradient cannot run on the CPU");
+      plan.Input(NameOf(p, slot).c_str(), slot,
+                 saved && plan.gpu ? plan.NextShape() : ShapeOf(p, slot));
+    }
     for (const int slot : outputs) {
       const bool wide = kSlots[slot].type == 'P';
       Plan::Output output{slot, wide ? types_.wide : types_.stored, ShapeOf(p, slot)};
       if (slot == LN_CELL_SLOT(saved)) output.dtype = tf::DT_UINT8;
+      if (slot == LN_CELL_SLOT(saved) && plan.gpu) output.shape = nothing_saved;
       if (IsSaved(slot)) {
         output.slot = save_ ? slot : Plan::kNone;
         output.optional_group = 0;

@@ -119,6 +119,7 @@ struct Plan {
     bool consumes = false;
   };
 
+  bool gpu = false;
   absl::InlinedVector<tf::TensorShape, 20> input_shapes;
   absl::InlinedVector<int, 20> input_slots;
   absl::InlinedVector<Output, 10> outputs;
@@ -151,7 +152,7 @@ class Planner {
   using Problem = typename Op::Kernel::Problem;
 
   Planner(tf::OpKernelConstruction* node, bool gpu)
-      : function(Function<typename Op::Kernel>::On(gpu)) {
+      : function(Function<typename Op::Kernel>::On(gpu)), gpu_(gpu) {
     OP_REQUIRES_OK(node, Checked([&] { op_ = std::make_unique<Op>(Attributes(node)); }));
     OP_REQUIRES(
         node, function.run,
@@ -160,12 +161,14 @@ class Planner {
   }
 
   absl::Status Describe(Plan& plan, Problem& problem) const {
+    plan.gpu = gpu_;
     return Checked([&] { problem = op_->Describe(plan); });
   }
 
   const Function<typename Op::Kernel>& function;
 
  private:
+  const bool gpu_;
   std::unique_ptr<Op> op_;
 };
 

@@ -83,6 +83,7 @@ def test_every_input_has_its_shape_checked(op):
             lambda: {"max_gradient_growth": 0.5},
             "max_gradient_growth must be .* got 0.5",
         ),
+        ("layer_grad", lambda: {"saved": tf.zeros(1, tf.uint8)}, "the layer ran on a GPU"),
         ("cell_step", lambda: {"cell": "rnn"}, "cell must name a kind of cell, got 'rnn'"),
         ("sequence", lambda: {"dropout": [tf.ones([1, 1])]}, "dropout must have shape"),
         *[(op, lambda: {"epsilon": -1.0}, "epsilon must be finite and >= 0, got -1") for op in OPS],
