@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ln_layers import _backends, _form, _initial, _migrations, _private
+from ln_layers import _form, _initial, _migrations, _private
 from ln_layers._spec import CellSpec
 
 # The form is the name of an empty child, so `assert_consumed` asks no old checkpoint for it.
@@ -61,7 +61,7 @@ class FixedWeights:
 
     def _form(self) -> list[float]:
         carry = self._variable("carry")
-        value = (self._restored_carry or 0) if carry is None else _backends.unwrapped(carry)
+        value = (self._restored_carry or 0) if carry is None else carry.numpy()
         return _form.record(self._spec, float(value))
 
     def _copy_with(self, kernel: Any) -> None:
@@ -98,6 +98,14 @@ class FixedWeights:
     @_update_uid.setter
     def _update_uid(self, value: int) -> None:
         """A restore sets this when it reaches the object, before it looks at any child."""
+        import tensorflow as tf
+
+        with tf.init_scope():
+            if self._spec.has_carry and not tf.executing_eagerly():
+                raise ValueError(
+                    "in a tf.Graph, a restore cannot set the LSTM's carry from the file. Give "
+                    "normalize_carry: True for the default of ln-layers 0.3 or earlier, else False"
+                )
         self._self_update_uid = value
         self._was_restored = True
         self._begin_loading()
@@ -109,11 +117,12 @@ class FixedWeights:
         children = dict(super()._trackable_children(save_type, **kwargs))  # type: ignore[misc]
         traced = not tf.executing_eagerly()
         with tf.init_scope():
-            if save_type != "checkpoint" or not tf.executing_eagerly():
+            if not tf.executing_eagerly():
                 return children
             name = _FORM + ",".join(f"{value:g}" for value in self._form())
             children[name] = _children.setdefault(self, tf.Module("form"))
-            if traced:  # The weights may change before the function runs.
+            # The weights may change before a traced function runs, and a SavedModel reads them.
+            if traced or save_type != "checkpoint":
                 return children
             children.pop(self._ATTRIBUTES["carry"], None)
             offset = self._variable("input_offset")

@@ -148,7 +148,8 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         weights = {role: self._variable(role) for role in self._roles()}
         weights["bias"] = self._bias_terms() or None
         spec = self._spec
-        if _export.is_exporting() and spec.has_carry and keras.backend.backend() == "tensorflow":
+        on_tensorflow = keras.backend.backend() == "tensorflow"
+        if spec.has_carry and on_tensorflow and _export.is_in_the_exporters_own_graph():
             # tf2onnx would keep the choice between the two carries as ops of every step.
             with importlib.import_module("tensorflow").init_scope():
                 spec = dataclasses.replace(spec, normalize_carry=bool(self._form()[_form.CARRY]))
@@ -165,7 +166,8 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
 
     def call(self, inputs: Tensor, states: Any, training: Any = False) -> tuple[Any, Any]:
         old, x = keras.tree.flatten(states), as_float(self, inputs)
-        new = recurrent.step(_backends.of_keras(), self._cell(), x, old, self._noise(x, training))
+        noise = self._noise(x, training, old[0] if old else None)
+        new = recurrent.step(_backends.of_keras(), self._cell(), x, old, noise)
         return new[0], new if keras.tree.is_nested(states) else new[0]
 
     def save_own_variables(self, store: Any) -> None:

@@ -10,6 +10,8 @@ from ln_layers._functions import noise
 from ln_layers._spec import RATES
 from ln_layers._types import Tensor
 
+MASK_METHODS = {name: f"get_{name}_mask" for name in ("dropout", "recurrent_dropout")}
+
 
 class Draws:
     """What a cell has drawn so far. A plain object, which no framework tracks or saves."""
@@ -99,8 +101,8 @@ class CellNoise:
             draws.masks[name] = mask
         return mask
 
-    def _noise(self, x: Tensor, training: Any) -> noise.Noise:
-        """For one step's inputs or a whole sequence's."""
+    def _noise(self, x: Tensor, training: Any, h: Tensor = None) -> noise.Noise:
+        """For one step's inputs and state, or a whole sequence's inputs."""
         xp = _backends.of_keras()
         if not self._is_noisy():
             return noise.Noise()
@@ -110,12 +112,20 @@ class CellNoise:
                 self._refuse_a_loop_with_one_seed()
             sequence_seed, own_seed = self._seeds(bool(self.zoneout))
 
+        def mask(name: str, shape: Any) -> Tensor:
+            method = MASK_METHODS.get(name)
+            if (
+                method
+                and h is not None
+                and getattr(type(self), method) is not getattr(CellNoise, method)
+            ):
+                return getattr(self, method)(x if name == "dropout" else h)  # a subclass's own
+            return self._lasting_mask(name, sequence_seed, shape, x)
+
         def lasting(name: str, *shape: Any) -> Tensor:
             if not getattr(self, name):
                 return None
-            return noise.in_training(
-                xp, training, x, lambda: self._lasting_mask(name, sequence_seed, shape, x), 1.0
-            )
+            return noise.in_training(xp, training, x, lambda: mask(name, shape), 1.0)
 
         batch, uniform = xp.size(x, 0), self._uniform("zoneout", own_seed, x)
         return noise.Noise(

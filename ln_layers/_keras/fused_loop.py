@@ -9,12 +9,13 @@ from keras.layers import RNN, StackedRNNCells
 from ln_layers import _backends
 from ln_layers._functions import recurrent
 from ln_layers._keras.cell_base import CellBase
+from ln_layers._keras.cell_noise import MASK_METHODS
 from ln_layers._types import Tensor
 
 
 def _steps_as(layer: Any, cls: type) -> bool:
     """Whether calling the layer does what `cls.call` does, and nothing else."""
-    methods = "call", "__call__"
+    methods = "call", "__call__", *(MASK_METHODS.values() if cls is CellBase else ())
     hooks = "activity_regularizer", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks"
     return (
         isinstance(layer, cls)

@@ -182,6 +182,21 @@ def _try_the_old_names(method: Callable, model: keras.Model, /, *args: Any, **kw
         raise
 
 
+@_around(keras.Model, "set_state_tree", when=_holds_a_cell)
+def _refuse_a_short_tree(method: Callable, model: keras.Model, /, state_tree: dict) -> Any:
+    """Keras passes over what a tree lacks. One with no untrained weights at all is meant so."""
+    if "non_trainable_variables" in state_tree:
+        paths = {"/".join(path[1:]) for path, _ in keras.tree.flatten_with_path(state_tree)}
+        for cell in structure.layers(model):
+            if isinstance(cell, CellBase) and cell.built and cell.kernel.path in paths:
+                for role in _migrations.WHEN_ABSENT:
+                    if (weight := cell._variable(role)) is not None and weight.path not in paths:
+                        raise ValueError(
+                            f"state_tree lacks {weight.path!r}. {_migrations.BARE_LIST}."
+                        )
+    return method(model, state_tree)
+
+
 if keras.backend.backend() == "torch":
     _around(keras.Layer, "_save_to_state_dict", when=_holds_a_cell)(state_dicts.save)
     _around(keras.Layer, "_load_from_state_dict", when=_holds_a_cell)(state_dicts.load)

@@ -100,6 +100,17 @@ def test_what_changes_a_step_keeps_the_loop_and_what_does_not_is_fused(lengths):
         assert (set(lengths), type(layer)) == ({steps}, RNN)
 
 
+@pytest.mark.parametrize("name", ["dropout", "recurrent_dropout"])
+def test_a_subclass_can_give_its_own_masks(name):
+    own = {f"get_{name}_mask": lambda _, given: keras.ops.zeros_like(given)}
+    cell = type("Dropping", (CELLS["gru"],), own)(3, **{name: 0.5}, dtype="float64")
+    layer = randomized(RNN(cell, dtype="float64"), SHAPE)
+    dropped = array(layer(normal(0, SHAPE), training=True))
+    kernel = cell.kernel if name == "dropout" else cell.recurrent_kernel
+    kernel.assign(0 * kernel)
+    assert_close(dropped, array(layer(normal(0, SHAPE))), 1e-10)
+
+
 def test_it_has_the_guard():
     options = {"norm_gamma_initializer": "ones", "norm_beta_initializer": "zeros"}
     layer = RNN(CELLS["lstm"](8, input_offset=False, normalize_carry=True, **options))

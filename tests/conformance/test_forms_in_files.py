@@ -46,7 +46,15 @@ class Sonnet(Keras):
         return self.model(X, self.model.initial_state(X.shape[1]))[0]
 
 
-each_file = pytest.mark.parametrize("make", [Keras, KerasWeights, Sonnet])
+class SonnetSavedModel(Sonnet):
+    def save(self, folder):
+        tf.saved_model.save(self.model, folder)
+
+    def load(self, folder):
+        tf.train.Checkpoint(self.model).restore(folder).expect_partial()
+
+
+each_file = pytest.mark.parametrize("make", [Keras, KerasWeights, Sonnet, SonnetSavedModel])
 PAIRS = {
     "norm_placement": ("sum", "gates"),
     "normalize_carry": (True, False),
@@ -67,7 +75,7 @@ def saved(make, folder, **options):
 @each_file
 @pytest.mark.parametrize("name", PAIRS)
 def test_another_form_is_refused(make, name, tmp_path):
-    if (make, name) == (Sonnet, "use_bias"):
+    if issubclass(make, Sonnet) and name == "use_bias":
         pytest.skip("Sonnet's modules always have a bias")
     for theirs, ours in PAIRS[name], PAIRS[name][::-1]:
         saved(make, tmp_path, **{name: theirs})
@@ -86,6 +94,48 @@ def test_the_default_takes_the_carry_of_the_file_and_passes_it_on(make, carry, t
         model.save(tmp_path)
     with pytest.raises(ValueError, match=f"normalize_carry={carry}"):
         make(normalize_carry=not carry).load(tmp_path)
+
+
+@each_file
+def test_the_carry_passes_through_replicated_variables(make, tmp_path):
+    expected = saved(make, tmp_path, normalize_carry=True)
+    with tf.distribute.MirroredStrategy(["/CPU:0"]).scope():
+        (mirrored := make())()
+    mirrored.load(tmp_path)
+    mirrored.save(tmp_path)
+    (plain := make())()
+    plain.load(tmp_path)
+    assert_all_close(plain(), expected, 1e-6)
+
+
+def test_an_export_leaves_no_carry_in_a_trace_that_the_user_keeps(tmp_path):
+    expected, inner = saved(KerasWeights, tmp_path, normalize_carry=True), KerasWeights()
+    traced = tf.function(inner.model, input_signature=[tf.TensorSpec(X.shape)])
+    outer = keras.Sequential([keras.Input(X.shape[1:], len(X)), keras.layers.Lambda(traced, (4,))])
+    outer.inner = inner.model
+    outer.export(tmp_path / "served", verbose=False)
+    inner.load(tmp_path)
+    assert_all_close(traced(X), expected, 1e-5)
+
+
+def test_a_state_tree_with_no_carry_is_refused():
+    target, source = (Keras(name="lstm").model for _ in range(2))
+    source.compile("sgd")
+    tree = randomize(source).get_state_tree()
+    tree = {
+        kind: {target.name: part[source.name]} for kind, part in tree.items() if source.name in part
+    }
+    target.set_state_tree(tree)
+    assert_all_close(target(X), source(X), 1e-6)
+    del tree["non_trainable_variables"][target.name]["lstm"]["cell"]["state_carry"]
+    with pytest.raises(ValueError, match=r"state_tree lacks .*normalize_carry=True"):
+        target.set_state_tree(tree)
+
+
+def test_a_restore_that_could_not_set_the_carry_is_refused(tmp_path):
+    saved(Sonnet, tmp_path, normalize_carry=True)
+    with tf.Graph().as_default(), pytest.raises(ValueError, match="Give normalize_carry"):
+        Sonnet().load(tmp_path)
 
 
 def test_an_old_checkpoint_of_another_placement_is_refused(monkeypatch):
