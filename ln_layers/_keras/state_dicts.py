@@ -1,6 +1,6 @@
 """On PyTorch a Keras layer has a `state_dict`, which names each variable in it by its path."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -23,19 +23,30 @@ def save(method: Callable, layer: keras.Layer, state: dict, prefix: str, *args: 
         state[key] = cell.kernel.value.new_tensor(cell._form())
 
 
+def _ending(keys: Iterable[str], path: str) -> list[str]:
+    """A variable has a key under each layer that holds it."""
+    return [key for key in keys if key.endswith(f"_torch_params.{path}")]
+
+
 def load(method: Callable, layer: keras.Layer, state: dict, prefix: str, *args: Any) -> None:
     """Checks each form, and adds the untrained weights that the file lacks."""
+    import torch
+
+    # Keras' own method would register every variable once more, under new keys.
+    named = torch.nn.Module.named_parameters(layer, remove_duplicate=False)
+    keys = [prefix + name for name, _ in named]
     for cell, key in _cells(layer, prefix):
         values = dict(_migrations.WHEN_ABSENT)
         if key in state:
             values["carry"] = _form.check(cell._spec, state.pop(key))
-        start = f"{prefix}_torch_params."
+        if f"{prefix}_torch_params.{cell.kernel.path}" not in state:
+            continue
         for role, value in values.items():
-            weight = cell._variable(role)
-            if weight is not None and start + cell.kernel.path in state:
-                state.setdefault(start + weight.path, weight.value.new_full(weight.shape, value))
+            if (weight := cell._variable(role)) is not None:
+                for name in _ending(keys, weight.path):
+                    state.setdefault(name, weight.value.new_full(weight.shape, value))
         if not cell._spec.has_carry:  # The form has said all that this would.
-            state.pop(
-                start + cell.kernel.path.removesuffix("kernel") + "state_carry/normalized", None
-            )
+            carry = cell.kernel.path.removesuffix("kernel") + "state_carry/normalized"
+            for name in _ending(state, carry):
+                del state[name]
     method(layer, state, prefix, *args)

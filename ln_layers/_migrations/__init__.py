@@ -4,9 +4,13 @@ A weight that a file lacks gets the value that gives the file's function. These 
 trained by default, so an optimizer's stored state still lines up with the others.
 """
 
+import dataclasses
 import re
 from typing import Any
 
+import numpy as np
+
+from ln_layers import _initial
 from ln_layers._spec import CellSpec
 from ln_layers._tables import KINDS
 
@@ -29,6 +33,9 @@ _TORCH_KEYS = {
     "state_gamma": ("state_gain", 1),
     "state_beta": ("state_shift", 0),
 }
+_TORCH_KEY = re.compile(
+    rf"((?:parametrizations\.)?)({'|'.join(_TORCH_KEYS)})(|_orig|_mask|_[guv]|\..*)"
+)
 
 
 def cell_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -61,36 +68,55 @@ def sonnet_state(state: dict[str, Any], family: str) -> dict[str, Any]:
     return {"_seed": None} | state | {"_spec": _spec(old.get("kind", family), old)}
 
 
+def _torch_key(name: str) -> str:
+    """Today's name for a parameter, also where a matrix is pruned, normed or parametrized."""
+    found = _TORCH_KEY.fullmatch(name)
+    if not found or (found[3] and _TORCH_KEYS[found[2]][1]):  # A gain's mask would not zero γ.
+        return name
+    return found[1] + _TORCH_KEYS[found[2]][0] + found[3]
+
+
 def torch_state(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a pickled cell, or of one direction of a layer."""
     if "_spec" in state:
         return state
+    for name, (key, base) in _TORCH_KEYS.items():
+        # The object stays, since a pickled optimizer holds it. So may another module.
+        parameter = state["_parameters"].get(name)
+        if base and parameter is not None and not getattr(parameter, "is_a_gain", False):
+            parameter.data, parameter.is_a_gain = parameter.data - base, True
+        if name in state:  # Pruning and weight norm keep a plain tensor, which a hook sets anew.
+            state[key] = state.pop(name) - base
+    for hook in state["_forward_pre_hooks"].values():
+        for part in hook, *getattr(hook, "_pruning_methods", ()):
+            for attribute in "_tensor_name", "name":
+                if _torch_key(f"{(name := getattr(part, attribute, ''))}_orig") != f"{name}_orig":
+                    setattr(part, attribute, _torch_key(name))
+    for tensors in "_parameters", "_buffers":
+        state[tensors] = {_torch_key(name): value for name, value in state[tensors].items()}
     renamed = {"use_bias": state["bias"], "projection_units": state["proj_size"] or None}
-    parameters = {}
-    for name, parameter in state["_parameters"].items():
-        key, base = _TORCH_KEYS.get(name, (name, 0))
-        # In place, since a pickled optimizer holds the same object. So may another module.
-        if base and not getattr(parameter, "is_a_gain", False):
-            parameter.data.sub_(base)
-            parameter.is_a_gain = True
-        parameters[key] = parameter
-    # Pruning and weight norm keep a plain tensor, which their hooks set anew at each call.
-    plain = {key: state.pop(n) - base for n, (key, base) in _TORCH_KEYS.items() if n in state}
-    return (
-        state | plain | {"_parameters": parameters, "_spec": _spec(state["kind"], state | renamed)}
-    )
+    return state | {"_spec": _spec(state["kind"], state | renamed)}
 
 
-def torch_keys(state: dict[str, Any], prefix: str, spec: CellSpec) -> None:
-    """Renames those of a `state_dict` of 0.3, also where a matrix is pruned or parametrized."""
-    names = _TORCH_KEYS.keys() - ({"sum_gamma", "gates_gamma"} - {f"{spec.norm_placement}_gamma"})
-    old = re.compile(rf"({re.escape(prefix)}(?:parametrizations\.)?)({'|'.join(names)})(.*)")
-    for found in [match for key in state if (match := old.fullmatch(key))]:
-        start, name, end = found.groups()
-        key, base = _TORCH_KEYS[name]
-        if not (base and end):
-            value = state.pop(found[0])
-            state[start + key + end] = value.detach() - base if base else value
+def torch_keys(state: dict[str, Any], prefix: str, spec: CellSpec) -> list:
+    """Renames those of a `state_dict` of 0.3, and returns their values."""
+    foreign, values = {"sum_gamma", "gates_gamma"} - {f"{spec.norm_placement}_gamma"}, []
+    for name in [key.removeprefix(prefix) for key in state if key.startswith(prefix)]:
+        if name not in foreign and (key := _torch_key(name)) != name:
+            values.append(value := state.pop(prefix + name))
+            base = _TORCH_KEYS.get(name, (key, 0))[1]
+            state[prefix + key] = value.detach() - base if base else value
+    return values
+
+
+def fixed_offset(spec: CellSpec, features: int) -> np.ndarray:
+    """0.3's, which a file of the trained parameters alone needs."""
+    if spec.kind == "gru":
+        return np.random.RandomState(0).normal(0, 2 / features**0.5, spec.gate_width)
+    carry = True if spec.family == "lstm" else None
+    return _initial.of(
+        dataclasses.replace(spec, normalize_carry=carry), "input_offset", features
+    ).mean
 
 
 def exported_call(stored: Any) -> dict[str, Any]:

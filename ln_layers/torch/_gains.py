@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 # Stored gains mean nothing without these, so they can never change.
@@ -33,7 +33,7 @@ class Gamma(Tensor):
                 gain.data.copy_(now - base)
                 seen.copy_(now)
 
-        gamma._gain, gamma._write_back = gain, write_back
+        gamma._gain, gamma._write_back, gamma._gains = gain, write_back, {base: gain}
         return gamma
 
     @classmethod
@@ -61,3 +61,13 @@ class Gamma(Tensor):
 
     def __deepcopy__(self, memo: dict) -> Tensor:
         return self.detach().clone()
+
+
+def gain_of(gamma: Tensor, base: float) -> Tensor:
+    """One parameter always gives the same gain, so that modules which share it stay tied."""
+    gains = vars(gamma).get("_gains", {})
+    if isinstance(gamma, nn.Parameter):
+        gains = vars(gamma).setdefault("_gains", gains)
+        gains.setdefault(base, nn.Parameter(gamma.detach(), gamma.requires_grad))
+        gains[base].data = gamma.detach() - base
+    return gains[base] if base in gains else gamma - base

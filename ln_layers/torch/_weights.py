@@ -13,7 +13,7 @@ from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._spec import CellSpec, with_options
 from ln_layers._types import SequenceOptions, wide
 from ln_layers.torch import _direct
-from ln_layers.torch._gains import BASES, Gamma
+from ln_layers.torch._gains import BASES, Gamma, gain_of
 
 NAMES = {"units": "hidden_size", "use_bias": "bias", "projection_units": "proj_size"}
 # Each role's tensor. Loops that initialise by name look for "weight_ih", "weight" and "bias". The
@@ -97,9 +97,7 @@ class Weights(nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (role := ALIASES.get(name)) in BASES:
-            gain = value - BASES[role]
-            is_parameter = isinstance(value, nn.Parameter)
-            value = nn.Parameter(gain.detach(), value.requires_grad) if is_parameter else gain
+            value = gain_of(value, BASES[role])
         super().__setattr__(_KEYS[role] if role else name, value)
 
     def reset_parameters(self) -> None:
@@ -163,19 +161,18 @@ class Weights(nn.Module):
 
     def _load_from_state_dict(self, state: dict, prefix: str, *args: Any) -> None:
         *_, errors = args
-        _migrations.torch_keys(state, prefix, self._spec)
         key = prefix + "form"
-        # The matrix has a longer key if it is pruned or parametrized.
-        weight = next(
-            (v for k, v in state.items() if k.startswith(prefix) and "weight_ih_t" in k), None
-        )
-        if key in state and not state[key].is_meta:
+        if old := _migrations.torch_keys(state, prefix, self._spec):
+            # Any form is then that of a new `state_dict`, which the old one was merged into.
+            state[key] = self._form_of_an_old_file(old[0])
+            if self._buffers.get("offset") is not None and prefix + "offset" not in state:
+                offset = _migrations.fixed_offset(self._spec, self.input_size)
+                self._assign("input_offset", torch.tensor(offset))
+        elif key in state and not state[key].is_meta:
             try:
                 _form.check(self._spec, state[key].tolist())
             except ValueError as error:
                 return errors.append(f"{key}: {error}.")
-        elif weight is not None:
-            state[key] = self._form_of_an_old_file(weight)
         return super()._load_from_state_dict(state, prefix, *args)
 
     def _form_of_an_old_file(self, like: torch.Tensor) -> torch.Tensor:
