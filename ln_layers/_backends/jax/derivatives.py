@@ -139,7 +139,8 @@ batching.defvectorized(_final)
 _alike.def_impl(lambda *xs: xs)
 _alike.def_abstract_eval(lambda *xs: xs)
 mlir.register_lowering(_alike, lambda _, *xs: xs)
-ad.deflinear2(_alike, lambda upstream, *_: upstream)
+# A scan's transpose fails on a symbolic zero for an output that is still in its program.
+ad.deflinear2(_alike, lambda upstream, *_: [ad.instantiate_zeros(u) for u in upstream])
 batching.primitive_batchers[_alike] = lambda xs, axes: (
     _alike.bind(*_leading(xs, axes)),
     [0] * len(xs),
