@@ -87,11 +87,13 @@ def torch_state(state: dict[str, Any]) -> dict[str, Any]:
             parameter.data, parameter.is_a_gain = parameter.data - base, True
         if name in state:  # Pruning and weight norm keep a plain tensor, which a hook sets anew.
             state[key] = state.pop(name) - base
+    # Those hooks hold their tensor's name. A gamma keeps its old one, as in `_torch_key`.
+    new_names = {name: key for name, (key, base) in _TORCH_KEYS.items() if not base}
     for hook in state["_forward_pre_hooks"].values():
         for part in hook, *getattr(hook, "_pruning_methods", ()):
             for attribute in "_tensor_name", "name":
-                if _torch_key(f"{(name := getattr(part, attribute, ''))}_orig") != f"{name}_orig":
-                    setattr(part, attribute, _torch_key(name))
+                if (name := str(getattr(part, attribute, ""))) in new_names:
+                    setattr(part, attribute, new_names[name])
     for tensors in "_parameters", "_buffers":
         state[tensors] = {_torch_key(name): value for name, value in state[tensors].items()}
     renamed = {"use_bias": state["bias"], "projection_units": state["proj_size"] or None}

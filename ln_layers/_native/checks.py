@@ -33,7 +33,7 @@ from ln_layers._types import (
 
 PARTS = "norm", "step", "sequence"
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
-# Of each result's largest value: about four times what rounding explains.
+# Of each result's largest value: in 16 bits, rounding alone reaches about 0.7 of these.
 _TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
 _STEPS, _EPSILON, _CLIP = 4, 0.1, 0.5
 _WIDEST_NORM = 1 << 16  # Every kernel splits a row of this width, as it does any wider one.

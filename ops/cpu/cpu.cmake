@@ -7,7 +7,7 @@ list(REMOVE_ITEM ln_simd_sources ${ln_plain_sources})
 # Lowest first. Where objects share an inline function of the standard library, the linker keeps
 # the first copy, which every object that calls it can then run.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  # An old assembler lacks the bfloat16 instructions: binutils has AMX from 2.36.
+  # An old assembler lacks the bfloat16 instructions: binutils 2.35 has no AMX.
   include(CheckCXXSourceCompiles)
   check_cxx_source_compiles([[int main() { asm("vdpbf16ps %zmm0, %zmm1, %zmm2"); }]] LN_HAS_DOT)
   check_cxx_source_compiles([[int main() { asm("tilezero %tmm0"); }]] LN_HAS_AMX)

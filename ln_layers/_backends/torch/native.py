@@ -57,13 +57,16 @@ def _constant(value: Any) -> Any:
     return value
 
 
+def _plain_tuple(fields: tuple) -> tuple:
+    return _constant(fields) if torch.compiler.is_dynamo_compiling() else tuple(fields)
+
+
 def _apply(call: Call, tensors: Tensors) -> Tensors:
     if any(hasattr(value, "placements") for value in tensors.values()):
         from ln_layers._backends.torch import distributed  # Only a user of DTensor pays for it.
 
         return distributed.by_batch(_apply, call, tensors)
-    fields = _constant(call) if torch.compiler.is_dynamo_compiling() else tuple(call)
-    outputs = _apply_flat(fields, tuple(tensors), *tensors.values())
+    outputs = _apply_flat(_plain_tuple(call), tuple(tensors), *tensors.values())
     return dict(zip(call.outputs, outputs, strict=True))
 
 
@@ -117,8 +120,7 @@ def can_run(has_kernel: Callable, xp: Any, use: Use, x: torch.Tensor) -> bool:
         return False
     if torch.autograd.forward_ad._current_level >= 0:  # Forward mode, which the kernels lack.
         return False
-    fields = _constant(use) if torch.compiler.is_dynamo_compiling() else tuple(use)
-    return bool(_has_kernel(has_kernel, xp, fields, operator.dtype(x), x.device))
+    return bool(_has_kernel(has_kernel, xp, _plain_tuple(use), operator.dtype(x), x.device))
 
 
 def can_compile(*_: Any) -> bool:
