@@ -24,6 +24,7 @@ ENTRIES = {
     "0.2": WITH_OPTIONS,
     "0.3": FORMS,
     "0.4": PLAIN[3:6] + PLAIN[8:9] + PLAIN[11:] + FORMS[:1],
+    "0.4-options": PLAIN[:3] + PLAIN[7:8] + WITH_OPTIONS[1:4] + FORMS[1:],
     "all": TABLE,
 }
 
@@ -34,7 +35,7 @@ def keras_model(seed, version):
     outputs = [
         entry.call(entry.build("float32"), inputs) for entry in ENTRIES[version] if entry.is_keras
     ]
-    if version in ("0.2", "0.3", "0.4"):
+    if version in ("0.2", "0.3", "0.4", "0.4-options"):
         return randomize(keras.Model(inputs, outputs), seed)
     options = {"zoneout": 0.25, "norm_epsilon": 0.01, "use_bias": False, "normalize_input": False}
     both_ways = layers.Bidirectional(ln_layers.LayerNormGRU(2, return_sequences=True, **options))
@@ -85,10 +86,12 @@ def write(folder, version):
     spec = tf.TensorSpec([None, *SHAPE[1:]])
     models = {"keras": keras_model(0, version), "sonnet": SonnetModel(0, version)}
     models["keras"].save(folder / "model.keras")
+    models["keras"].save(folder / "legacy.h5")
     models["keras"].save_weights(folder / "model.weights.h5")
     for name, model in models.items():
         np.savez(folder / f"{name}.npz", *results(model))
         checkpoint(model).write(folder / f"{name}_checkpoint")
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
     archive = keras.export.ExportArchive()  # Unlike `export`, it keeps the native ops.
     archive.track_and_add_endpoint("serve", models["keras"], [spec])
     archive.write_out(str(folder / "keras_saved_model"), verbose=False)
@@ -102,6 +105,9 @@ def check(folder, version):
     loaded = {"keras": [keras.saving.load_model(folder / "model.keras")], "sonnet": []}
     loaded["keras"].append(rebuilt := keras_model(1, version))
     rebuilt.load_weights(folder / "model.weights.h5")
+    if (legacy := folder / "legacy.h5").exists():
+        loaded["keras"].append(rebuilt := keras_model(1, version))
+        rebuilt.load_weights(legacy)
     for name, make in [("keras", keras_model), ("sonnet", SonnetModel)]:
         status = checkpoint(model := make(1, version)).read(folder / f"{name}_checkpoint")
         status.assert_consumed()
@@ -118,4 +124,6 @@ def check(folder, version):
 
 
 if __name__ == "__main__":
-    print({"write": write, "check": check}[sys.argv[1]](Path(sys.argv[2]), sys.argv[3]))
+    from tests.conformance import stored  # Pickles must name this module, not `__main__`.
+
+    print(getattr(stored, sys.argv[1])(Path(sys.argv[2]), sys.argv[3]))

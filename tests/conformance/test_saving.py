@@ -1,5 +1,4 @@
 import copy
-import pickle
 from pathlib import Path
 
 import keras
@@ -16,14 +15,16 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 def test_every_format_round_trips_through_a_fresh_process(tmp_path):
     stored.write(tmp_path, "all")
-    (tmp_path / "keras.pickle").write_bytes(pickle.dumps(stored.keras_model(0, "all")))
-    (tmp_path / "sonnet.pickle").write_bytes(pickle.dumps(stored.SonnetModel(0, "all")))
-    assert run_python("-m", "tests.conformance.stored", "check", tmp_path, "all").split()[-1] == "8"
+    assert run_python("-m", "tests.conformance.stored", "check", tmp_path, "all").split()[-1] == "9"
 
 
 @pytest.mark.parametrize("version", ["0.1", "0.2", "0.3", "0.4"])
 def test_the_files_of_every_version_open(version):
     assert stored.check(FIXTURES / version, version) == 6
+
+
+def test_the_files_of_every_option_open():
+    assert stored.check(FIXTURES / "0.4-options", "0.4-options") == 9
 
 
 @pytest.mark.parametrize(("version", "count"), [("0.1", 6), ("0.2", 1)])
