@@ -55,7 +55,7 @@ struct Kind {
 struct SlotInfo {
   std::string_view field;
   int index;  // within the field, if that is a list
-  char type;  // 'T', 'P', or 'f' for flags
+  char type;  // 'T', 'P', 'C' for an LSTM's c (see TypeOf), or 'f' for flags
   int over;   // the slot that this output may be written over, in a sequence; or 0
 };
 
@@ -75,9 +75,14 @@ inline constexpr int kKindCount = std::size(kKinds);
 inline const Kind& KindOf(const LnCellProblem& p) { return kKinds[p.kind]; }
 inline int64_t GateWidth(const LnCellProblem& p) { return KindOf(p).gates * p.units; }
 inline int64_t OutputWidth(const LnCellProblem& p) { return p.projection ? p.projection : p.units; }
-// What a layer saves for each step: both products and the states.
+// A tensor's type in this problem: 'T', 'P', or 'f' for flags.
+inline char TypeOf(const LnCellProblem& p, int slot) {
+  return kSlots[slot].type != 'C' ? kSlots[slot].type : p.wide_state ? 'P' : 'T';
+}
+// What a layer saves for each step, counted in T: both products and the states.
 inline int64_t RecordWidth(const LnCellProblem& p) {
-  return 2 * GateWidth(p) + OutputWidth(p) + (KindOf(p).states - 1) * p.units;
+  const bool wide_c = p.wide_state && (p.dtype == LN_FLOAT16 || p.dtype == LN_BFLOAT16);
+  return 2 * GateWidth(p) + OutputWidth(p) + (KindOf(p).states - 1) * p.units * (1 + wide_c);
 }
 
 // Calls body(std::integral_constant<int, kind>), for a valid kind. Every row of the table is

@@ -9,7 +9,7 @@ inline constexpr Kind kKinds[] = {
 };
 inline constexpr SlotInfo kSlots[] = {
     {},
-    {"states", 0, 'T', 0}, {"states", 1, 'T', 0},
+    {"states", 0, 'T', 0}, {"states", 1, 'C', 0},
     {"params", 0, 'P', 0}, {"params", 1, 'P', 0}, {"params", 2, 'P', 0}, {"params", 3, 'P', 0}, {"params", 4, 'P', 0},
     {"xw", 0, 'T', 0},
     {"input_offset", 0, 'P', 0},
@@ -21,12 +21,12 @@ inline constexpr SlotInfo kSlots[] = {
     {"mask", 0, 'f', 0},
     {"reset", 0, 'f', 0},
     {"y", 0, 'T', 0},
-    {"new_states", 0, 'T', 0}, {"new_states", 1, 'T', 0},
+    {"new_states", 0, 'T', 0}, {"new_states", 1, 'C', 0},
     {"saved_products", 0, 'T', 0},
-    {"saved_states", 0, 'T', 0}, {"saved_states", 1, 'T', 0},
+    {"saved_states", 0, 'T', 0}, {"saved_states", 1, 'C', 0},
     {"dy", 0, 'T', 0},
-    {"dnew_states", 0, 'T', 0}, {"dnew_states", 1, 'T', 0},
-    {"dstates", 0, 'T', 0}, {"dstates", 1, 'T', 0},
+    {"dnew_states", 0, 'T', 0}, {"dnew_states", 1, 'C', 0},
+    {"dstates", 0, 'T', 0}, {"dstates", 1, 'C', 0},
     {"dparams", 0, 'P', 0}, {"dparams", 1, 'P', 0}, {"dparams", 2, 'P', 0}, {"dparams", 3, 'P', 0}, {"dparams", 4, 'P', 0},
     {"dxw", 0, 'T', 8},
     {"dhu", 0, 'T', 20},
@@ -49,4 +49,4 @@ inline constexpr Call kSequenceForwardCall = {true, {{1, false}, {2, false}, {3,
 inline constexpr Call kSequenceBackwardCall = {true, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {8, false}, {11, false}, {14, true}, {15, true}, {23, false}, {24, false}, {25, false}, {20, false}, {21, false}, {22, false}, {16, true}, {9, true}, {12, false}, {38, true}}, {{26, false}, {27, false}, {28, false}, {29, false}, {30, false}, {31, false}, {32, false}, {33, false}, {34, false}, {35, false}, {36, false}, {37, false}}};
 inline constexpr Call kLayerForwardCall = {true, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {39, false}, {40, false}, {11, false}, {14, true}, {15, true}, {16, true}, {9, true}, {12, false}, {38, true}}, {{17, false}, {18, false}, {19, false}, {41, true}}};
 inline constexpr Call kLayerBackwardCall = {true, {{1, false}, {2, false}, {3, false}, {4, false}, {5, false}, {6, false}, {7, false}, {13, false}, {39, false}, {40, false}, {11, false}, {14, true}, {15, true}, {16, true}, {9, true}, {12, false}, {38, true}, {23, false}, {24, false}, {25, false}, {41, false}}, {{26, false}, {27, false}, {28, false}, {29, false}, {30, false}, {31, false}, {32, false}, {42, true}, {43, true}, {44, true}, {45, false}, {46, true}}};
-#define LN_CELL_OPTIONS(X) X(kind), X(dtype), X(normalize_input), X(normalize_carry), X(zoneout), X(allow_tf32), X(batch), X(units), X(epsilon), X(cell_clip), X(steps), X(projection), X(time_major), X(reverse), X(zero_masked_output), X(return_sequences), X(max_gradient_growth), X(recurrence), X(features), X(compact)
+#define LN_CELL_OPTIONS(X) X(kind), X(dtype), X(normalize_input), X(normalize_carry), X(zoneout), X(allow_tf32), X(batch), X(units), X(epsilon), X(cell_clip), X(steps), X(projection), X(time_major), X(reverse), X(zero_masked_output), X(return_sequences), X(max_gradient_growth), X(recurrence), X(features), X(compact), X(wide_state)

@@ -21,7 +21,7 @@ typedef struct LnCellProblem {
   int64_t units; /* at least 1 */
   double epsilon;
   double cell_clip; /* 0, or the bound on an LSTM's normalised c */
-  int64_t steps; /* a single step ignores this field and those below */
+  int64_t steps; /* a single step ignores the fields from here to `compact` */
   int64_t projection; /* 0, or Y, for an LSTM whose h is projected */
   int32_t time_major; /* if set, every [B, S, ...] is [S, B, ...] */
   int32_t reverse; /* whether to go from the last step to the first */
@@ -31,6 +31,7 @@ typedef struct LnCellProblem {
   int64_t recurrence; /* an LN_RECURRENCE_* value */
   int64_t features; /* only a layer reads this field and the one below */
   int64_t compact; /* whether `saved` may mix the rows */
+  int64_t wide_state; /* whether an LSTM's c, its gradient and its saved copy are P, not T */
 } LnCellProblem;
 
 /* What each call reads and writes. Those with ? may be NULL.
@@ -40,10 +41,11 @@ typedef struct LnCellProblem {
  *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? projection_kernel carry? -> dstates dparams dxw dhu h_in projection_in dprojected
  *   layer_forward: states params zoneout x kernel recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? -> y new_states saved?
  *   layer_backward: states params zoneout x kernel recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? dy dnew_states saved -> dstates dparams dx? dkernel? drecurrent_kernel? dprojection_kernel dinput_offset?
+ * The type C is P with wide_state, and otherwise T.
  */
 typedef struct LnCellTensors {
   size_t size;
-  const void* states[2]; /* T; the initial ones */
+  const void* states[2]; /* T, C; the initial ones */
   const void* params[5]; /* P */
   const void* xw; /* T [B, S, G] */
   const void* input_offset; /* P [G]; added to xw */
@@ -55,12 +57,12 @@ typedef struct LnCellTensors {
   const uint8_t* mask; /* [B, S]; 0 at masked steps */
   const uint8_t* reset; /* [B, S]; not 0 where the state is first zeroed */
   void* y; /* T [B, s, Y] */
-  void* new_states[2]; /* T */
+  void* new_states[2]; /* T, C */
   void* saved_products; /* T [B, S, G]; opaque */
-  void* saved_states[2]; /* T; opaque, for every step */
+  void* saved_states[2]; /* T, C; opaque, for every step */
   const void* dy; /* T [B, s, Y] */
-  const void* dnew_states[2]; /* T */
-  void* dstates[2]; /* T */
+  const void* dnew_states[2]; /* T, C */
+  void* dstates[2]; /* T, C */
   void* dparams[5]; /* P */
   void* dxw; /* T [B, S, G]; may be xw itself */
   void* dhu; /* T [B, S, G]; may be saved_products itself */

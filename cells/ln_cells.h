@@ -54,6 +54,9 @@ enum {
  *
  * Each step of a sequence computes hu = (h dropout) recurrent_kernel, and then the cell.
  *
+ * Within a sequence or a layer the states stay in P, and only the products' factors and results are
+ * rounded to T. `wide_state` keeps c in P between calls too.
+ *
  * A masked step keeps the state. Its output is zero with zero_masked_output, and otherwise the
  * row's previous output, which is zero before the row's first unmasked step. What xw and reset hold
  * at a masked step reaches no result, even if it is NaN.

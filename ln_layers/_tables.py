@@ -12,9 +12,10 @@ A shape is a string with a letter for each axis:
     Y  the width of y and h: the projection's, or H if there is none
     F  the input's features
     L  the steps, wherever B is
-    W  what a layer saves for a step: twice G, and the states' widths
+    W  what a layer saves for a step: twice G, and the states' widths. A wide c counts twice
 """
 
+import string
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -34,8 +35,10 @@ class Kind(NamedTuple):
         sizes = {"H": units, "Y": projection or units}
         return [sizes[axes[-1]] for axes in self.states.values()]
 
-    def record_width(self, units: int, projection: int | None) -> int:
-        return 2 * self.gates * units + sum(self.state_widths(units, projection))
+    def record_width(self, units: int, projection: int | None, wide_c: bool) -> int:
+        """`wide_c` says that c has twice the bits of everything else."""
+        h, *c = self.state_widths(units, projection)
+        return 2 * self.gates * units + h + sum(c) * (1 + wide_c)
 
     def parameter_shapes(self, units: int, normalize_input: bool) -> dict[str, tuple[int, ...]]:
         """Of those that are used, in the order of `params`."""
@@ -78,7 +81,7 @@ OPTIONS = {
     "units": ("int64_t", "at least 1"),
     "epsilon": ("double", ""),
     "cell_clip": ("double", "0, or the bound on an LSTM's normalised c"),
-    "steps": ("int64_t", "a single step ignores this field and those below"),
+    "steps": ("int64_t", "a single step ignores the fields from here to `compact`"),
     "projection": ("int64_t", "0, or Y, for an LSTM whose h is projected"),
     "time_major": ("int32_t", "if set, every [B, S, ...] is [S, B, ...]"),
     "reverse": ("int32_t", "whether to go from the last step to the first"),
@@ -88,6 +91,7 @@ OPTIONS = {
     "recurrence": ("int64_t", "an LN_RECURRENCE_* value"),
     "features": ("int64_t", "only a layer reads this field and the one below"),
     "compact": ("int64_t", "whether `saved` may mix the rows"),
+    "wide_state": ("int64_t", "whether an LSTM's c, its gradient and its saved copy are P, not T"),
 }
 
 
@@ -166,6 +170,12 @@ def slots(name: str) -> list[str]:
     """The pointers of a field: itself, or a list's entries, as in "states0"."""
     length = LENGTHS.get(TENSORS[name].shape)
     return [f"{name}{i}" for i in range(length)] if length else [name]
+
+
+def letter(slot: str) -> str:
+    """A pointer's dtype. "C" is that of an LSTM's c: P with `wide_state`, and otherwise T."""
+    field = TENSORS[slot.rstrip(string.digits)]
+    return "C" if field.shape == "states" and slot.endswith("1") else field.dtype
 
 
 def axes(kind: Kind) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ln_layers._tables import CALLS, KINDS, LENGTHS, OPTIONS, TENSORS, axes, slots
+from ln_layers._tables import CALLS, KINDS, LENGTHS, OPTIONS, TENSORS, axes, letter, slots
 
 ROOT = Path(__file__).resolve().parents[1]
 _HEAD = "/* Written by scripts/write_tables.py from ln_layers/_tables.py. */\n// clang-format off\n"
@@ -18,7 +18,7 @@ def _pointer(name: str) -> str:
     field = TENSORS[name]
     written = any(name in outputs.replace("?", "").split() for _, outputs in CALLS.values())
     declaration = f"{'' if written else 'const '}{'uint8_t' if field.dtype == 'flag' else 'void'}*"
-    dtype = field.dtype.replace("flag", "")
+    dtype = ", ".join(dict.fromkeys(map(letter, slots(name)))).replace("flag", "")
     if field.shape in LENGTHS:
         return _member(f"{declaration} {name}[{LENGTHS[field.shape]}]", dtype, field.meaning)
     over = field.over and f"may be {field.over.replace('0', '[0]')} itself"
@@ -40,6 +40,7 @@ def structs() -> list[str]:
         *(_member(f"{ctype} {name}", meaning) for name, (ctype, meaning) in OPTIONS.items()),
         "} LnCellProblem;\n\n/* What each call reads and writes. Those with ? may be NULL.",
         *(f" *   {name}: {reads} -> {writes}" for name, (reads, writes) in CALLS.items()),
+        " * The type C is P with wide_state, and otherwise T.\n"
         " */\ntypedef struct LnCellTensors {\n  size_t size;",
         *map(_pointer, TENSORS),
         "} LnCellTensors;",
@@ -66,7 +67,7 @@ def _kind(name: str) -> str:
 def _slot(name: str, slot: str) -> str:
     field = TENSORS[name]
     over = _SLOTS.index(field.over) + 1 if field.over else 0
-    return f"""{{"{name}", {slot.removeprefix(name) or 0}, '{field.dtype[0]}', {over}}}"""
+    return f"""{{"{name}", {slot.removeprefix(name) or 0}, '{letter(slot)[0]}', {over}}}"""
 
 
 def _uses(words: str) -> str:

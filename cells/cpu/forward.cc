@@ -45,10 +45,12 @@ class Forward final : public Walker<Forward<T>, T> {
     for (RowState<P>& s : rows) {
       if (!grid_.Live(s.row, step)) continue;
       if (grid_.Resets(s.row, step)) Base::ClearState(s);
-      if (dropout_) ApplyDropout(s.h, dropout_.Read(s.row), width_, s.spare[kLeft]);
-      s.recurrent = {dropout_ ? s.spare[kLeft] : s.h, kDirect && saved_hu_
-                                                          ? saved_hu_.Stage(Base::Record(s, step))
-                                                          : stripe_->products[s.row - Base::top_]};
+      // The state is never rounded, or a slow unit would stall. Only the product's factor is.
+      P* const left = dropout_ || !kDirect ? s.spare[kLeft] : s.h;
+      if (left != s.h) ApplyDropout(s.h, dropout_.Read(s.row), width_, left);
+      RoundTo<T>(left, width_);
+      s.recurrent = {left, kDirect && saved_hu_ ? saved_hu_.Stage(Base::Record(s, step))
+                                                : stripe_->products[s.row - Base::top_]};
       s.projection = {s.spare[kUnprojected], s.spare[kComputed]};
       if (!t_.x) saved_xw_.Fetch(grid_.Input(s.row, step));
       saved_h_.Fetch(Base::Record(s, step)), saved_c_.Fetch(Base::Record(s, step));
@@ -64,10 +66,7 @@ class Forward final : public Walker<Forward<T>, T> {
     Base::ForEachGroup(rows, step, [&](RowState<P>** group, int count) LN_ALWAYS_INLINE {
       for (int i = 0; i < count; ++i) jobs_[i] = Prepare(*group[i], step, i);
       Base::cell_->Forward(jobs_, count);
-      for (int i = 0; i < count; ++i) {
-        RoundTo<T>(jobs_[i].new_c, units_);
-        if (projects_) RoundTo<T>(jobs_[i].new_h, units_);
-      }
+      for (int i = 0; projects_ && i < count; ++i) RoundTo<T>(jobs_[i].new_h, units_);
     });
   }
 
@@ -78,7 +77,6 @@ class Forward final : public Walker<Forward<T>, T> {
       if (grid_.Live(s.row, step)) {
         if (projects_) RoundTo<T>(s.spare[kComputed], width_);
         if (projects_ || zoneout_) zoneout_.Apply(at, s.h, s.spare[kComputed], s.h);
-        RoundTo<T>(s.h, width_);
         ++s.slot, ++s.record;
       } else if (!t_.x) {
         for (const Rows<T>* saved : {&saved_hu_, &saved_h_, &saved_c_}) saved->Zero(at);
@@ -92,7 +90,7 @@ class Forward final : public Walker<Forward<T>, T> {
  private:
   static constexpr bool kDirect = std::is_same_v<T, P>;
 
-  // Saves what the gradient will need. The cell sees those values as they were stored.
+  // Saves what the gradient will need. The cell sees the products as they were stored.
   LN_INLINE RowJob<P> Prepare(const RowState<P>& s, int64_t step, int place) const {
     const int64_t record = Base::Record(s, step);
     P *const hu = s.recurrent.product, *const own_xw = stripe_->xw[s.slot];

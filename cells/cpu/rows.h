@@ -3,6 +3,8 @@
 #ifndef LN_CELLS_CPU_ROWS_H_
 #define LN_CELLS_CPU_ROWS_H_
 
+#include <cstring>
+
 #include "cells/ln_cells.h"
 #include "ops/cpu/scratch.h"
 
@@ -13,10 +15,14 @@ namespace ln::LN_TARGET {
 template <class T, class P = Wide<T>>
 class Rows {
  public:
-  Rows(const void* data, int64_t length, int slots = 1, int64_t stride = 0)
+  // With `wide`, the tensor holds P after all. `stride` counts in T even then, so such a row may
+  // be misaligned.
+  Rows(const void* data, int64_t length, int slots = 1, int64_t stride = 0, bool wide = false)
       : data_(static_cast<T*>(const_cast<void*>(data))),
+        wide_(wide && !kDirect),
         length_(length),
-        stride_(stride ? stride : length),
+        room_(wide_ ? length * sizeof(P) / sizeof(T) : length),
+        stride_(stride ? stride : room_),
         staging_(data && !kDirect ? slots : 0, length) {}
 
   explicit operator bool() const { return data_; }
@@ -28,7 +34,9 @@ class Rows {
   }
 
   void CopyTo(int64_t row, P* to) const {
-    if (data_) Convert(data_ + row * stride_, length_, to);
+    if (!data_) return;
+    if (wide_) return void(std::memcpy(to, data_ + row * stride_, length_ * sizeof(P)));
+    Convert(data_ + row * stride_, length_, to);
   }
 
   // Where to compute a row that will be passed to Write. That is the row itself when T is P.
@@ -39,24 +47,34 @@ class Rows {
 
   LN_INLINE void Write(int64_t row, const P* from) const {
     if (!data_ || static_cast<const void*>(from) == data_ + row * stride_) return;
+    if (wide_)
+      return void(
+          std::memcpy(static_cast<void*>(data_ + row * stride_), from, length_ * sizeof(P)));
     Convert(from, length_, data_ + row * stride_);
   }
 
-  void Zero(int64_t row) const { Clear(At(data_, row * stride_), length_); }
+  void Zero(int64_t row) const { Clear(At(data_, row * stride_), room_); }
 
   // Successive rows of a sequence lie far apart, where the hardware prefetcher cannot follow.
   void Fetch(int64_t row) const {
     if (!data_) return;
-    for (size_t at = 0; at < length_ * sizeof(T); at += 64) Prefetch(data_ + row * stride_, at);
+    for (size_t at = 0; at < room_ * sizeof(T); at += 64) Prefetch(data_ + row * stride_, at);
     asm volatile("");  // GCC drops calls to a function that does nothing but prefetch.
   }
 
  private:
   static constexpr bool kDirect = std::is_same_v<T, P>;
   T* const data_;
-  const int64_t length_, stride_;
+  const bool wide_;
+  const int64_t length_, room_, stride_;  // `room_` is a row's size in T
   const Scratch<P> staging_;
 };
+
+// The rows of an LSTM's c, or of its gradient.
+template <class T>
+Rows<T> RowsOfC(const LnCellProblem& p, const void* data, int slots = 1) {
+  return {data, p.units, slots, 0, p.wide_state != 0};
+}
 
 // Rounds padded scratch as storing it would, so that backward recomputes what forward saw.
 template <class T, class P>

@@ -14,7 +14,7 @@ struct StepReader {
       : xw(in.xw, GateWidth(p)),
         hu(in.hu, GateWidth(p)),
         h(in.states[0], p.units),
-        c(in.states[1], p.units),
+        c(RowsOfC<T>(p, in.states[1])),
         zoneout(p, in.zoneout) {}
 
   RowInputs<P> Read(int64_t row) const {
@@ -27,7 +27,7 @@ void Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& co
   ParallelFor(context, p.batch, p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
     const auto cell = MakeCell<P>(p, t, 1);
     const StepReader<T> inputs(p, t);
-    const Rows<T> new_h(t.new_states[0], p.units), new_c(t.new_states[1], p.units);
+    const Rows<T> new_h(t.new_states[0], p.units), new_c = RowsOfC<T>(p, t.new_states[1]);
     const Scratch<P> computed(1, p.units);
     for (int64_t row = begin; row < end; ++row) {
       P *h = new_h.Stage(row), *c = new_c.Stage(row);
@@ -47,9 +47,9 @@ void Backward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& c
   ParallelFor(context, bundles, 2 * p.batch * RowCycles(p), [&](int64_t begin, int64_t end) {
     const auto cell = MakeCell<P>(p, t, 1);
     const StepReader<T> inputs(p, t);
-    const Rows<T> dnew_h(t.dnew_states[0], p.units), dnew_c(t.dnew_states[1], p.units);
+    const Rows<T> dnew_h(t.dnew_states[0], p.units), dnew_c = RowsOfC<T>(p, t.dnew_states[1]);
     const Rows<T> dxw(t.dxw, GateWidth(p)), dhu(t.dhu, GateWidth(p));
-    const Rows<T> dh(t.dstates[0], p.units), dc(t.dstates[1], p.units);
+    const Rows<T> dh(t.dstates[0], p.units), dc = RowsOfC<T>(p, t.dstates[1]);
     const Scratch<P> withheld(1, p.units);
     for (int64_t row = begin * size; row < std::min(end * size, p.batch); ++row) {
       if (row % size == 0) sums.Reset(row / size);

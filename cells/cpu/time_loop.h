@@ -165,11 +165,12 @@ LN_INLINE void ApplyDropout(const P* values, const P* dropout, int64_t n, P* to)
 
 // One thread's way through a stripe. `Direction`, which derives from this, supplies
 //
-//   Start(row), Finish(row)      the states at the two ends
-//   BeforeChunk(chunk, part)     a share of what precedes, and AfterChunk of what follows, its
-//   steps Open(rows, step)             sets up the step's first product Between(rows, step) goes
-//   from that to the second, if there is a projection Close(rows, step)            takes in the
-//   last
+//   Start(row), Finish(row)    the states at the two ends
+//   BeforeChunk(chunk, part)   a share of what precedes the chunk's steps
+//   AfterChunk(chunk, part)    a share of what follows them
+//   Open(rows, step)           sets up the step's first product
+//   Between(rows, step)        goes from that to the second, if there is a projection
+//   Close(rows, step)          takes in the last
 template <class Direction, class T, class P = Wide<T>>
 class Walker {
  public:
@@ -242,20 +243,20 @@ class Walker {
   void LoadState(const RowState<P>& s, const void* const* from) const {
     ClearState(s);
     Convert(static_cast<const T*>(from[0]) + s.row * width_, width_, s.h);
-    if (from[1]) Convert(static_cast<const T*>(from[1]) + s.row * units_, units_, s.c);
+    RowsOfC<T>(grid_.p, from[1], 0).CopyTo(s.row, s.c);
   }
 
   void StoreState(const RowState<P>& s, void* const* to) const {
     Convert(s.h, width_, static_cast<T*>(to[0]) + s.row * width_);
-    if (to[1]) Convert(s.c, units_, static_cast<T*>(to[1]) + s.row * units_);
+    RowsOfC<T>(grid_.p, to[1], 0).Write(s.row, s.c);
   }
 
   // A layer keeps x W, h U, h and c side by side, in one record for each live step. A sequence call
   // has a tensor for each, and is given x W.
-  Rows<T> Saved(const void* own, int64_t start, int64_t length) const {
-    if (!t_.x) return {own, length, group_};
+  Rows<T> Saved(const void* own, int64_t start, int64_t length, bool wide = false) const {
+    if (!t_.x) return {own, length, group_, 0, wide};
     return {length ? At(static_cast<const T*>(t_.saved), start) : nullptr, length, group_,
-            RecordWidth(grid_.p)};
+            RecordWidth(grid_.p), wide};
   }
   int64_t Record(const RowState<P>& s, int64_t step) const {
     return t_.x ? s.record : grid_.Input(s.row, step);
@@ -272,8 +273,8 @@ class Walker {
   const Rows<T> saved_xw_ = Saved(t_.xw, 0, gates_),
                 saved_hu_ = Saved(t_.saved_products, gates_, gates_),
                 saved_h_ = Saved(t_.saved_states[0], 2 * gates_, width_),
-                saved_c_ =
-                    Saved(t_.saved_states[1], 2 * gates_ + width_, t_.states[1] ? units_ : 0);
+                saved_c_ = Saved(t_.saved_states[1], 2 * gates_ + width_, t_.states[1] ? units_ : 0,
+                                 grid_.p.wide_state);
   const RowZoneout<T> zoneout_{grid_.p, t_.zoneout};
   RowJob<P> jobs_[kLanes<P>] = {};
   Stripe<P>* stripe_ = nullptr;

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import string
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -54,21 +53,21 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     zoneout = ("each" if given["zoneout"].shape else "scalar") if "zoneout" in given else None
     projection = given["projection_kernel"].shape[1] if "projection_kernel" in given else 0
     sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "Y": projection or units}
-    sizes |= {"F": grid[-1], "L": steps, "W": kind.record_width(units, projection)}
     dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool"}
+    dtypes["C"] = dtypes["P" if options.get("wide_state") else "T"]
+    record = kind.record_width(units, projection, dtypes["C"] != dtype)
+    sizes |= {"F": grid[-1], "L": steps, "W": record}
     grid_axes = ("SB" if time_major else "BS") if sequence else "B"
 
     def layout(slot: str, axes: str) -> Layout:
         axes = axes.replace("Bs", "BS" if options.get("return_sequences") else "B")
         axes = "" if (slot, zoneout) == ("zoneout", "scalar") else axes.replace("BS", grid_axes)
-        field = _tables.TENSORS[slot.rstrip(string.digits)]
         batch_axis = axes.index("B") if "B" in axes else None
         shape = _tables.shape(axes, sizes)
-        if (
-            slot == "saved"
-        ):  # As bytes, or a NaN check would read what masked steps leave unwritten.
+        # As bytes, or a NaN check would read what masked steps leave unwritten.
+        if slot == "saved":
             return Layout((*shape[:-1], shape[-1] * int(dtype[-2:]) // 8), "uint8", batch_axis)
-        return Layout(shape, dtypes[field.dtype], batch_axis)
+        return Layout(shape, dtypes[_tables.letter(slot)], batch_axis)
 
     problem = {
         **{name: value for name, value in options.items() if name not in _READ_IN_PYTHON},

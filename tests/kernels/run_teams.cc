@@ -32,7 +32,7 @@ int Run(int32_t dtype, int64_t batch, int64_t units, int64_t projection, int thr
         if (ln::GetSlot(t, use.slot)) return;
         // Small numbers in either dtype, or flags of which some are zero.
         auto& buffer = buffers.emplace_back(2 * ln::ElementsOf(p, *call, use.slot));
-        const bool flags = ln::kSlots[use.slot].type != 'T' && ln::kSlots[use.slot].type != 'P';
+        const bool flags = ln::kSlots[use.slot].type == 'f';
         for (uint16_t& half : buffer) half = flags ? rand() % 258 : 0x3c00 + rand() % 512;
         ln::SetSlot(t, use.slot, buffer.data());
       });

@@ -87,6 +87,7 @@ def test_step(library, kind, units, dtype):
     check_step(library, kind, 3, units, dtype, zoneout="each", normalize_input=False, offset=1)
     check_step(library, kind, 1, units, dtype, zoneout="scalar", normalize_carry=False)
     check_step(library, kind, 0, units, dtype)
+    check_step(library, kind, 5, units, dtype, wide_state=True, offset=1)
     if kind.startswith("lstm"):
         check_step(library, kind, 4, units, dtype, cell_clip=0.75)
 
@@ -117,6 +118,7 @@ def test_random_sequences(library, kind, dtype, features):
             offset=offset,
             seed=seed,
             input_offset=seed % 4 > 1,
+            wide_state=seed % 5 > 1,
             **options,
         )
     check_sequence(library, kind, 5, 4, 8, dtype, mask=True, save=False)
@@ -179,6 +181,7 @@ def test_projected_sequences(library, kind, dtype, features):
         options |= {"zoneout": [None, "scalar", "each"][seed % 3], "seed": seed}
         options |= {"projection": [5, 37][seed % 2], "max_gradient_growth": [0, 1.5][seed > 2]}
         # In 16 bits a rounded state can land on the other side of the bound.
+        options["wide_state"] = seed % 4 > 1
         options["cell_clip"] = 0.75 * (dtype in ("float32", "float64"))
         check_sequence(library, kind, batch, 4, 21, dtype, **options)
     check_sequence(library, kind, 3, 0, 8, dtype, projection=3)

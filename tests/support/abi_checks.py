@@ -146,10 +146,12 @@ class CellTensors(Tensors):
         epsilon,
         gain=1,
         projection=0,
+        wide_state=False,
     ):
         """Adds the states and parameters, and room for their gradients. Returns the problem."""
         self.names, self.state_shape = "hc"[: STATES[kind]], (batch, projection or units)
         self.shapes = {"h": self.state_shape, "c": (batch, units)}
+        self.dtypes = {"h": self.dtype, "c": parameter_dtype(self.dtype) if wide_state else None}
         self.states = self.random_states("")
         self.params = random_params(self.rng, kind, units, self.dtype, normalize_input)
         self.params["recurrent_gamma" if kind in abi.DEFAULT_KINDS else "gate_gamma"] *= gain
@@ -168,6 +170,7 @@ class CellTensors(Tensors):
             units=units,
             epsilon=epsilon,
             projection=projection,
+            wide_state=wide_state,
         )
 
     def shift(self, xw, wanted):
@@ -181,11 +184,11 @@ class CellTensors(Tensors):
         return self.rng.random(shape) < 0.3 if mode == "each" else np.array(0.25)
 
     def random_states(self, prefix):
-        return [self.random(prefix + name, self.shapes[name]) for name in self.names]
+        return [self.random(prefix + n, self.shapes[n], self.dtypes[n]) for n in self.names]
 
     def output_states(self, prefix):
         for name in self.names:
-            self.output(prefix + name, self.shapes[name])
+            self.output(prefix + name, self.shapes[name], self.dtypes[name])
 
     def expect_states(self, prefix, values, tolerance):
         for name, value in zip(self.names, values, strict=True):
@@ -210,6 +213,7 @@ def check_step(
     zoneout=None,
     input_offset=False,
     cell_clip=0,
+    wide_state=False,
     offset=0,
     spread=1.0,
     rows=None,
@@ -221,7 +225,8 @@ def check_step(
     `rows` may give "xw", "hu" or "c" a (mean, spread). Values are then uniform within that.
     """
     t = CellTensors(library, dtype, offset, seed)
-    problem = t.set_up(kind, batch, units, normalize_input, normalize_carry, zoneout, epsilon)
+    options = normalize_input, normalize_carry, zoneout, epsilon
+    problem = t.set_up(kind, batch, units, *options, wide_state=wide_state)
     problem.cell_clip = cell_clip
     if carry_as_tensor:
         t.put("carry", np.array(normalize_carry), parameter_dtype(dtype))
@@ -230,7 +235,8 @@ def check_step(
     xw, hu = t.put("xw", spread * t.rng.normal(size=shape)), t.random("hu", shape)
     given = dict(zip(t.names, t.states, strict=True), xw=xw, hu=hu)
     for name, (mean, size) in (rows or {}).items():
-        given[name] = t.put(name, mean + size * t.rng.uniform(-1, 1, given[name].shape))
+        values = mean + size * t.rng.uniform(-1, 1, given[name].shape)
+        given[name] = t.put(name, values, t.dtypes.get(name))
     xw, hu, t.states = given["xw"], given["hu"], [given[name] for name in t.names]
     weights = t.put("zoneout", t.zoneout_weights(zoneout, t.state_shape)) if zoneout else None
     options = epsilon, normalize_carry, weights, cell_clip
@@ -240,6 +246,8 @@ def check_step(
     t.output_states("new_")
     t.call("step_forward", problem)
     t.expect_states("new_", new, tolerance)
+    if wide_state and "c" in t.names and not rows:  # Nothing on its way is rounded to 16 bits.
+        t.expect("new_c", new[1], TOLERANCE[parameter_dtype(dtype)])
 
     dxw, dhu, dstates, dparams = backward(t.random_states("dnew_"))
     t.output("dxw", shape)
@@ -265,6 +273,7 @@ def check_sequence(
     zoneout=None,
     input_offset=False,
     cell_clip=0,
+    wide_state=False,
     projection=0,
     features=0,
     compact=False,
@@ -293,7 +302,7 @@ def check_sequence(
     t = CellTensors(library, dtype, offset, seed)
     # The guard's cases need a gradient that grows.
     gain = 4 if max_gradient_growth == 1 else 1
-    options = normalize_input, normalize_carry, zoneout, epsilon, gain, projection
+    options = normalize_input, normalize_carry, zoneout, epsilon, gain, projection, wide_state
     problem, width = t.set_up(kind, batch, units, *options), projection or units
     problem.cell_clip = cell_clip
     if carry_as_tensor:
@@ -304,7 +313,7 @@ def check_sequence(
     problem.max_gradient_growth = max_gradient_growth
     problem.recurrence = abi.RECURRENCES.index(recurrence)
     gates = GATES[kind] * units
-    # The state is rounded at every step, and the recurrence amplifies that.
+    # The products are rounded at every step, and the recurrence amplifies that.
     # TF32 has the precision of float16.
     problem.allow_tf32 = allow_tf32
     tolerance = 5 * TOLERANCE["float16" if allow_tf32 and dtype == "float32" else dtype]
@@ -348,11 +357,13 @@ def check_sequence(
     t.output("y", narrow if return_sequences else t.state_shape)
     t.output_states("new_")
     if save and features:
-        t.output("saved", (batch, steps, 2 * gates + sum(t.shapes[name][1] for name in t.names)))
+        wide_c = wide_state and parameter_dtype(dtype) != dtype
+        record = 2 * gates + width + ("c" in t.names) * units * (1 + wide_c)
+        t.output("saved", (batch, steps, record))
     elif save:
         t.output("saved_products", wide)
         for name in t.names:
-            t.output("saved_" + name, narrow if name == "h" else each_unit)
+            t.output("saved_" + name, narrow if name == "h" else each_unit, t.dtypes[name])
     t.call(f"{part}_forward", problem)
     t.expect("y", laid(y) if return_sequences else y[:, -1:].sum(1), tolerance)
     t.expect_states("new_", last, tolerance)
@@ -370,7 +381,8 @@ def check_sequence(
     else:
         dy = np.zeros_like(y)
         dy[:, -1:] = t.put("dy", upstream(t.state_shape))[:, None]
-    grads = backward(dy, [t.put("dnew_" + n, upstream(t.shapes[n])) for n in t.names])
+    dlast = [t.put("dnew_" + n, upstream(t.shapes[n]), t.dtypes[n]) for n in t.names]
+    grads = backward(dy, dlast)
     if max_gradient_growth == 1 and batch * steps >= 20:
         assert grads["times_limited"], "this case never reaches the guard's bound"
     if features:
