@@ -21,7 +21,6 @@ void RunStep(LnCellProblem p, Direction direction, LnCellTensors t, const LnRunt
   job.single = true;
   Arena arena(runtime.workspace);
   const Stepper stepper(p, direction, arena);
-  stepper.Begin(runtime.stream);
   stepper.Launch(job, 0, t.hu, nullptr, runtime.stream);
   stepper.End(job, runtime.stream);
 }

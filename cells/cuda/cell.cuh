@@ -1,14 +1,14 @@
 // What a kind of cell supplies to the row logic, which does its loads and the loop's options.
 //
 // Going forward:
-//   Prepare(share, p)          does what it can with xw, while hu is still on its way
-//   Activate(share, p)         computes the gates from xw and hu, into its own fields
+//   Prepare(share, job)        does what it can with xw, while hu is still on its way
+//   Activate(share, job)       computes the gates from xw and hu, into its own fields
 //   Advance(unit, job, next)   then gives a unit's new states, before zoneout
 // Going back:
-//   Recompute(share, p)        is Prepare and Activate in one
+//   Recompute(share, job)      is Prepare and Activate in one
 //   Differentiate(share, job)  turns the kGradient fields from the new states' into the old ones',
 //                              and hu into its gradient
-//   Conclude(share, p)         turns xw into its gradient, once hu's is on its way
+//   Conclude(share, job)       turns xw into its gradient, once hu's is on its way
 #ifndef LN_CELLS_CUDA_CELL_CUH_
 #define LN_CELLS_CUDA_CELL_CUH_
 
@@ -18,10 +18,9 @@
 
 namespace ln::cuda {
 
-// The full-precision exp and tanh: the fast ones' errors would build up along a sequence. The
-// division is within 2 ulp, and unlike `/` calls no subroutine.
+// Not the hardware's tanh, whose 11 bits would build up along a sequence.
 struct Math {
-  static LN_DEVICE float Sigmoid(float x) { return __fdividef(1, 1 + exp(-x)); }
+  static LN_DEVICE float Sigmoid(float x) { return Reciprocal(1 + Exp2(x * -1.44269504f)); }
   static LN_DEVICE double Sigmoid(double x) { return 1 / (1 + exp(-x)); }
   template <class P>
   static LN_DEVICE P Tanh(P x) {
@@ -33,7 +32,7 @@ struct Math {
 template <int kKind, class P, Family = kKinds[kKind].family>
 class Cell;
 
-// `Derived` has Gate(share, p), which follows the gates' norms.
+// `Derived` has Gate(share, job), which follows the gates' norms.
 template <class Derived, int kRow, class Wide, int kOwnFields>
 class CellBase {
  public:
@@ -47,28 +46,33 @@ class CellBase {
                        kDropout = kZoneout + 1, kOwn = kDropout + 1,
                        kCommonFields = kOwn + kOwnFields, kGradient = kCommonFields;
 
+  LN_DEVICE explicit CellBase(const Job& job)
+      : carries_norm_(job.t.carry ? *static_cast<const P*>(job.t.carry) > P{0.5}
+                                  : job.p.normalize_carry) {}
+
   template <class Share>
-  LN_DEVICE void Prepare(Share& share, const LnCellProblem& p) {
-    norms_.Prepare(share, p);
+  LN_DEVICE void Prepare(Share& share, const Job& job) {
+    norms_.Prepare(share, job);
   }
   template <class Share>
-  LN_DEVICE void Activate(Share& share, const LnCellProblem& p) {
-    norms_.Normalise(share, p);
-    static_cast<Derived*>(this)->Gate(share, p);
+  LN_DEVICE void Activate(Share& share, const Job& job) {
+    norms_.Normalise(share, job);
+    static_cast<Derived*>(this)->Gate(share, job);
   }
   template <class Share>
-  LN_DEVICE void Recompute(Share& share, const LnCellProblem& p) {
-    norms_.Recompute(share, p);
-    static_cast<Derived*>(this)->Gate(share, p);
+  LN_DEVICE void Recompute(Share& share, const Job& job) {
+    norms_.Recompute(share, job);
+    static_cast<Derived*>(this)->Gate(share, job);
   }
   template <class Share>
-  LN_DEVICE void Conclude(Share& share, const LnCellProblem& p) const {
-    norms_.template Conclude<Derived>(share, p);
+  LN_DEVICE void Conclude(Share& share, const Job& job) const {
+    norms_.template Conclude<Derived>(share, job);
   }
 
  protected:
   using Norms = GateNorms<kKind, P>;
   Norms norms_;
+  bool carries_norm_;
 };
 
 }  // namespace ln::cuda

@@ -40,22 +40,21 @@ class ProductNorms {
   }
 
   template <class Share>
-  LN_DEVICE void Prepare(Share& share, const LnCellProblem& p) const {
-    if (p.normalize_input) NormaliseOne(share, p, kXw);
+  LN_DEVICE void Prepare(Share& share, const Job& job) const {
+    if (job.p.normalize_input) NormaliseOne(share, job, kXw);
   }
   template <class Share>
-  LN_DEVICE void Normalise(Share& share, const LnCellProblem& p) const {
-    NormaliseOne(share, p, kHu);
+  LN_DEVICE void Normalise(Share& share, const Job& job) const {
+    NormaliseOne(share, job, kHu);
   }
   template <class Share>
-  LN_DEVICE void Recompute(Share& share, const LnCellProblem& p) {
-    Measure<kGates>(share, p, kXw, norms_);
-    if (!p.normalize_input) norms_[0] = {};
-    Standardise<kGates>(share, kXw, norms_);
+  LN_DEVICE void Recompute(Share& share, const Job& job) {
+    if (job.p.normalize_input) return Standardise<kGates>(share, job, kXw, norms_);
+    norms_[1] = NormaliseOne(share, job, kHu);
   }
 
   template <class Cell, class Share>
-  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) {
+  LN_DEVICE void Differentiate(Share& share, const Job& job) {
     SumOverRow(share, means_, [&](auto unit, P* terms) LN_INLINED {
       P dparameters[kBias + kBiasRows * kGates];
       LN_UNROLLED(g, kGates) {
@@ -71,8 +70,7 @@ class ProductNorms {
       }
       unit.AddGradients(0, dparameters);
     });
-    const P count = kGates * static_cast<int>(p.units);
-    LN_UNROLLED(i, 4) means_[i] = Divide(means_[i], count);
+    LN_UNROLLED(i, 4) means_[i] = MeanOf<kGates>(job, means_[i]);
     share.ForEach([&, this](auto unit) LN_INLINED {
       LN_UNROLLED(g, kGates) {
         unit[kHu + g] = norms_[1].Gradient(DHu<Cell>(unit, g), unit[kHu + g], means_[2], means_[3]);
@@ -81,22 +79,22 @@ class ProductNorms {
   }
 
   template <class Cell, class Share>
-  LN_DEVICE void Conclude(Share& share, const LnCellProblem& p) const {
+  LN_DEVICE void Conclude(Share& share, const Job& job) const {
     share.ForEach([&, this](auto unit) LN_INLINED {
       LN_UNROLLED(g, kGates) {
         const P d = DXw<Cell>(unit, g);
         unit[kXw + g] =
-            p.normalize_input ? norms_[0].Gradient(d, unit[kXw + g], means_[0], means_[1]) : d;
+            job.p.normalize_input ? norms_[0].Gradient(d, unit[kXw + g], means_[0], means_[1]) : d;
       }
     });
   }
 
  private:
   template <class Share>
-  static LN_DEVICE void NormaliseOne(Share& share, const LnCellProblem& p, int field) {
+  static LN_DEVICE RowNorm<P> NormaliseOne(Share& share, const Job& job, int field) {
     RowNorm<P> norm[1];
-    Measure<kGates>(share, p, field, norm);
-    Standardise<kGates>(share, field, norm);
+    Standardise<kGates>(share, job, field, norm);
+    return norm[0];
   }
 
   // The gradients of the normalised xw and hu.
@@ -118,7 +116,7 @@ template <int kKind, class P>
 class SumNorms {
   static constexpr int kGates = kKinds[kKind].gates, kXw = 0, kHu = kGates;
   static constexpr int kGamma = StartOf(kKind, "gate_gamma"), kBias = StartOf(kKind, "bias");
-  // A norm spans kParts gates. One sum over the block serves a batch of kAtOnce norms.
+  // A norm spans kParts gates. One sum over the team serves a batch of kAtOnce norms.
   static constexpr int kGroups = kKinds[kKind].Norms(), kParts = kGates / kGroups,
                        kAtOnce = kGroups == 1 ? 1 : kMaxSums / 2, kBatches = kGroups / kAtOnce,
                        kBatchGates = kAtOnce * kParts;
@@ -135,24 +133,21 @@ class SumNorms {
   }
 
   template <class Share>
-  LN_DEVICE void Prepare(Share&, const LnCellProblem&) const {}
+  LN_DEVICE void Prepare(Share&, const Job&) const {}
   template <class Share>
-  LN_DEVICE void Normalise(Share& share, const LnCellProblem& p) {
+  LN_DEVICE void Normalise(Share& share, const Job& job) {
     share.ForEach([&](auto unit) LN_INLINED {
       LN_UNROLLED(g, kGates) unit[kHu + g] += unit[kXw + g];
     });
-    LN_UNROLLED(b, kBatches) {
-      Measure<kParts>(share, p, kHu + b * kBatchGates, norms_[b]);
-      Standardise<kParts>(share, kHu + b * kBatchGates, norms_[b]);
-    }
+    LN_UNROLLED(b, kBatches) Standardise<kParts>(share, job, kHu + b * kBatchGates, norms_[b]);
   }
   template <class Share>
-  LN_DEVICE void Recompute(Share& share, const LnCellProblem& p) {
-    Normalise(share, p);
+  LN_DEVICE void Recompute(Share& share, const Job& job) {
+    Normalise(share, job);
   }
 
   template <class Cell, class Share>
-  LN_DEVICE void Differentiate(Share& share, const LnCellProblem& p) const {
+  LN_DEVICE void Differentiate(Share& share, const Job& job) const {
     const auto dunit = [](auto unit, int g) LN_INLINED {
       return RoundedProduct(Cell::DRecurrent(unit, g), unit.Parameter(kGamma + g));
     };
@@ -170,8 +165,7 @@ class SumNorms {
         unit.AddGradients(kGamma + first, dgamma);
         unit.AddGradients(kBias + first, dbias);
       });
-      const P count = kParts * static_cast<int>(p.units);
-      LN_UNROLLED(i, 2 * kAtOnce) means[i] = Divide(means[i], count);
+      LN_UNROLLED(i, 2 * kAtOnce) means[i] = MeanOf<kParts>(job, means[i]);
       share.ForEach([&, this](auto unit) LN_INLINED {
         LN_UNROLLED(i, kBatchGates) {
           const int k = i / kParts, g = first + i;
@@ -183,7 +177,7 @@ class SumNorms {
   }
 
   template <class Cell, class Share>
-  LN_DEVICE void Conclude(Share& share, const LnCellProblem&) const {
+  LN_DEVICE void Conclude(Share& share, const Job&) const {
     share.ForEach([&](auto unit) LN_INLINED {
       LN_UNROLLED(g, kGates) unit[kXw + g] = unit[kHu + g];
     });

@@ -14,8 +14,10 @@ class Cell<kKind, P, Family::kGru> : public CellBase<Cell<kKind, P>, kKind, P, 4
   static constexpr int kGate = Base::kOwn, kRecurrentN = kGate + 3;
 
  public:
+  using Base::Base;
+
   template <class Share>
-  LN_DEVICE void Gate(Share& share, const LnCellProblem&) {
+  LN_DEVICE void Gate(Share& share, const Job&) {
     share.ForEach([&](auto unit) LN_INLINED {
       const P recurrent_n = Norms::Recurrent(unit, 2);
       const Gates gates = Gates::Activate(Norms::Input(unit, 0) + Norms::Recurrent(unit, 0),
@@ -38,7 +40,7 @@ class Cell<kKind, P, Family::kGru> : public CellBase<Cell<kKind, P>, kKind, P, 4
       Keep(unit, d.z, d.r, d.input_n, d.recurrent_n);
       unit[Base::kGradient] = d.h;
     });
-    Base::norms_.template Differentiate<Cell>(share, job.p);
+    Base::norms_.template Differentiate<Cell>(share, job);
   }
 
   template <class Unit>

@@ -52,8 +52,10 @@ class Layer {
       own_.y = take(std::max(rows_, p.batch), OutputWidth(p));
       own_.saved_products = own_.dhu = take(rows_, GateWidth(p));
       for (int i = 0; i < KindOf(p).states; ++i) {
-        own_.new_states[i] = take(p.batch, i ? p.units : OutputWidth(p));
-        own_.saved_states[i] = take(rows_, i ? p.units : OutputWidth(p));
+        // Counted in T, of which a wide c takes more than one.
+        const int64_t width = i ? RecordWidth(p) - 2 * GateWidth(p) - OutputWidth(p) : OutputWidth(p);
+        own_.new_states[i] = take(p.batch, width);
+        own_.saved_states[i] = take(rows_, width);
       }
       own_.projection_in = take(rows_, p.projection ? p.units : 0);
       own_.dprojected = take(rows_, p.projection);

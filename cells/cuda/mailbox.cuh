@@ -1,60 +1,91 @@
-// How values travel between the resident kernel's blocks.
+// How values travel between the resident kernel's teams and its multipliers.
 //
-// A letter is 8 bytes: a 32-bit word and a tag that names the step. Readers poll for the tag, which
-// needs no grid barrier and no fence. There is one mailbox for the products' factors and one for
-// their results, cleared before each launch. One of each is enough, since a row takes turns:
-//  - a block overwrites a row's results only after it has read the row's whole next factor, which
-//    each of the owner's threads sent after reading its results;
-//  - the owner overwrites the factor only after all its threads have their results, and so after
+// A letter is a float whose last bit is the parity of the turn. Readers poll for that bit, which
+// needs no grid barrier and no fence. Each row has one mailbox for its factor and one for its
+// results, cleared before each launch. One of each is enough, since a row takes turns:
+//  - a block overwrites a row's results only after it has read a part of the next factor, which
+//    each of the team's threads sent after reading its results;
+//  - the team overwrites the factor only after all its threads have their results, and so after
 //    every block has read the factor. That is why a masked row takes its turn like any other.
+// One bit is enough too: the thread that awaits a letter has itself seen the one before.
 #ifndef LN_CELLS_CUDA_MAILBOX_CUH_
 #define LN_CELLS_CUDA_MAILBOX_CUH_
 
-#include "cells/cuda/ptx.cuh"
 #include "cells/cuda/resident_plan.h"
 #include "cells/cuda/visit.cuh"
 
 namespace ln::cuda {
 
-LN_DEVICE uint64_t Letter(uint32_t word, uint32_t tag) { return uint64_t{tag} << 32 | word; }
-LN_DEVICE uint32_t WordOf(uint64_t letter) { return static_cast<uint32_t>(letter); }
-LN_DEVICE uint32_t TagOf(uint64_t letter) { return static_cast<uint32_t>(letter >> 32); }
+LN_DEVICE uint32_t Letter(float value, int turn) {
+  return (BitCast<uint32_t>(value) & ~1u) | (turn & 1);
+}
+LN_DEVICE float ValueOf(uint32_t letter) { return BitCast<float>(letter & ~1u); }
 
-struct Mailboxes {
-  uint64_t* factors;   // [B, words]
-  uint64_t* results;   // [B, columns]
-  uint64_t* arrivals;  // [blocks], not 0 once that block has started
+// Whether all the letters that it is shown are of one turn.
+class Postmark {
+ public:
+  LN_DEVICE explicit Postmark(int turn) : turn_(turn) {}
+  LN_DEVICE void Inspect(uint32_t letter) { differences_ = OrXor(differences_, letter, turn_); }
+  LN_DEVICE bool Matches() const { return !(differences_ & 1); }
+
+ private:
+  const uint32_t turn_;
+  uint32_t differences_ = 0;
+};
+
+struct Mail {
+  uint32_t* letters;   // [groups, group_rows, factor_width + result_width]
+  uint32_t* arrivals;  // [blocks], not 0 once that block has started
   // If null, a wait that expires ends the kernel with an error. Otherwise it sets this, and the
   // kernel runs on to its end with meaningless results.
-  uint64_t* gave_up;
+  uint32_t* gave_up;
 
-  LN_DEVICE void Arrive() const {
-    if (threadIdx.x == 0) StoreRelaxed(arrivals + blockIdx.x, 1);
+  // The factor's mailbox of a group's row number `index`. That of its results follows.
+  LN_DEVICE uint32_t* Of(const ResidentPlan& plan, int group, int index) const {
+    uint32_t* const first = plan.local ? reinterpret_cast<uint32_t*>(shared_memory + plan.mail_at)
+                                       : letters + group * plan.group_rows * Stride(plan);
+    return first + index * Stride(plan);
+  }
+  static LN_DEVICE int Stride(const ResidentPlan& plan) {
+    return plan.factor_width + plan.result_width;
   }
 
-  // Waits until the blocks [first, first + count) have started. This wait alone has no bound:
-  // another stream's kernel, such as an all-reduce that waits for a slow peer, can keep a block off
-  // the card for any time. Once they all hold a multiprocessor, only a fault makes a wait long.
-  // It does end if another block of a trial has given up.
-  LN_DEVICE void AwaitArrivals(int first, int count) const {
-    bool arrived;
-    do {
-      arrived = true;
+  // The whole block calls this first.
+  LN_DEVICE void Open(const ResidentPlan& plan) const {
+    if (!plan.local) {
+      if (threadIdx.x == 0) StoreRelaxed(arrivals + blockIdx.x, 1);
+      return;
+    }
 #pragma unroll 1
-      for (int i = threadIdx.x % kWarp; i < count; i += kWarp) {
-        arrived &= LoadRelaxed(arrivals + first + i) != 0;
+    for (int i = threadIdx.x; i < plan.group_rows * Stride(plan); i += blockDim.x) {
+      Of(plan, 0, 0)[i] = 0;
+    }
+    __syncthreads();
+  }
+
+  // Waits until every block has started. This wait alone has no bound: another stream's kernel,
+  // such as an all-reduce that waits for a slow peer, can keep a block off the card for any time.
+  // Once they all hold a multiprocessor, only a fault makes a wait long. It does end if another
+  // block of a trial has given up.
+  LN_DEVICE void AwaitArrivals(const ResidentPlan& plan) const {
+    for (bool arrived = plan.local; !arrived; arrived = __all_sync(0xffffffff, arrived)) {
+      arrived = true;
+      for (int i = threadIdx.x % kWarp; i < plan.blocks; i += kWarp) {
+        arrived &= LoadRelaxed(arrivals + i) != 0;
       }
       if (gave_up) arrived |= LoadRelaxed(gave_up) != 0;
-    } while (!__all_sync(0xffffffff, arrived));
+    }
   }
 
-  // Calls poll() until it is true for the whole warp.
+  // Calls poll(postmark) until the whole warp has shown it only letters of this turn.
   template <class Poll>
-  LN_DEVICE void Await(Poll poll) const {
+  LN_DEVICE void Await(int turn, Poll poll) const {
 #pragma unroll 1
     for (int polls = 1;; ++polls) {
-      const bool done = poll() || (polls % 256 == 0 && GivesUp(polls));
-      if (__all_sync(0xffffffff, done)) return;
+      Postmark postmark(turn);
+      poll(postmark);
+      if (__all_sync(0xffffffff, postmark.Matches())) return;
+      if (polls % 256 == 0 && __all_sync(0xffffffff, GivesUp(polls))) return;
     }
   }
 
@@ -70,55 +101,51 @@ struct Mailboxes {
 };
 
 // The link of visit.cuh, for a row's visit number `turn`.
+template <int kGates>
 struct MailboxLink {
-  static constexpr bool kMayProject = false;
+  static constexpr bool kResident = true;
 
-  const Mailboxes& mail;
-  const ProductShape& shape;
-  uint32_t turn;
+  const Mail& mail;
+  const ResidentPlan& plan;
+  uint32_t* mailbox;
+  int turn;
 
   template <class As, class Unit>
   LN_DEVICE float Fetch(As, const Visit<float>&, Unit, int, int) const {
     return 0;
   }
 
+  // One part is the sum of the depth's splits.
   template <int kParts, class Share>
-  LN_DEVICE void Receive(const Visit<float>& visit, Share& share, int field) const {
-    const uint64_t* const from = mail.results + static_cast<int>(visit.row) * shape.columns;
-    mail.Await([&]() LN_INLINED {
-      bool arrived = true;
-      share.ForEach([&](auto unit) LN_INLINED {
-        LN_UNROLLED(i, kParts) {
-          const uint64_t letter = LoadRelaxed(from + (i * visit.units + visit.Clamped(unit)));
-          unit[field + i] = BitCast<float>(WordOf(letter));
-          arrived &= TagOf(letter) == turn;
+  LN_DEVICE void Receive(const Visit<float>&, Share& share, int field) const {
+    const uint32_t* const results = mailbox + plan.factor_width;
+    mail.Await(turn, [&, this](Postmark& postmark) LN_INLINED {
+      share.ForEach([&, this](auto unit) LN_INLINED {
+        float values[kGates];
+        LN_UNROLLED(i, kGates) {
+          uint32_t letter = Letter(0, turn);
+          if (unit.present && (kParts > 1 || i < plan.splits)) letter = LoadRelaxed(Past(results + unit.first, plan.padded, i) + unit.offset);
+          postmark.Inspect(letter);
+          values[i] = ValueOf(letter);
+        }
+        LN_UNROLLED(i, kGates) {
+          if (i < kParts) {
+            unit[field + i] = values[i];
+          } else {
+            unit[field] += values[i];
+          }
         }
       });
-      return arrived;
     });
   }
 
   // The padding after each part is sent too, as zeros.
-  template <int kParts, class As, class Share>
-  LN_DEVICE void Send(As, const Visit<float>& visit, Share& share, int field) const {
-    constexpr int kPerWord = As::kNarrow ? 2 : 1;
-    uint64_t* const to = mail.factors + static_cast<int>(visit.row) * shape.words;
-    const int part_words = static_cast<unsigned>(shape.padded) / kPerWord;
-    share.ForEach([&](auto unit) LN_INLINED {
-      uint32_t words[kParts];
+  template <int kParts, class Share>
+  LN_DEVICE void Send(const Visit<float>&, Share& share, int field) const {
+    share.ForEach([&, this](auto unit) LN_INLINED {
       LN_UNROLLED(i, kParts) {
-        const float value = unit.present ? unit[field + i] : 0;
-        if constexpr (As::kNarrow) {
-          const uint32_t low = BitCast<uint16_t>(Narrow<typename As::T>(value));
-          words[i] = __shfl_xor_sync(0xffffffff, low, 1) << 16 | low;
-        } else {
-          words[i] = visit.job.p.allow_tf32 ? RoundToTf32(value) : BitCast<uint32_t>(value);
-        }
-      }
-      const unsigned index = unit.index;
-      if (index % kPerWord != 0 || unit.index >= shape.padded) return;
-      LN_UNROLLED(i, kParts) {
-        StoreRelaxed(to + (i * part_words + index / kPerWord), Letter(words[i], turn + 1));
+        const uint32_t letter = Letter(unit.present ? unit[field + i] : 0, turn + 1);
+        if (unit.first + unit.offset < plan.padded) StoreRelaxed(Past(mailbox + unit.first, plan.padded, i) + unit.offset, letter);
       }
     });
   }

@@ -1,4 +1,4 @@
-// Partial sums of the parameter gradients. A block has a row of them to itself, and each sum is
+// Partial sums of the parameter gradients. A team has a row of them to itself, and each sum is
 // only touched by one thread, so there are no atomics and the order is fixed.
 #ifndef LN_CELLS_CUDA_PARAMETER_SUMS_H_
 #define LN_CELLS_CUDA_PARAMETER_SUMS_H_
@@ -13,20 +13,16 @@ class ParameterSums {
  public:
   ParameterSums(const LnCellProblem& p, Direction direction, int64_t rows, Arena& arena)
       : wanted_(direction == kBackward),
-        rows_(rows),
-        bytes_(wanted_
-                   ? rows * KindOf(p).PartsBefore(KindOf(p).params) * p.units * WideBytes(p.dtype)
-                   : 0),
-        data_(arena.Take(bytes_)) {}
+        data_(arena.Take(wanted_ * rows * KindOf(p).PartsBefore(KindOf(p).params) * p.units *
+                         WideBytes(p.dtype))) {}
 
   void* data() const { return data_; }  // P [rows, every parameter]
 
-  void Clear(void* stream) const { Zero(data_, bytes_, stream); }
-
-  void Finish(const Job& job, void* stream) const {
+  // Adds up the first `rows`, which the kernels have written.
+  void Finish(const Job& job, int64_t rows, void* stream) const {
     if (!wanted_) return;
     static_assert(kMostParams <= ColumnSums::kMaxOutputs);
-    ColumnSums sums = {data_, rows_, {}};
+    ColumnSums sums = {data_, rows, {}};
     for (int i = 0; i < KindOf(job.p).params; ++i) {
       sums.outputs[i] = {job.t.dparams[i], KindOf(job.p).Parts(i) * job.p.units};
     }
@@ -35,7 +31,6 @@ class ParameterSums {
 
  private:
   bool wanted_;
-  int64_t rows_, bytes_;
   void* data_;
 };
 

@@ -7,7 +7,7 @@ namespace {
 
 struct Args {
   Job job;  // whose units are the projection's
-  int64_t turn;
+  int turn;
   const void* result;  // of the product that gives h, or its gradient
   void* factor;        // of the next product
   int cell_units;
@@ -19,25 +19,26 @@ struct Args {
 template <class T, class P = Wide<T>>
 class OutputVisit : Visit<P> {
   using Base = Visit<P>;
-  using Base::job, Base::units, Base::row, Base::step, Base::first, Base::flags_, Base::input_;
+  using Base::job, Base::row, Base::step, Base::first_, Base::flags_, Base::input_;
 
  public:
-  LN_DEVICE OutputVisit(const Args& a, int64_t row, int64_t step)
-      : Base(a.job, row, step, a.turn == 0), a_(a) {
+  LN_DEVICE OutputVisit(const Args& a, Direction direction, int row, RowNotes<P>& notes)
+      : Base(a.job, direction, row, a.turn, false, notes), a_(a), units_(a.job.units), h_(Running(job.running[0], units_)) {
     Base::FetchMask();
   }
 
   LN_DEVICE void Forward() const {
     const LnCellTensors& t = job.t;
-    for (int j = threadIdx.x; j < units; j += blockDim.x) {
-      P h = Load(first ? t.states[0] : t.new_states[0], row, j);
+    for (int j = threadIdx.x; j < units_; j += blockDim.x) {
+      P h = first_ ? Load(t.states[0], row, j) : h_[j];
       if (flags_.live && flags_.reset) h = 0;
       if (step >= 0) Store(t.saved_states[0], input_, j, h);
       if (flags_.live) {
         const P projected = Load(a_.result, row, j);
-        h = Storage<T>::Round(job.p.zoneout ? Zoneout<Math>(Kept(j), h, projected) : projected);
+        h = job.p.zoneout ? Zoneout<Math>(Kept(j), h, projected) : projected;
       }
-      Store(t.new_states[0], row, j, h);
+      h_[j] = h;
+      if (Base::last_) Store(t.new_states[0], row, j, h);
       Store(a_.factor, row, j, h * Dropout(j));
       if (Base::HasOutput()) Store(t.y, Base::output_, j, Base::OutputIsState() ? h : 0);
     }
@@ -45,15 +46,15 @@ class OutputVisit : Visit<P> {
 
   LN_DEVICE void Backward(Member<P>& me) const {
     const LnCellTensors& t = job.t;
-    P* const dh = static_cast<P*>(job.gradients[0]) + row * units;
-    const auto later = first ? typename Base::Flags{} : Base::FetchFlags(input_ + job.input.step);
-    for (int j = threadIdx.x; j < units; j += blockDim.x) {
-      if (first) dh[j] = Load(t.dnew_states[0], row, j);
+    P* const dh = h_;
+    const auto later = first_ ? Flags{} : Base::FetchFlags(input_ + job.input.step);
+    for (int j = threadIdx.x; j < units_; j += blockDim.x) {
+      if (first_) dh[j] = Load(t.dnew_states[0], row, j);
       if (later.live) dh[j] = later.reset ? 0 : dh[j] + Load(a_.result, row, j) * Dropout(j);
     }
     const bool has_dy = Base::HasOutput() && Base::OutputIsState();
     if (job.p.max_gradient_growth != 0) Guard(me, dh, later.live && !later.reset, has_dy);
-    for (int j = threadIdx.x; j < units; j += blockDim.x) {
+    for (int j = threadIdx.x; j < units_; j += blockDim.x) {
       if (has_dy) dh[j] += Load(t.dy, Base::output_, j);
       if (step < 0) {
         Store(t.dstates[0], row, j, dh[j]);
@@ -68,11 +69,14 @@ class OutputVisit : Visit<P> {
   }
 
  private:
-  LN_DEVICE P Load(const void* tensor, int64_t at, int j) const {
-    return Widen(static_cast<const T*>(tensor)[at * units + j]);
+  LN_DEVICE P* Running(void* buffer, int width) const {
+    return static_cast<P*>(buffer) + int64_t{row} * width;
   }
-  LN_DEVICE void Store(void* tensor, int64_t at, int j, P value) const {
-    if (tensor) static_cast<T*>(tensor)[at * units + j] = Narrow<T>(value);
+  LN_DEVICE P Load(const void* tensor, int at, int j) const {
+    return Widen(static_cast<const T*>(tensor)[int64_t{at} * units_ + j]);
+  }
+  LN_DEVICE void Store(void* tensor, int at, int j, P value) const {
+    if (tensor) static_cast<T*>(tensor)[int64_t{at} * units_ + j] = Narrow<T>(value);
   }
   LN_DEVICE P Dropout(int j) const { return job.t.dropout ? Load(job.t.dropout, row, j) : 1; }
   LN_DEVICE P Kept(int j) const {
@@ -96,37 +100,47 @@ class OutputVisit : Visit<P> {
 
   // As BackwardVisit::FinishLaterStep. Before the cell's first visit, dc is still the caller's.
   LN_DEVICE void Guard(Member<P>& me, P* dh, bool flows, bool has_dy) const {
-    P* const dc = static_cast<P*>(a_.dc) + row * a_.cell_units;
-    const T* const incoming = static_cast<const T*>(job.t.dnew_states[1]) + row * a_.cell_units;
-    P largest = first ? 0 : static_cast<const P*>(job.largest)[row];
-    if (first || flows) {
+    P* const dc = Running(a_.dc, a_.cell_units);
+    const auto incoming = [&, this](int j) LN_INLINED {
+      P value;
+      Base::WithState(Storage<T>{}, 1, [&, this](auto as) LN_INLINED {
+        value = as.Value(as.Fetch(job.t.dnew_states[1], int64_t{row} * a_.cell_units, j));
+      });
+      return value;
+    };
+    P largest = first_ ? 0 : static_cast<const P*>(job.largest)[row];
+    if (first_ || flows) {
       const P length = Norm(
-          me, units, [&](int j) LN_INLINED { return dh[j]; }, a_.cell_units,
-          [&, this](int j) LN_INLINED { return first ? Widen(incoming[j]) : dc[j]; });
-      if (first && length > largest) largest = length;
-      const P bound = static_cast<P>(job.p.max_gradient_growth) * largest;
-      if (!first && Exceeds(length, bound)) {
-        for (int j = threadIdx.x; j < units; j += blockDim.x) dh[j] *= bound / length;
+          me, units_, [&](int j) LN_INLINED { return dh[j]; }, a_.cell_units,
+          [&, this](int j) LN_INLINED { return first_ ? incoming(j) : dc[j]; });
+      if (first_ && length > largest) largest = length;
+      const P bound = job.template numbers<P>().growth * largest;
+      if (!first_ && Exceeds(length, bound)) {
+        for (int j = threadIdx.x; j < units_; j += blockDim.x) dh[j] *= bound / length;
         for (int j = threadIdx.x; j < a_.cell_units; j += blockDim.x) dc[j] *= bound / length;
       }
     }
     const auto dy = [&, this](int j) LN_INLINED { return Load(job.t.dy, Base::output_, j); };
-    const P entering = has_dy ? Norm(me, units, dy, 0, dy) : 0;
+    const P entering = has_dy ? Norm(me, units_, dy, 0, dy) : 0;
     // All threads store the same number. If it is new, a sum's barrier has followed every load.
     static_cast<P*>(job.largest)[row] = entering > largest ? entering : largest;
   }
 
   const Args& a_;
+  const int units_;
+  P* const h_;  // the row's h, or going back its gradient
 };
 
 template <class T, Direction kDirection>
 __global__ void __launch_bounds__(kUsualThreads) ProjectedRows(const Args a) {
   Member<Wide<T>> me(a.teams);
-  for (int64_t row = blockIdx.x; row < a.job.p.batch; row += gridDim.x) {
+  for (int row = blockIdx.x; row < a.job.batch; row += gridDim.x) {
+    RowNotes<Wide<T>> notes;
+    const OutputVisit<T> visit(a, kDirection, row, notes);
     if constexpr (kDirection == kForward) {
-      OutputVisit<T>(a, row, a.turn - 1).Forward();
+      visit.Forward();
     } else {
-      OutputVisit<T>(a, row, a.job.p.steps - 1 - a.turn).Backward(me);
+      visit.Backward(me);
     }
   }
 }
@@ -140,9 +154,6 @@ auto FunctionFor(int32_t dtype) -> void (*)(Args) {
 }
 
 LnCellProblem OverOutputs(LnCellProblem p) {
-  if (p.projection > 1 << 26) {
-    throw Error(LN_INVALID_ARGUMENT, "projection must be at most 2^26 on a GPU");
-  }
   p.units = p.projection;
   return p;
 }
@@ -169,8 +180,8 @@ ProjectedLoop::ProjectedLoop(const LnCellProblem& p, Direction direction, Arena&
       zeros_(arena.TakeAligned(cell_bytes_)),
       result_(arena.TakeAligned(p.batch * p.projection * ElementBytes(p.dtype))),
       factor_(arena.TakeAligned(p.batch * p.projection * ElementBytes(p.dtype))) {
-  outer_.TakeRowBuffers(direction, arena);
-  cell_.TakeRowBuffers(direction, arena);
+  outer_.TakeRowBuffers(arena);
+  cell_.TakeRowBuffers(arena);
   cell_.projected = true;
   cell_.output = {0, 1, 0};  // Its dy is one step's.
 }
@@ -178,14 +189,13 @@ ProjectedLoop::ProjectedLoop(const LnCellProblem& p, Direction direction, Arena&
 void ProjectedLoop::Run(const LnCellTensors& t, const LnRuntime& runtime) {
   outer_.t = t;
   LnCellTensors& inner = cell_.t = t;
-  inner.zoneout = inner.dropout = inner.y = inner.dstates[0] = nullptr;
+  inner.zoneout = inner.dropout = inner.y = inner.new_states[0] = inner.dstates[0] = nullptr;
   inner.states[0] = inner.dnew_states[0] = zeros_;
-  inner.dy = inner.new_states[0] = output_;
+  inner.dy = output_;
   inner.h_in = t.projection_in;
   // Going back it loads an h that an LSTM has no use for, so any tensor of that size will do.
   inner.saved_states[0] = direction_ == kForward ? nullptr : t.saved_states[1];
   Zero(zeros_, cell_bytes_, runtime.stream);
-  stepper_.Begin(runtime.stream);
   if (cell_.p.batch > 0) {
     direction_ == kForward ? RunForward(runtime.stream) : RunBackward(runtime.stream);
   }
@@ -194,11 +204,11 @@ void ProjectedLoop::Run(const LnCellTensors& t, const LnRuntime& runtime) {
 
 void ProjectedLoop::RunForward(void* stream) const {
   const int64_t units = cell_.p.units, width = outer_.p.units;
-  for (int64_t turn = 0; turn <= cell_.p.steps; ++turn) {
+  for (int turn = 0; turn <= cell_.p.steps; ++turn) {
     if (turn > 0) {
       Multiply(factor_, outer_.t.recurrent_kernel, gates_, width, GateWidth(cell_.p), stream);
     }
-    stepper_.Launch(cell_, turn, gates_, nullptr, stream);
+    stepper_.Launch(cell_, turn, gates_, output_, stream);
     if (turn > 0) Multiply(output_, outer_.t.projection_kernel, result_, units, width, stream);
     VisitOutputs(turn, stream);
   }
@@ -206,7 +216,7 @@ void ProjectedLoop::RunForward(void* stream) const {
 
 void ProjectedLoop::RunBackward(void* stream) const {
   const int64_t units = cell_.p.units, width = outer_.p.units;
-  for (int64_t turn = 0; turn <= cell_.p.steps; ++turn) {
+  for (int turn = 0; turn <= cell_.p.steps; ++turn) {
     if (turn > 0) {
       Multiply(gates_, outer_.t.recurrent_kernel, result_, GateWidth(cell_.p), width, stream);
     }
@@ -218,13 +228,13 @@ void ProjectedLoop::RunBackward(void* stream) const {
   }
 }
 
-void ProjectedLoop::VisitOutputs(int64_t turn, void* stream) const {
+void ProjectedLoop::VisitOutputs(int turn, void* stream) const {
   const LnCellProblem& p = outer_.p;
   const Teams teams = Teams::Contiguous(kUsualThreads);
   const auto function =
       direction_ == kForward ? FunctionFor<kForward>(p.dtype) : FunctionFor<kBackward>(p.dtype);
   const Args args = {
-      outer_, turn, result_, factor_, static_cast<int>(cell_.p.units), cell_.gradients[1], teams};
+      outer_, turn, result_, factor_, static_cast<int>(cell_.p.units), cell_.running[1], teams};
   Kernel<Args>("the projection's kernel", function, teams.threads(),
                teams.SharedBytes(WideBytes(p.dtype)))
       .Launch(std::min<int64_t>(p.batch, 1024), args, stream);

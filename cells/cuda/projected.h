@@ -19,7 +19,7 @@ class ProjectedLoop {
  private:
   void RunForward(void* stream) const;
   void RunBackward(void* stream) const;
-  void VisitOutputs(int64_t turn, void* stream) const;
+  void VisitOutputs(int turn, void* stream) const;
   void Multiply(const void* a, const void* b, void* c, int64_t depth, int64_t columns,
                 void* stream) const;
 

@@ -1,5 +1,5 @@
-// The instructions that the resident kernel needs and CUDA C++ lacks. They need sm_80. The emulator
-// has its own copy of this file.
+// The instructions that the cells need and CUDA C++ lacks. The emulator has its own copy of this
+// file.
 #ifndef LN_CELLS_CUDA_PTX_CUH_
 #define LN_CELLS_CUDA_PTX_CUH_
 
@@ -7,48 +7,110 @@
 
 namespace ln::cuda {
 
-// A poll is a trip to L2, so these last several seconds, and about a tenth of one. A count, unlike
-// a clock, stands still while another process has the card.
+// One instruction each, within 2 ulp. Subnormal numbers count as zero.
+LN_DEVICE float Exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+LN_DEVICE float Reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+LN_DEVICE float Rsqrt(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// start + count × times, in one instruction. Left to itself, the compiler adds up all of an
+// address's indexes in 64 bits first, which takes four.
+template <class T>
+LN_DEVICE T* Past(T* start, int count, int times = 1) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(count), "r"(times * int{sizeof(T)}));
+  return start;
+}
+// The same for a pointer to global memory, which the compiler would otherwise forget.
+template <class T>
+LN_DEVICE T* PastInGlobal(T* start, int count, int times = 1) {
+  start = Past(start, count, times);
+  __builtin_assume(__isGlobal(start));
+  return start;
+}
+
+// bits | (a ^ b), in one instruction.
+LN_DEVICE uint32_t OrXor(uint32_t bits, uint32_t a, uint32_t b) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xf6;" : "+r"(bits) : "r"(a), "r"(b));
+  return bits;
+}
+
+LN_DEVICE void Prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+// __syncthreads and __syncthreads_or for some of a block's warps. A block has 16 barriers.
+LN_DEVICE void Synchronise(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" : : "r"(barrier), "r"(threads) : "memory");
+}
+LN_DEVICE bool SynchroniseAny(int barrier, int threads, bool flag) {
+  int any = flag;
+  asm volatile("{.reg .pred p; setp.ne.s32 p, %0, 0; bar.red.or.pred p, %1, %2, p; "
+               "selp.s32 %0, 1, 0, p;}"
+               : "+r"(any)
+               : "r"(barrier), "r"(threads)
+               : "memory");
+  return any;
+}
+
+// The rest need sm_80.
+
+// A poll of L2 is a trip there, so these last several seconds, and about a tenth of one. A count,
+// unlike a clock, stands still while another process has the card.
 constexpr int kMostPolls = 1 << 24, kMostTrialPolls = 1 << 18;
 
-// Accesses that other blocks see, each word whole, and that order nothing else.
-LN_DEVICE void StoreRelaxed(uint64_t* to, uint64_t word) {
-  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" : : "l"(to), "l"(word) : "memory");
+// Accesses to global or shared memory that other threads see, each word whole, and that order
+// nothing else. Four words start at a multiple of 16 bytes.
+LN_DEVICE void StoreRelaxed(uint32_t* to, uint32_t word) {
+  asm volatile("st.relaxed.gpu.u32 [%0], %1;" : : "l"(to), "r"(word) : "memory");
 }
-LN_DEVICE uint64_t LoadRelaxed(const uint64_t* from) {
-  uint64_t word;
-  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+LN_DEVICE void StoreRelaxed(uint32_t* to, const uint32_t (&words)[4]) {
+  asm volatile("st.relaxed.gpu.v4.u32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(to), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+LN_DEVICE uint32_t LoadRelaxed(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.relaxed.gpu.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
   return word;
 }
-// `from` is 16-byte aligned.
-LN_DEVICE void LoadRelaxed(const uint64_t* from, uint64_t (&words)[2]) {
-  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
-               : "=l"(words[0]), "=l"(words[1])
+LN_DEVICE void LoadRelaxed(const uint32_t* from, uint32_t (&words)[4]) {
+  asm volatile("ld.relaxed.gpu.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "l"(from)
                : "memory");
 }
 
-// c += a b over a warp, where a is 16 rows by 8 words, and b is 8 words by 8 columns. A word is two
-// 16-bit elements or one of TF32. With g = lane / 4 and q = lane % 4, a lane holds
+LN_DEVICE uint32_t LargestInWarp(uint32_t value) {
+  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+  return value;
+}
+
+// Two float16s in a word.
+LN_DEVICE uint32_t Halves(float low, float high) {
+  uint32_t word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+// c += a b over a warp, where a is 16 rows by 8 words, b is 8 words by 8 columns, and a word is two
+// float16s. With g = lane / 4 and q = lane % 4, a lane holds
 //   a: (g, q), (g + 8, q), (g, q + 4), (g + 8, q + 4)      b: (q, g), (q + 4, g)
 //   c: (g, 2q), (g, 2q + 1), (g + 8, 2q), (g + 8, 2q + 1)
-#define LN_DEFINE_MMA(Name, shape, type)                                                \
-  LN_DEVICE void Name(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {               \
-    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \
-                 ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));           \
-  }
-LN_DEFINE_MMA(MmaFloat16, "m16n8k16", "f16")
-LN_DEFINE_MMA(MmaBfloat16, "m16n8k16", "bf16")
-LN_DEFINE_MMA(MmaTf32, "m16n8k8", "tf32")
-#undef LN_DEFINE_MMA
-
-// MmaTf32 by itself would truncate.
-LN_DEVICE uint32_t RoundToTf32(float value) {
-  uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return bits;
+LN_DEVICE void Mma(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
 }  // namespace ln::cuda

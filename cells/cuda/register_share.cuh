@@ -1,83 +1,103 @@
-// The share of share.cuh for the resident kernel's usual rows. Its kUnits units stay in registers,
-// and so do their parameters and those gradients, for the whole sequence.
+// The share of share.cuh for the usual rows. Its kUnits units stay in registers, and so do their
+// parameters and those gradients, for the whole launch.
 #ifndef LN_CELLS_CUDA_REGISTER_SHARE_CUH_
 #define LN_CELLS_CUDA_REGISTER_SHARE_CUH_
 
-#include "cells/cuda/resident_plan.h"
+#include "cells/cuda/row_team.cuh"
 #include "cells/cuda/share.cuh"
 
 namespace ln::cuda {
 
-template <class Cell, int kFields, int kUnits>
+template <class Cell, Direction kDirection, int kFields, int kUnits>
 class RegisterShare {
+  using Quad = Pack<float, 4>;
+  static constexpr int kQuads = ParameterQuads(kKinds[Cell::kKind]);
+  static constexpr bool kParks = ParksParameters(kDirection, kUnits);
+
  public:
   struct Unit {
     RegisterShare& share;
-    int slot, index;
+    int slot, first, offset;
     bool present;
 
     LN_DEVICE float& operator[](int field) const { return share.fields_[slot][field]; }
-    LN_DEVICE float Parameter(int i) const { return share.parameters_[slot][i]; }
+    LN_DEVICE float Parameter(int i) const {
+      const Quad quad = share.Parameters(slot, i / 4);
+      return quad.at[i % 4];
+    }
 
     template <int N>
-    LN_DEVICE void AddGradients(int first, const float (&terms)[N]) const {
-      LN_UNROLLED(i, N) share.gradients_[slot][first + i] += terms[i];
+    LN_DEVICE void AddGradients(int from, const float (&terms)[N]) const {
+      LN_UNROLLED(i, N) share.gradients_[slot][from + i] += terms[i];
     }
   };
 
-  LN_DEVICE explicit RegisterShare(const Job& job) : units_(job.p.units) {
-    ForEach([&](Unit unit) LN_INLINED {
-      LN_UNROLLED(i, Cell::kParameters) {
-        parameters_[unit.slot][i] = ReadParameter<Cell>(job, i, unit.index);
+  // `shared` is the team's own shared memory, of TeamBytes.
+  LN_DEVICE RegisterShare(const Job& job, int thread, int threads, int barrier, uint4* shared,
+                          float* sums)
+      : job_(job),
+        team_(thread, threads, barrier, shared),
+        first_(thread / kWarp * kWarp * kUnits + thread % kWarp),
+        parked_(reinterpret_cast<Quad*>(shared) + kTeamSumBytes / sizeof(Quad) +
+                thread / kWarp * kWarp * kUnits * kQuads + thread % kWarp),
+        sums_(sums) {
+    ForEach([&, this](Unit unit) LN_INLINED {
+      LN_UNROLLED(q, kQuads) {
+        Quad quad = {};
+        LN_UNROLLED(i, 4) {
+          if (4 * q + i >= Cell::kParameters + Cell::kGates) break;
+          quad.at[i] = ReadParameter<Cell>(job, 4 * q + i, unit.first + unit.offset);
+        }
+        Parameters(unit.slot, q) = quad;
       }
     });
   }
 
+  // A thread's units are a warp apart, so their addresses differ by a constant.
   template <class Body>
   LN_DEVICE void ForEach(Body body) {
     LN_UNROLLED(slot, kUnits) {
-      const int index = slot * kResidentThreads + threadIdx.x;
-      body(Unit{*this, slot, index, index < units_});
+      body(Unit{*this, slot, first_, slot * kWarp, first_ + slot * kWarp < job_.units});
     }
   }
 
-  // As Member::Sum, but with the block's size known, so that all of its loads go out together.
   template <int K>
   LN_DEVICE void Sum(float (&values)[K]) {
-    using Entry = Pack<float, kMaxSums>;
-    Entry mine = {};
-    LN_UNROLLED(k, K) mine.at[k] = values[k];
-    LN_UNROLLED(level, 5) {
-      LN_UNROLLED(k, K) mine.at[k] += __shfl_xor_sync(0xffffffff, mine.at[k], 16 >> level);
-    }
-    Entry* const entries = reinterpret_cast<Entry*>(shared_memory) + buffer_;
-    buffer_ ^= kResidentWarps;
-    if (threadIdx.x % kWarp == 0) entries[threadIdx.x / kWarp] = mine;
-    __syncthreads();
-    LN_UNROLLED(k, K) values[k] = 0;
-    LN_UNROLLED(pair, kResidentWarps / 2) {
-      const Entry a = entries[2 * pair], b = entries[2 * pair + 1];
-      LN_UNROLLED(k, K) values[k] += a.at[k] + b.at[k];
-    }
+    team_.Sum(values);
   }
+  LN_DEVICE bool Any(bool flag) const { return team_.Any(flag); }
 
-  // Tells the compiler that the last row's fields need no registers any more.
-  LN_DEVICE void Forget() {
-    LN_UNROLLED(slot, kUnits) LN_UNROLLED(i, kFields) fields_[slot][i] = 0;
+  LN_DEVICE void StartGradients(bool resume) {
+    ForEach([&, this](Unit unit) LN_INLINED {
+      LN_UNROLLED(i, Cell::kParameters) {
+        gradients_[unit.slot][i] = resume && unit.present ? sums_[i * job_.units + unit.first + unit.offset] : 0;
+      }
+    });
   }
-
-  LN_DEVICE void StoreGradients(float* sums) {
-    ForEach([&](Unit unit) LN_INLINED {
-      if (!unit.present) return;
-      LN_UNROLLED(i, Cell::kParameters) sums[i * units_ + unit.index] = gradients_[unit.slot][i];
+  LN_DEVICE void StoreGradients() {
+    ForEach([&, this](Unit unit) LN_INLINED {
+      LN_UNROLLED(i, Cell::kParameters) {
+        if (unit.present) sums_[i * job_.units + unit.first + unit.offset] = gradients_[unit.slot][i];
+      }
     });
   }
 
  private:
-  const int units_;
-  int buffer_ = 0;
-  float fields_[kUnits][kFields];
-  float parameters_[kUnits][Cell::kParameters], gradients_[kUnits][Cell::kParameters] = {};
+  LN_DEVICE Quad& Parameters(int slot, int quad) {
+    if constexpr (kParks) {
+      return parked_[(slot * kQuads + quad) * kWarp];
+    } else {
+      return parameters_[slot][quad];
+    }
+  }
+
+  const Job& job_;
+  RowTeam team_;
+  const int first_;
+  Quad* const parked_;
+  float* const sums_;
+  float fields_[kUnits][kFields], gradients_[kUnits][Cell::kParameters];
+  Quad parameters_[kUnits][kQuads];
 };
 
 }  // namespace ln::cuda

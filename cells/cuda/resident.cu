@@ -8,121 +8,110 @@ namespace {
 
 struct Args {
   Job job;
-  ProductShape shape;
   ResidentPlan plan;
-  Mailboxes mail;
-  Teams teams;
-  float *fields, *sums;  // A block uses the row of each that has the number of its first row.
+  Mail mail;
+  Teams whole_block;
+  float* sums;  // A team uses the row that has the number of its first batch row.
 };
 
-// In place of a number of units for each thread's registers.
-constexpr int kInMemory = 0;
-
-constexpr int PaddedUnits(int64_t units) {
-  return static_cast<int>(RoundUp(units, kResidentThreads));
-}
-
-template <class Row, Direction kDirection, bool kInRegisters, class Share>
-LN_DEVICE void RunSteps(const Args& a, Share& share, int rank, int begin, int end) {
-  const ResidentProduct product(a.job, a.shape, a.plan.tiles, rank);
-  a.mail.Arrive();
-  product.LoadWeights(kDirection);
-  a.mail.AwaitArrivals(blockIdx.x - rank, a.plan.group_blocks);
+template <class Kind, Direction kDirection, class Share>
+LN_DEVICE void VisitRows(const Args& a, Share& share, int first_row) {
+  const ResidentPlan& plan = a.plan;
+  const bool stays = first_row + plan.AllTeams() >= a.job.batch;
+  const Kind cell(a.job);
+  RowNotes<float> notes;
+  const auto mailbox_of = [&](unsigned row) LN_INLINED {
+    return a.mail.Of(plan, row % plan.groups, row / plan.groups);
+  };
+  uint32_t* mailbox = mailbox_of(first_row);
+  if (kDirection == kBackward) share.StartGradients(false);
+  a.mail.AwaitArrivals(plan);
 #pragma unroll 1
-  for (int64_t turn = 0; turn <= a.job.p.steps; ++turn) {
-    const MailboxLink link = {a.mail, a.shape, static_cast<uint32_t>(turn)};
-    int row = begin + rank;
-#pragma unroll 1
-    do {
-      Row visit(a.job, row, turn);
-      if constexpr (kInRegisters) share.Forget();
-      // The first row's loads are in flight during the product. A block may have no row at all.
-      if (row < end) visit.Fetch(share, link);
-      if (turn > 0 && row == begin + rank) product.Run(a.mail, begin, end, link.turn);
-      if (row < end) visit.Run(share, link);
-      row += a.plan.group_blocks;
-    } while (row < end);
+  for (int turn = 0, row = first_row; turn <= a.job.steps;) {
+    const MailboxLink<Kind::kGates> link = {a.mail, plan, mailbox, turn};
+    VisitOf<Kind, kDirection>(a.job, kDirection, row, turn, stays, notes).Run(share, cell, link);
+    row += plan.AllTeams();
+    if (row >= a.job.batch) row = first_row, ++turn;
+    if (!stays) mailbox = mailbox_of(row);
   }
+  if (kDirection == kBackward) share.StoreGradients();
 }
 
 template <int kKind, Direction kDirection, int kUnits>
-__global__ void __launch_bounds__(kResidentThreads, 1) Resident([[maybe_unused]] const Args a) {
+__global__ void __launch_bounds__(kMaxThreads, 1) Resident([[maybe_unused]] const Args a) {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
   using Kind = Cell<kKind, float>;
-  using Row = VisitOf<Kind, kDirection>;
-  const int batch = a.job.p.batch, units = a.job.p.units;
-  const int rank = blockIdx.x % a.plan.group_blocks;
-  const int begin = blockIdx.x / a.plan.group_blocks * a.plan.group_rows;
-  const int end = begin + a.plan.group_rows < batch ? begin + a.plan.group_rows : batch;
-  float* const sums = a.sums ? a.sums + (begin + rank) * Kind::kParameters * units : nullptr;
+  constexpr int kFields = VisitOf<Kind, kDirection>::kFields;
+  const ResidentPlan& plan = a.plan;
+  a.mail.Open(plan);
+  // From a shuffle, which tells the compiler that branches on it do not split a warp.
+  const int warp = __shfl_sync(0xffffffff, threadIdx.x / kWarp, 0), block = blockIdx.x;
+  if (block < plan.groups * plan.group_blocks && warp < plan.warps) {
+    return Multipliers(a.job, plan, a.mail, warp).Run(kDirection, Kind::kGates);
+  }
+  const int team_block = block - (plan.blocks - plan.team_blocks);
+  const int place = warp * kWarp - plan.first_team_thread, team = place / plan.team_threads;
+  const int first_row = team * plan.team_blocks + team_block;
+  if (team_block < 0 || place < 0 || team >= plan.teams || first_row >= a.job.batch) return;
+  float* sums = a.sums;
+  if (kDirection == kBackward) sums += first_row * Kind::kParameters * a.job.units;
   if constexpr (kUnits == kInMemory) {
-    Member<float> me(a.teams);
-    const int padded = PaddedUnits(units);
-    MemoryShare<Kind> share(a.job, me, a.fields + (begin + rank) * Row::kFields * padded, padded,
-                            sums);
-    RunSteps<Row, kDirection, false>(a, share, rank, begin, end);
+    Member<float> me(a.whole_block);
+    MemoryShare<Kind> share(a.job, me, me.SpareShared(), RoundUp(a.job.units, kMaxThreads), sums);
+    VisitRows<Kind, kDirection>(a, share, first_row);
   } else {
-    RegisterShare<Kind, Row::kFields, kUnits> share(a.job);
-    RunSteps<Row, kDirection, true>(a, share, rank, begin, end);
-    if (kDirection == kBackward && begin + rank < end) share.StoreGradients(sums);
+    RegisterShare<Kind, kDirection, kFields, kUnits> share(
+        a.job, place - team * plan.team_threads + threadIdx.x % kWarp, plan.team_threads,
+        kFirstTeamBarrier + team, shared_memory + plan.teams_at + team * plan.team_words, sums);
+    VisitRows<Kind, kDirection>(a, share, first_row);
   }
 #endif
 }
 
-// On any card, a group has at least one batch row, and a block at least one tile of columns.
-int64_t MostBlocks(const LnCellProblem& p, const ProductShape& shape) {
-  return p.batch * CeilDiv(shape.columns, kTileColumns);
-}
-
-// Each size that registers hold is one more kernel to compile, so only the default placement has
-// them all.
-constexpr bool HasEverySize(const Kind& kind) { return kind.placement == Placement::kProducts; }
-
-bool FitsRegisters(const Kind& kind, int64_t units) {
-  return units <= (HasEverySize(kind) ? kMostUnitsInRegisters : 2) * kResidentThreads;
-}
-
 template <int kKind, Direction kDirection>
-auto FunctionFor(int64_t units) -> void (*)(Args) {
-  if (!FitsRegisters(kKinds[kKind], units)) return Resident<kKind, kDirection, kInMemory>;
-  if constexpr (HasEverySize(kKinds[kKind])) {
-    if (units <= kResidentThreads) return Resident<kKind, kDirection, 1>;
-    if (units > 2 * kResidentThreads) return Resident<kKind, kDirection, kMostUnitsInRegisters>;
-  }
-  return Resident<kKind, kDirection, 2>;
+auto FunctionFor(int units_each) -> void (*)(Args) {
+#ifdef LN_TUNE
+  if constexpr (kKind > LN_TUNE) return nullptr; else
+  return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
+#else
+  if (units_each == kInMemory) return Resident<kKind, kDirection, kInMemory>;
+  return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
+#endif
 }
 
-Kernel<Args> KernelFor(const LnCellProblem& p, Direction direction, size_t shared_bytes) {
+Kernel<Args> KernelFor(const LnCellProblem& p, Direction direction, const ResidentPlan& plan) {
   const auto function = WithKind(p.kind, [&](auto kind) {
     constexpr int kKind = decltype(kind)::value;
-    return direction == kForward ? FunctionFor<kKind, kForward>(p.units)
-                                 : FunctionFor<kKind, kBackward>(p.units);
+    return direction == kForward ? FunctionFor<kKind, kForward>(plan.units_each)
+                                 : FunctionFor<kKind, kBackward>(plan.units_each);
   });
-  return {"the resident kernel", function, kResidentThreads, shared_bytes};
+  return {"the resident kernel", function, plan.threads, plan.shared_bytes};
+}
+
+// On any card. The last of a group's mailboxes may be spare, and so up to half of them all.
+int64_t MostLetters(const LnCellProblem& p) {
+  return 2 * p.batch * 2 * KindOf(p).gates * RoundUp(p.units, kTileColumns);
+}
+int64_t MostBlocks(const LnCellProblem& p) {
+  return p.batch * (1 + KindOf(p).gates * CeilDiv(p.units, kTileColumns));
 }
 
 }  // namespace
 
 ResidentLoop::ResidentLoop(const LnCellProblem& p, Direction direction, Arena& arena)
     : direction_(direction),
-      shape_(p, direction),
-      factor_letters_(p.batch * shape_.words),
-      result_letters_(p.batch * shape_.columns),
-      mail_bytes_((factor_letters_ + result_letters_ + MostBlocks(p, shape_)) * sizeof(uint64_t)),
-      mail_(static_cast<uint64_t*>(arena.TakeAligned(mail_bytes_))),
-      fields_(arena.Take(FitsRegisters(KindOf(p), p.units)
-                             ? 0
-                             : p.batch * FieldCount(p, direction) * PaddedUnits(p.units) *
-                                   sizeof(float))),
+      mail_(static_cast<uint32_t*>(
+          arena.TakeAligned((MostLetters(p) + MostBlocks(p)) * sizeof(uint32_t)))),
       job_(p, {}),
       sums_(p, direction, p.batch, arena) {
-  job_.TakeRowBuffers(direction, arena);
+  job_.TakeRowBuffers(arena);
 }
 
 ResidentPlan ResidentLoop::Plan(const LnCellProblem& p, Direction direction) {
-  const ResidentPlan plan = PlanResident(p, direction, Multiprocessors(), MaxSharedBytes());
+  const ResidentPlan plan =
+      PlanResident(p, direction, FieldCount(p, direction), Multiprocessors(), MaxSharedBytes());
   if (plan.obstacle) return plan;
-  const Kernel<Args> kernel = KernelFor(p, direction, plan.shared_bytes);
+  const Kernel<Args> kernel = KernelFor(p, direction, plan);
   // Not the card's own version: a new card runs an old one's code, in which the kernel is empty.
   if (kernel.Architecture() < 80) return {"the card, or the build, is older than sm_80"};
   // A launch that fails could spoil a graph's capture, so what can be known is asked first.
@@ -131,25 +120,20 @@ ResidentPlan ResidentLoop::Plan(const LnCellProblem& p, Direction direction) {
   return plan;
 }
 
-std::string ResidentLoop::Run(const LnCellTensors& t, void* stream, uint64_t* gave_up) {
+std::string ResidentLoop::Run(const LnCellTensors& t, void* stream, uint32_t* gave_up) {
   const ResidentPlan plan = Plan(job_.p, direction_);
   if (plan.obstacle) return plan.obstacle;
   job_.t = t;
-  Zero(mail_, mail_bytes_, stream);
-  sums_.Clear(stream);
-  uint64_t* const results = mail_ + factor_letters_;
-  const Args args = {job_,
-                     shape_,
-                     plan,
-                     {mail_, results, results + result_letters_, gave_up},
-                     Teams::Contiguous(kResidentThreads, kResidentThreads),
-                     static_cast<float*>(fields_),
+  const int64_t letters = plan.groups * plan.group_rows * (plan.factor_width + plan.result_width);
+  if (!plan.local) Zero(mail_, (letters + plan.blocks) * sizeof *mail_, stream);
+  const Args args = {job_, plan, {mail_, mail_ + letters, gave_up},
+                     Teams::Contiguous(kMaxThreads, kMaxThreads),
                      static_cast<float*>(sums_.data())};
-  const Kernel<Args> kernel = KernelFor(job_.p, direction_, plan.shared_bytes);
+  const Kernel<Args> kernel = KernelFor(job_.p, direction_, plan);
   if (const cudaError_t error = kernel.LaunchTogether(plan.blocks, args, stream)) {
     return std::string("the cooperative launch failed with ") + cudaGetErrorName(error);
   }
-  sums_.Finish(job_, stream);
+  sums_.Finish(job_, std::min(job_.batch, plan.AllTeams()), stream);
   return "";
 }
 

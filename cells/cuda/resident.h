@@ -16,15 +16,12 @@ class ResidentLoop {
   static ResidentPlan Plan(const LnCellProblem& p, Direction direction);
 
   // Returns "", or why it could not run. It has then written only to the workspace.
-  // See Mailboxes for `gave_up`.
-  std::string Run(const LnCellTensors& t, void* stream, uint64_t* gave_up = nullptr);
+  // See Mail for `gave_up`.
+  std::string Run(const LnCellTensors& t, void* stream, uint32_t* gave_up = nullptr);
 
  private:
   Direction direction_;
-  ProductShape shape_;
-  int64_t factor_letters_, result_letters_, mail_bytes_;
-  uint64_t* mail_;
-  void* fields_;  // for rows that are too wide for registers
+  uint32_t* mail_;
   Job job_;
   ParameterSums sums_;
 };

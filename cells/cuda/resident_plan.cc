@@ -1,35 +1,140 @@
 #include "cells/cuda/resident_plan.h"
 
+#include <vector>
+
 namespace ln::cuda {
 namespace {
 
 constexpr char kTooWide[] = "the weights do not fit on chip";
 constexpr char kTooTall[] = "the batch is too large to gain";
 
-// A block visits its rows one after another. Past this many, a launch for each step costs less.
-constexpr int kMostRowsEach = 4;
+// A team visits its rows one after another. Past this many, a launch for each step costs less.
+constexpr int kMostRowsEach = 8;
+constexpr int kMostTiles = 32;
 
-// A rough count of a step's cycles, from published latencies and bandwidths. It only has to rank
-// splits: more groups read less of the factor through L2, and more weights from shared memory.
-int64_t Cycles(const LnCellProblem& p, const ProductShape& shape, const ResidentPlan& plan) {
-  constexpr int kTripToL2 = 500, kL2BytesEachCycle = 48, kTile = 100, kVisit = 1500;
-  const int slices = shape.words / kSliceWords;
-  const int slice_cycles = p.dtype == LN_FLOAT32 && !p.allow_tf32 ? 10 : 4;
-  const int64_t pass = CeilDiv(slices, kResidentWarps * kSlicesInFlight) * kTripToL2 +
-                       plan.tiles * (kTile + slices * slice_cycles);
-  const int64_t bytes = int64_t{8} * plan.group_rows * (shape.words + plan.tiles * kTileColumns);
-  return CeilDiv(plan.group_rows, kTileRows) * pass + bytes / kL2BytesEachCycle +
-         CeilDiv(plan.group_rows, plan.group_blocks) * (kVisit + 2 * p.units) +
-         2 * plan.group_blocks;  // A step lasts as long as its slowest block.
-}
+int Ceil(int64_t a, int64_t b) { return static_cast<int>(CeilDiv(a, b)); }
+
+// Tries every way to split a problem over a card.
+class Planner {
+ public:
+  Planner(const LnCellProblem& p, Direction direction, int fields, int multiprocessors,
+          size_t shared_bytes)
+      : p_(p),
+        kind_(KindOf(p)),
+        direction_(direction),
+        fields_(fields),
+        multiprocessors_(multiprocessors),
+        shared_bytes_(shared_bytes) {
+    plan_.padded = static_cast<int>(RoundUp(p.units, kTileColumns));
+    plan_.factor_width = FactorParts(kind_, direction) * plan_.padded;
+    plan_.planes = p.dtype == LN_FLOAT32 && !p.allow_tf32 ? 2 : 1;
+    const int all_tiles = ResultParts(kind_, direction) * plan_.padded / kTileColumns;
+    for (int tiles = 1; tiles <= std::min(all_tiles, kMostTiles); ++tiles) {
+      const int across = Ceil(all_tiles, tiles);
+      if (tiles > Ceil(all_tiles, across)) continue;  // Fewer tiles take as few blocks.
+      for (const bool local : {false, true}) {
+        if (local && across > 1) continue;
+        plan_.local = local;
+        plan_.splits = local ? 1 : FactorParts(kind_, direction);
+        plan_.result_width = plan_.splits * all_tiles * kTileColumns;
+        plan_.group_blocks = plan_.splits * across;
+        plan_.tiles = tiles;
+        plan_.chunks = Ceil(plan_.factor_width / plan_.splits, kChunk);
+        TryTeams();
+      }
+    }
+  }
+
+  const ResidentPlan& best() const { return best_; }
+#ifdef LN_TUNE
+  std::vector<std::pair<double, ResidentPlan>> all;
+#endif
+
+ private:
+  void TryTeams() {
+    const bool fits_registers = p_.units <= 2 * kMaxThreads;
+    for (const int units_each : {kInMemory, 1, 2}) {
+      if (fits_registers == (units_each == kInMemory)) continue;
+      plan_.units_each = units_each;
+      plan_.team_threads =
+          fits_registers ? Ceil(p_.units, units_each * kWarp) * kWarp : kMaxThreads;
+      for (plan_.teams = 1; plan_.teams <= kMostTeams; ++plan_.teams) {
+        for (int rows_each = 1; rows_each <= kMostRowsEach; ++rows_each) {
+          plan_.team_blocks = Ceil(p_.batch, plan_.teams * rows_each);
+          if (plan_.teams > Ceil(p_.batch, plan_.team_blocks * rows_each)) continue;
+          if (rows_each > Ceil(p_.batch, plan_.AllTeams())) continue;
+          Try(true);
+          if (!plan_.local) Try(false);
+        }
+      }
+    }
+  }
+
+  // With `mixed`, a block may have both roles, in half of its warps each.
+  void Try(bool mixed) {
+    ResidentPlan plan = plan_;
+    plan.warps = mixed ? kMostWarps / 2 : kMostWarps;
+    plan.first_team_thread = mixed ? plan.warps * kWarp : 0;
+    plan.threads =
+        std::max(plan.warps * kWarp, plan.first_team_thread + plan.teams * plan.team_threads);
+    const int available = multiprocessors_ - (mixed ? 0 : plan.team_blocks);
+    if (plan.threads > kMaxThreads || available < plan.group_blocks) return;
+    plan.group_rows = Ceil(p_.batch, plan.local ? plan.team_blocks : available / plan.group_blocks);
+    plan.groups = plan.local ? plan.team_blocks : Ceil(p_.batch, plan.group_rows);
+    plan.blocks = std::min(multiprocessors_, plan.groups * plan.group_blocks +
+                                                 (plan.local ? 0 : plan.team_blocks));
+    plan.tile_rows = PowerOfTwo(plan.group_rows, kTileRows / plan.planes);
+    LayOut(plan, mixed);
+    if (plan.shared_bytes > shared_bytes_) return;
+    if (plan.team_blocks > multiprocessors_) {
+      if (best_.obstacle) best_.obstacle = kTooTall;
+      return;
+    }
+    const double cycles = Cycles(plan);
+#ifdef LN_TUNE
+    all.emplace_back(cycles, plan);
+#endif
+    if (best_.obstacle || cycles < fewest_cycles_) best_ = plan, fewest_cycles_ = cycles;
+  }
+
+  void LayOut(ResidentPlan& plan, bool mixed) const {
+    const int layers = plan.chunks * plan.planes;
+    plan.patches_each = Ceil(layers * plan.tiles, plan.warps);
+    plan.scales_at = plan.chunks * kTileRows * kStagedRow;
+    plan.partials_at = plan.scales_at + plan.chunks * kTileRows / 4;
+    plan.weights_at = plan.partials_at + layers * plan.tiles * kTileRows * kPartialRow;
+    const int end = plan.weights_at +
+                    plan.warps * (plan.patches_each - 1) * kPatchWords;
+    plan.teams_at = mixed ? end : 0;
+    const int64_t in_memory = plan.units_each ? 0 : fields_ * RoundUp(p_.units, kMaxThreads);
+    plan.team_words = TeamBytes(kind_, direction_, plan.units_each, plan.team_threads) / 16 +
+                      static_cast<int>(in_memory / 4);
+    plan.mail_at = std::max(end, plan.teams_at + plan.teams * plan.team_words);
+    const int mail = plan.local ? plan.group_rows * (plan.factor_width + plan.result_width) / 4 : 0;
+    plan.shared_bytes = size_t{16} * (plan.mail_at + mail);
+  }
+
+  double Cycles(const ResidentPlan& plan) const {
+    const int tile_rows = kTileRows / plan.planes, rows = std::min(plan.group_rows, tile_rows);
+    const double trip = plan.local ? 60 : 700;
+    const double product = 400 + 28. * plan.tiles * plan.chunks * plan.planes +
+                           50. * (plan.patches_each - 1) * plan.warps +
+                           20. * rows * plan.chunks + 4. * rows * plan.tiles;
+    const double visit = 900 + 0.8 * plan.teams * plan.team_threads * (1 + plan.units_each);
+    return std::max({2 * trip + product + visit, Ceil(plan.group_rows, tile_rows) * (product + trip / 2),
+                     Ceil(p_.batch, plan.AllTeams()) * 2 * visit});
+  }
+
+  const LnCellProblem& p_;
+  const Kind& kind_;
+  const Direction direction_;
+  const int fields_, multiprocessors_;
+  const size_t shared_bytes_;
+  ResidentPlan plan_, best_ = {kTooWide};
+  double fewest_cycles_ = 0;
+};
 
 }  // namespace
-
-ProductShape::ProductShape(const LnCellProblem& p, Direction direction)
-    : per_word(4 / ElementBytes(p.dtype)),
-      padded(static_cast<int>(RoundUp(p.units, kSliceWords * per_word))),
-      words(FactorParts(KindOf(p), direction) * padded / per_word),
-      columns(ResultParts(KindOf(p), direction) * static_cast<int>(p.units)) {}
 
 // These limits lie beyond any card's. They keep the workspace small, and its indexes within int.
 const char* ResidentObstacle(const LnCellProblem& p) {
@@ -37,31 +142,21 @@ const char* ResidentObstacle(const LnCellProblem& p) {
   if (p.projection) return "h is projected";
   if (p.batch == 0 || p.steps == 0) return "the sequence is empty";
   if (p.units > 4096) return kTooWide;
-  if (p.batch > 1024 || p.batch * p.units > 1 << 18) return kTooTall;
+  if (p.batch > 2048 || p.batch * p.units > 1 << 19) return kTooTall;
   return nullptr;
 }
 
-ResidentPlan PlanResident(const LnCellProblem& p, Direction direction, int multiprocessors,
-                          size_t shared_bytes) {
+#ifdef LN_TUNE
+#include ".gpu/tune.inc"
+#endif
+
+ResidentPlan PlanResident(const LnCellProblem& p, Direction direction, int fields,
+                          int multiprocessors, size_t shared_bytes) {
   if (const char* obstacle = ResidentObstacle(p)) return {obstacle};
-  const ProductShape shape(p, direction);
-  const int all_tiles = static_cast<int>(CeilDiv(shape.columns, kTileColumns));
-  ResidentPlan best = {kTooWide}, plan;
-  for (plan.tiles = 1; plan.tiles <= all_tiles; ++plan.tiles) {
-    const size_t tile_fragments = (kResidentWarps + shape.words / kSliceWords) * kWarp;
-    plan.shared_bytes = 16 * (kSumFragments + plan.tiles * tile_fragments);
-    if (plan.shared_bytes > shared_bytes) break;
-    plan.group_blocks = static_cast<int>(CeilDiv(all_tiles, plan.tiles));
-    if (plan.group_blocks > multiprocessors) continue;
-    plan.group_rows = static_cast<int>(CeilDiv(p.batch, multiprocessors / plan.group_blocks));
-    plan.blocks = static_cast<int>(CeilDiv(p.batch, plan.group_rows)) * plan.group_blocks;
-    if (plan.group_rows > kMostRowsEach * plan.group_blocks) {
-      if (best.obstacle) best.obstacle = kTooTall;
-    } else if (best.obstacle || Cycles(p, shape, plan) < Cycles(p, shape, best)) {
-      best = plan;
-    }
-  }
-  return best;
+#ifdef LN_TUNE
+  return Tuned(p, direction, fields, multiprocessors, shared_bytes);
+#endif
+  return Planner(p, direction, fields, multiprocessors, shared_bytes).best();
 }
 
 }  // namespace ln::cuda

@@ -1,53 +1,64 @@
 // How the resident kernel spreads a sequence over a card.
 //
-// Blocks form groups. A group holds one copy of the recurrent kernel, split by the product's
-// columns over its blocks' shared memory, and takes some of the batch rows. In a step each block
-// multiplies its columns for all of those rows, and then visits the rows that it owns, so that
-// every norm is a sum within one block.
+// Its warps have two roles, which meet only in the mailboxes. A block may have either or both.
+//  - Multipliers keep the recurrent kernel. A group of blocks holds one copy of it, and makes the
+//    products for every `groups`-th batch row. Each block has some of the columns, and going back,
+//    one gate's part of the depth, so that it reads as little as it does going forward.
+//  - Teams run the cell. A team has whole rows, so every norm is a sum within one block.
 #ifndef LN_CELLS_CUDA_RESIDENT_PLAN_H_
 #define LN_CELLS_CUDA_RESIDENT_PLAN_H_
 
-#include "cells/cuda/job.h"
-#include "ops/cuda/team.h"
+#include "cells/cuda/row_team.h"
 
 namespace ln::cuda {
 
-constexpr int kResidentThreads = 256, kResidentWarps = kResidentThreads / kWarp;
-// Rows with more units than this many a thread are not kept in registers.
-constexpr int kMostUnitsInRegisters = 4;
-// One matrix instruction takes this many columns, batch rows, and 32-bit words of depth: a slice.
-constexpr int kTileColumns = 16, kTileRows = 8, kSliceWords = 8;
-// How many slices of the factor a warp waits for at once.
-constexpr int kSlicesInFlight = 8;
-
-// Shared memory holds the row sums' buffers, then each warp's result for each tile, then the
-// weights, in 16-byte fragments.
-constexpr int kSumFragments = 2 * kResidentWarps;
-
-// A product's sizes, which the problem alone decides.
-struct ProductShape {
-  ProductShape(const LnCellProblem& p, Direction direction);
-
-  int per_word;  // elements
-  int padded;    // the units, rounded up to whole slices. Each part of the factor is this long
-  int words;     // in a row of the factor
-  int columns;   // of the result
-};
+// A block's weights are cut into patches: a tile of columns by a chunk of the depth. Each warp
+// keeps one in registers, and its others in shared memory.
+constexpr int kTileColumns = 32, kTileRows = 8, kChunk = 128;
+constexpr int kPatchWords = kTileColumns * kChunk * 2 / 16;
+// The 16-byte words of a row of a staged chunk, and of a patch's result. The padding avoids bank
+// conflicts.
+constexpr int kStagedRow = kChunk * 2 / 16 + 4, kPartialRow = kTileColumns / 4 + 1;
+// In place of a number of units for each thread's registers.
+constexpr int kInMemory = 0;
+// Barrier 0 is the whole block's.
+constexpr int kMultipliersBarrier = 1, kFirstTeamBarrier = 2, kMostTeams = 8;
 
 struct ResidentPlan {
   const char* obstacle = nullptr;  // if set, why there is no plan
-  int tiles = 0;                   // of columns, for each block
-  int group_blocks = 0, group_rows = 0;
-  int blocks = 0;
+  int blocks = 0, threads = 0;
   size_t shared_bytes = 0;
+
+  // The product. A gate's units are padded to whole tiles, in the factor and in the result.
+  int padded = 0, factor_width = 0, result_width = 0;
+  int planes = 0;  // of float16 that make up a number: 2 for float32 without TF32
+
+  // The multipliers are the first `warps` of the first groups × group_blocks blocks.
+  int groups = 0, group_blocks = 0, group_rows = 0, warps = 0;
+  int splits = 0;  // of the depth among a group's blocks. The team adds up their results
+  int tiles = 0, chunks = 0;  // in a block
+  int patches_each = 0;       // for a warp
+  int tile_rows = 0;          // how many rows go through together: a power of two
+
+  // The teams are in the last `team_blocks` blocks, from their thread `first_team_thread` on.
+  int team_blocks = 0, first_team_thread = 0, teams = 0, team_threads = 0, units_each = 0;
+
+  // Whether each block is a whole group and has its teams, so the mailboxes are in shared memory.
+  bool local = false;
+
+  // Places in shared memory, in 16-byte words. The staged factor is at 0.
+  int scales_at = 0, partials_at = 0, weights_at = 0, teams_at = 0, team_words = 0, mail_at = 0;
+
+  constexpr int AllTeams() const { return team_blocks * teams; }
 };
 
 // Why no card would run this problem resident, or null.
 const char* ResidentObstacle(const LnCellProblem& p);
 
-// The split that should be fastest, with one block to a multiprocessor.
-ResidentPlan PlanResident(const LnCellProblem& p, Direction direction, int multiprocessors,
-                          size_t shared_bytes);
+// The split that should be fastest, with one block to a multiprocessor. A visit has `fields`
+// numbers for each unit.
+ResidentPlan PlanResident(const LnCellProblem& p, Direction direction, int fields,
+                          int multiprocessors, size_t shared_bytes);
 
 }  // namespace ln::cuda
 

@@ -11,80 +11,108 @@ namespace ln::cuda {
 template <class P>
 constexpr P kFar = static_cast<P>(sizeof(P) == 4 ? 0x1p80 : 0x1p600);
 
-// The statistics of x scale. The mean is kept in two parts, because for a row like 1e4 + noise the
-// rounding error of a single number is a visible share of the noise. As constructed, it is no norm.
+// The mean of kParts numbers a unit, from their sum.
+template <int kParts, class P>
+LN_DEVICE P MeanOf(const Job& job, P sum) {
+  return sum * (job.numbers<P>().per_unit * (P{1} / kParts));
+}
+
+// What the gradient needs of a norm.
 template <class P>
 struct RowNorm {
-  // Scaling down any smaller row could take its variance to zero.
-  static constexpr P kLargestSquare = static_cast<P>(sizeof(P) == 4 ? 0x1p110 : 0x1p1000);
+  P slope = 1;  // 1 / sqrt(variance + epsilon)
 
-  P scale = 1, centre = 0, correction = 0, rstd = 1;
-
-  LN_DEVICE P Centred(P x) const { return x * scale - centre; }
-  LN_DEVICE P Normalise(P x) const { return (Centred(x) - correction) * rstd; }
-
-  // The gradient of Normalise's argument, given that of its result, `unit`.
+  // The gradient of the norm's argument, given that of its result, `unit`.
   LN_DEVICE P Gradient(P dunit, P unit, P mean_dunit, P mean_dunit_unit) const {
-    return (dunit - mean_dunit - unit * mean_dunit_unit) * (rstd * scale);
-  }
-
-  // Takes the means of Centred(x) and of its square. Returns false if they were too inaccurate,
-  // having chosen a better scale or centre. It asks for each at most once.
-  LN_DEVICE bool Accept(P mean, P square, P epsilon) {
-    if (centre != 0) return true;
-    if (scale == 1 && !(square <= kLargestSquare && square + epsilon >= 1 / kFar<P>)) {
-      scale = square < 1 ? kFar<P> : 1 / kFar<P>;
-      return false;
-    }
-    if (2 * mean * mean > square) centre = mean;
-    return centre == 0;
-  }
-
-  // From the means that Accept accepted.
-  LN_DEVICE void Finish(P mean, P square, P epsilon) {
-    P variance = square - mean * mean;
-    correction = mean;
-    if (variance <= 0) {
-      // A constant row has only epsilon, which scaling could take to zero.
-      centre = (centre + mean) * (scale == 1 ? 1 : scale < 1 ? kFar<P> : 1 / kFar<P>);
-      scale = 1;
-      correction = variance = 0;
-    }
-    rstd = rsqrt(variance + epsilon * scale * scale);
+    return (dunit - mean_dunit - unit * mean_dunit_unit) * slope;
   }
 };
 
-// Measures K rows at once, each made of kParts fields a unit, from `field` on. An ordinary row,
-// whose mean is smaller than its deviation, takes one sum: a block waits for each.
-template <int kParts, class Share, class P, int K>
-LN_DEVICE void Measure(Share& share, const LnCellProblem& p, int field, RowNorm<P> (&norms)[K]) {
-  const P count = kParts * static_cast<int>(p.units), epsilon = p.epsilon;
-  P means[2 * K];
-  bool accepted;
-#pragma unroll 1
-  do {
-    SumOverRow(share, means, [&](auto unit, P* terms) LN_INLINED {
-      LN_UNROLLED(k, K) LN_UNROLLED(i, kParts) {
-        const P x = norms[k].Centred(unit[field + k * kParts + i]);
-        terms[2 * k] += x;
-        terms[2 * k + 1] += x * x;
-      }
-    });
-    accepted = true;
-    LN_UNROLLED(i, 2 * K) means[i] = Divide(means[i], count);
-    LN_UNROLLED(k, K) accepted &= norms[k].Accept(means[2 * k], means[2 * k + 1], epsilon);
-  } while (!accepted);
-  LN_UNROLLED(k, K) norms[k].Finish(means[2 * k], means[2 * k + 1], epsilon);
-}
+// Finds the `gain` and `shift` that normalise a row, from the means of its values and of their
+// squares. If those are too inaccurate, it first asks for a scale or a centre, each at most once.
+template <class P>
+class Standardiser {
+  // Scaling down any smaller row could take its variance to zero.
+  static constexpr P kLargestSquare = static_cast<P>(sizeof(P) == 4 ? 0x1p110 : 0x1p1000);
 
-// Replaces the fields that Measure measured by their normalised values.
-template <int kParts, class Share, class P, int K>
-LN_DEVICE void Standardise(Share& share, int field, const RowNorm<P> (&norms)[K]) {
-  share.ForEach([&](auto unit) LN_INLINED {
-    LN_UNROLLED(k, K) LN_UNROLLED(i, kParts) {
-      unit[field + k * kParts + i] = norms[k].Normalise(unit[field + k * kParts + i]);
+ public:
+  // Returns whether the row is ordinary: in range, and with a mean smaller than its deviation.
+  LN_DEVICE bool TryOrdinary(P mean, P square, P epsilon) {
+    const P spread = square - mean * mean + epsilon * scale_ * scale_;
+    if constexpr (sizeof(P) == 4) {
+      gain = Rsqrt(spread);
+    } else {
+      gain = rsqrt(spread);
     }
+    shift = -mean * gain, slope = gain * scale_;
+    return InRange(square, epsilon) & (2 * mean * mean < square);
+  }
+
+  // For any row. The caller replaces x by x factor - centre, and measures again if this says so.
+  LN_DEVICE bool Adjust(P mean, P square, P epsilon, P& factor, P& centre) {
+    factor = 1, centre = 0;
+    if (scale_ == 1 && !centred_ && !InRange(square, epsilon)) {
+      factor = scale_ = square < 1 ? kFar<P> : 1 / kFar<P>;
+      return true;
+    }
+    // For a row like 1e4 + noise, the first mean's rounding error is a visible share of the noise.
+    const bool again = !centred_ && 2 * mean * mean > square;
+    const P variance = square - mean * mean;
+    centre = mean, centred_ = true;
+    // A constant row has only epsilon, which scaling could take to zero.
+    gain = rsqrt(variance <= 0 ? epsilon : variance + epsilon * scale_ * scale_);
+    slope = variance <= 0 ? gain : gain * scale_;
+    shift = 0;
+    return again;
+  }
+
+  P gain, shift, slope;
+
+ private:
+  static LN_DEVICE bool InRange(P square, P epsilon) {
+    return (square <= kLargestSquare) & (square + epsilon >= 1 / kFar<P>);
+  }
+
+  P scale_ = 1;
+  bool centred_ = false;
+};
+
+// Normalises K rows at once and in place, each made of kParts fields a unit, from `field` on. An
+// ordinary row takes one sum: a team waits for each.
+template <int kParts, class Share, class P, int K>
+LN_DEVICE void Standardise(Share& share, const Job& job, int field, RowNorm<P> (&norms)[K]) {
+  const P epsilon = job.numbers<P>().epsilon;
+  const auto for_each = [&](auto unit, auto body) LN_INLINED {
+    LN_UNROLLED(k, K) LN_UNROLLED(i, kParts) body(k, unit[field + k * kParts + i]);
+  };
+  Standardiser<P> rows[K];
+#pragma unroll 1
+  for (bool again = true; again;) {
+    P sums[2 * K];
+    SumOverRow(share, sums, [&](auto unit, P* terms) LN_INLINED {
+      for_each(unit, [&](int k, P x) LN_INLINED { terms[2 * k] += x, terms[2 * k + 1] += x * x; });
+    });
+    bool ordinary = true;
+    LN_UNROLLED(k, K) {
+      ordinary &= rows[k].TryOrdinary(MeanOf<kParts>(job, sums[2 * k]),
+                                      MeanOf<kParts>(job, sums[2 * k + 1]), epsilon);
+    }
+    if (__builtin_expect(ordinary, 1)) break;
+    const P count = kParts * job.numbers<P>().units;
+    P factors[K], centres[K];
+    again = false;
+    LN_UNROLLED(k, K) {
+      again |= rows[k].Adjust(Divide(sums[2 * k], count), Divide(sums[2 * k + 1], count), epsilon,
+                              factors[k], centres[k]);
+    }
+    share.ForEach([&](auto unit) LN_INLINED {
+      for_each(unit, [&](int k, P& x) LN_INLINED { x = x * factors[k] - centres[k]; });
+    });
+  }
+  share.ForEach([&](auto unit) LN_INLINED {
+    for_each(unit, [&](int k, P& x) LN_INLINED { x = x * rows[k].gain + rows[k].shift; });
   });
+  LN_UNROLLED(k, K) norms[k] = {rows[k].slope};
 }
 
 }  // namespace ln::cuda

@@ -18,7 +18,7 @@ class StepwiseLoop {
         result_(arena.TakeAligned(p.batch * columns_ * ElementBytes(p.dtype))),
         job_(p, {}),
         stepper_(p, direction, arena) {
-    job_.TakeRowBuffers(direction, arena);
+    job_.TakeRowBuffers(arena);
   }
 
   void Run(const LnCellTensors& t, const LnRuntime& runtime) {
@@ -27,8 +27,7 @@ class StepwiseLoop {
     const Product product = {
         p.dtype, p.allow_tf32 != 0,  false,  direction_ == kBackward, p.batch, columns_, depth_,
         factor_, t.recurrent_kernel, result_};
-    stepper_.Begin(runtime.stream);
-    for (int64_t turn = 0; turn <= p.steps && p.batch > 0; ++turn) {
+    for (int turn = 0; turn <= p.steps && p.batch > 0; ++turn) {
       if (turn > 0) multiplier_.Enqueue(product, runtime.stream);
       stepper_.Launch(job_, turn, result_, factor_, runtime.stream);
     }

@@ -37,7 +37,6 @@ struct Storage {
       return fetched;
     }
   }
-  static LN_DEVICE P Round(P value) { return Widen(Narrow<T>(value)); }
 };
 
 // Calls body(Storage<T>{}) for the T that `dtype` names, whose arithmetic must be in P.

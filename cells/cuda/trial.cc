@@ -20,7 +20,7 @@ LnCellProblem TrialProblem(const LnCellProblem& like) {
   p.units = like.units;
   // The framework may have left little of the card's memory.
   p.steps = std::clamp<int64_t>((1 << 22) / GateWidth(p) / p.batch, kFewestTrialSteps, 32);
-  p.normalize_input = p.return_sequences = 1;
+  p.wide_state = p.normalize_input = p.return_sequences = 1;
   // The data has a mask, resets and dropout too, so that every option's code takes part.
   p.zoneout = LN_ZONEOUT_EACH;
   p.max_gradient_growth = 1;
@@ -68,7 +68,7 @@ class Trial {
   Trial(const LnCellProblem& p, Arena& arena)
       : p_(p),
         data_(p, arena),
-        gave_up_(static_cast<uint64_t*>(arena.Take(sizeof(uint64_t)))),
+        gave_up_(static_cast<uint32_t*>(arena.Take(sizeof(uint32_t)))),
         workspace_(arena.Take(std::max(
             {WorkspaceOf<StepwiseLoop>(p, kForward), WorkspaceOf<StepwiseLoop>(p, kBackward),
              WorkspaceOf<ResidentLoop>(p, kForward), WorkspaceOf<ResidentLoop>(p, kBackward)}))) {}
@@ -101,7 +101,7 @@ class Trial {
     const float resident_time = Time(stream, resident), stepwise_time = Time(stream, stepwise);
     if (!obstacle.empty()) return {false, false, obstacle};
 
-    uint64_t gave_up;
+    uint32_t gave_up;
     Download(&gave_up, gave_up_, sizeof gave_up, stream);
     if (gave_up) return {false, true, "the resident kernel's blocks waited for each other in vain"};
     const double difference = data_.Difference(direction, stream);
@@ -116,7 +116,7 @@ class Trial {
 
   const LnCellProblem p_;
   const TrialData data_;
-  uint64_t* const gave_up_;
+  uint32_t* const gave_up_;
   void* const workspace_;
 };
 

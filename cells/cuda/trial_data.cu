@@ -89,7 +89,7 @@ TrialData::TrialData(const LnCellProblem& p, Arena& arena)
       ForEachUse(p, uses, [&](Call::Use use) {
         if (placed[use.slot]) return;
         placed[use.slot] = true;
-        const char type = kSlots[use.slot].type;
+        const char type = TypeOf(p, use.slot);
         const int32_t dtype = type == 'T' ? p.dtype : type == 'P' ? LN_FLOAT32 : kFlags;
         const int64_t size = ElementsOf(p, call, use.slot);
         const int64_t bytes = size * (dtype == kFlags ? 1 : ElementBytes(dtype));

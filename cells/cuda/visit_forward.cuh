@@ -11,94 +11,81 @@ class ForwardVisit : public Visit<P> {
   using Base = Visit<P>;
   using Base::flags_, Base::input_, Base::output_;
   static constexpr int kGates = Cell::kGates, kStates = Cell::kStates, kXw = Cell::kXw,
-                       kHu = Cell::kHu, kState = Cell::kState, kDropout = Cell::kDropout;
+                       kHu = Cell::kHu, kState = Cell::kState;
   // hu before its norm, kept so that storing it does not delay the next product.
   static constexpr int kSaved = Cell::kCommonFields;
+  static constexpr int kOutgoing = kXw;  // which is free once the cell has run
 
  public:
-  using Base::job, Base::row, Base::step, Base::first;
+  using Base::Base, Base::job, Base::row, Base::step;
   static constexpr int kFields = kSaved + kGates;
 
-  // `turn` counts a row's visits from 0.
-  LN_DEVICE ForwardVisit(const Job& job, int64_t row, int64_t turn)
-      : Base(job, row, job.single ? 0 : turn - 1, turn == 0) {}
-
+  // Whatever does not need hu comes before it, and the stores come after the next factor.
   template <class Share, class Link>
-  LN_DEVICE void Fetch(Share& share, const Link& link) {
+  LN_DEVICE void Run(Share& share, Cell cell, const Link& link) {
     Base::FetchMask();
-    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED { FetchUnits(as, share, link); });
-  }
-
-  template <class Share, class Link>
-  LN_DEVICE void Run(Share& share, const Link& link) {
-    // Whatever does not need hu comes before it, and the stores after the next factor.
+    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Fetch(as, share, link); });
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share); });
-    Cell cell;
-    if (flags_.live) {
-      Base::template AddOffset<kGates>(share, kXw);
-      cell.Prepare(share, job.p);
-    }
+    if (flags_.live) cell.Prepare(share, job);
     if (step >= 0) link.template Receive<kGates>(*this, share, kHu);
     // A reset drops the product that the old state gave.
     const bool counts = flags_.live && !flags_.reset;
-    WithStorage<P>(job.p.dtype, [&](auto as) LN_INLINED {
-      share.ForEach([&](auto unit) LN_INLINED {
-        // Rounded, as backward will see it.
-        LN_UNROLLED(g, kGates) {
-          unit[kHu + g] = counts ? as.Round(unit[kHu + g]) : 0;
-          unit[kSaved + g] = unit[kHu + g];
-        }
-      });
+    share.ForEach([&](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[kSaved + g] = unit[kHu + g] = counts ? unit[kHu + g] : 0;
     });
     if (flags_.live) {
       Advance(share, cell);
     } else {
-      __syncthreads();  // In place of the sums' barriers.
+      share.Any(false);  // In place of the sums' barriers.
     }
-    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share, link); });
+    share.ForEach([&](auto unit) LN_INLINED { unit[kOutgoing] = unit[kState] * unit[Cell::kDropout]; });
+    link.template Send<1>(*this, share, kOutgoing);
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share); });
   }
 
  private:
   template <class As, class Share, class Link>
-  LN_DEVICE void FetchUnits(As as, Share& share, const Link& link) const {
-    const LnCellTensors& t = job.t;
+  LN_DEVICE void Fetch(As as, Share& share, const Link& link) const {
     share.ForEach([&, this](auto unit) LN_INLINED {
       // Loads come first: the compiler would not move one past a store to a field in memory.
-      P got[Cell::kOwn] = {};
-      if (step >= 0) {
-        LN_UNROLLED(g, kGates) {
-          got[kXw + g] = Base::Fetch(as, t.xw, input_, unit, kGates, g);
-          got[kHu + g] = link.Fetch(as, *this, unit, kGates, g);
-        }
+      P got[kState] = {};
+      unit.present &= step >= 0;
+      LN_UNROLLED(g, kGates) {
+        got[kXw + g] = Base::Fetch(as, job.t.xw, input_, unit, kGates, g);
+        got[kHu + g] = link.Fetch(as, *this, unit, kGates, g);
       }
-      LN_UNROLLED(i, kStates) {
-        got[kState + i] = Base::Fetch(as, first ? t.states[i] : t.new_states[i], row, unit);
-      }
-      got[Cell::kZoneout] = Base::FetchZoneout(as, unit);
-      if (t.dropout) got[kDropout] = Base::Fetch(as, t.dropout, row, unit);
-      LN_UNROLLED(i, Cell::kOwn) unit[i] = got[i];
+      LN_UNROLLED(i, kState) unit[i] = got[i];
     });
+    Base::FetchZoneout(as, share, Cell::kZoneout);
+    Base::template FetchRow<Cell>(as, share, kState, job.t.states);
+    if (Link::kResident && step + Base::kAhead < job.steps) {
+      Base::Foresee(as, share, job.t.xw, input_ + Base::kAhead * job.input.step, kGates);
+    }
   }
 
   // Turns what was fetched into values, and saves the state that the step starts from.
   template <class As, class Share>
   LN_DEVICE void Unpack(As as, Share& share) const {
+    Base::template UnpackRow<Cell>(as, share, kState);
     const bool reset = flags_.live && flags_.reset;
     share.ForEach([&](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) unit[kXw + g] = As::Value(unit[kXw + g]);
-      LN_UNROLLED(i, kStates) unit[kState + i] = reset ? 0 : As::Value(unit[kState + i]);
+      LN_UNROLLED(g, kGates) {
+        unit[kXw + g] = As::Value(unit[kXw + g]) + unit.Parameter(Cell::kParameters + g);
+      }
+      LN_UNROLLED(i, kStates) unit[kState + i] = reset ? 0 : unit[kState + i];
       unit[Cell::kZoneout] = As::Value(unit[Cell::kZoneout]);
-      unit[kDropout] = As::Value(unit[kDropout]);
     });
     if (step < 0) return;
     LN_UNROLLED(i, kStates) {
-      Base::template Put<1>(as, share, kState + i, job.t.saved_states[i], input_);
+      Base::WithState(as, i, [&, this](auto state) LN_INLINED {
+        Base::template Put<1>(state, share, kState + i, job.t.saved_states[i], input_);
+      });
     }
   }
 
   template <class Share>
   LN_DEVICE void Advance(Share& share, Cell& cell) const {
-    cell.Activate(share, job.p);
+    cell.Activate(share, job);
     share.ForEach([&, this](auto unit) LN_INLINED {
       P next[kStates];
       cell.Advance(unit, job, next);
@@ -107,20 +94,14 @@ class ForwardVisit : public Visit<P> {
     });
   }
 
-  template <class As, class Share, class Link>
-  LN_DEVICE void Emit(As as, Share& share, const Link& link) const {
-    const LnCellTensors& t = job.t;
-    // From the rounded state, which is what backward will see.
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      unit[kDropout] = t.dropout ? As::Round(unit[kState]) * unit[kDropout] : unit[kState];
-    });
-    link.template Send<1>(as, *this, share, kDropout);
-    if (step >= 0) Base::template Put<kGates>(as, share, kSaved, t.saved_products, input_);
-    LN_UNROLLED(i, kStates) Base::template Put<1>(as, share, kState + i, t.new_states[i], row);
+  template <class As, class Share>
+  LN_DEVICE void Emit(As as, Share& share) const {
+    if (step >= 0) Base::template Put<kGates>(as, share, kSaved, job.t.saved_products, input_);
+    Base::template PutRow<Cell>(as, share, kState, job.t.new_states);
     if (!Base::HasOutput()) return;
     const bool is_state = Base::OutputIsState();
-    share.ForEach([&](auto unit) LN_INLINED { unit[kState] = is_state ? unit[kState] : 0; });
-    Base::template Put<1>(as, share, kState, t.y, output_);
+    share.ForEach([&](auto unit) LN_INLINED { unit[kOutgoing] = is_state ? unit[kState] : 0; });
+    Base::template Put<1>(as, share, kOutgoing, job.t.y, output_);
   }
 };
 
