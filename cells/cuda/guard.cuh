@@ -10,15 +10,11 @@ namespace ln::cuda {
 // a ratio, so this must be right at any scale of the loss.
 template <class P, class Squares>
 LN_DEVICE P LengthFrom(Squares squares) {
-  P scale = 1, unscale = 1, sum;
-#pragma unroll 1
-  for (;;) {
-    sum = squares(scale);
-    if (scale != 1 || (sum >= 1 / kFar<P> && sum <= kFar<P>)) break;
-    scale = sum < 1 ? kFar<P> : 1 / kFar<P>;
-    unscale = sum < 1 ? 1 / kFar<P> : kFar<P>;
-  }
-  return sqrt(sum) * unscale;
+  const P sum = squares(P{1});
+  if (LN_USUALLY((sum >= 1 / kFar<P>) & (sum <= kFar<P>))) return sum * OrdinaryRsqrt(sum);
+  const P scaled = squares(sum < 1 ? kFar<P> : 1 / kFar<P>);
+  const bool has_root = scaled > 0 && scaled < P{INFINITY};
+  return (has_root ? scaled * rsqrt(scaled) : scaled) * (sum < 1 ? 1 / kFar<P> : kFar<P>);
 }
 
 // That of kParts fields a unit.

@@ -3,10 +3,9 @@
 // A letter is a float whose last bit is the parity of the turn. Readers poll for that bit, which
 // needs no grid barrier and no fence. Each row has one mailbox for its factor and one for its
 // results, cleared before each launch. One of each is enough, since a row takes turns:
-//  - a block overwrites a row's results only after it has read a part of the next factor, which
-//    each of the team's threads sent after reading its results;
-//  - the team overwrites the factor only after all its threads have their results, and so after
-//    every block has read the factor. That is why a masked row takes its turn like any other.
+//  - a team sends only after a barrier, by which all its threads have their results. So every block
+//    has read the last factor. That is why a masked row takes its turn like any other;
+//  - a block sends results only after it has read some of that factor, and so after that barrier.
 // One bit is enough too: the thread that awaits a letter has itself seen the one before.
 #ifndef LN_CELLS_CUDA_MAILBOX_CUH_
 #define LN_CELLS_CUDA_MAILBOX_CUH_
@@ -19,7 +18,11 @@ namespace ln::cuda {
 LN_DEVICE uint32_t Letter(float value, int turn) {
   return (BitCast<uint32_t>(value) & ~1u) | (turn & 1);
 }
-LN_DEVICE float ValueOf(uint32_t letter) { return BitCast<float>(letter & ~1u); }
+// A factor's last bit but one is set. It is then no tie in float16, so it rounds the same way in
+// either turn, and its reader need not clear the last.
+LN_DEVICE uint32_t FactorLetter(float value, int turn) {
+  return (BitCast<uint32_t>(value) & ~3u) | (2 | (turn & 1));
+}
 
 // Whether all the letters that it is shown are of one turn.
 class Postmark {
@@ -85,7 +88,7 @@ struct Mail {
       Postmark postmark(turn);
       poll(postmark);
       if (__all_sync(0xffffffff, postmark.Matches())) return;
-      if (polls % 256 == 0 && __all_sync(0xffffffff, GivesUp(polls))) return;
+      if (LN_RARELY(polls % 256 == 0) && __all_sync(0xffffffff, GivesUp(polls))) return;
     }
   }
 
@@ -100,33 +103,41 @@ struct Mail {
   }
 };
 
-// The link of visit.cuh, for a row's visit number `turn`.
-template <int kGates>
-struct MailboxLink {
-  static constexpr bool kResident = true;
+// The link of visit.cuh, for a row's visit number `turn`. In turn 0 it receives the zeros that the
+// mailbox starts with.
+template <int kGates, Direction kDirection>
+class MailboxLink {
+ public:
+  static constexpr bool kMayProject = false;
 
-  const Mail& mail;
-  const ResidentPlan& plan;
-  uint32_t* mailbox;
-  int turn;
+  // `first` is the thread's first unit.
+  LN_DEVICE MailboxLink(const Mail& mail, const ResidentPlan& plan, unsigned row, unsigned first)
+      : mail_(mail), plan_(plan) {
+    uint32_t* const mailbox = mail.Of(plan, row % plan.groups, row / plan.groups) + first % kWarp;
+    const unsigned tile_start = first - first % kWarp;
+    factor_ = Pinned(mailbox + tile_start * (kDirection == kForward ? 1 : kGates));
+    results_ = Pinned(mailbox + plan.factor_width + tile_start * kGates);
+  }
 
   template <class As, class Unit>
-  LN_DEVICE float Fetch(As, const Visit<float>&, Unit, int, int) const {
+  LN_DEVICE float Fetch(As, const Visit<float, uint32_t>&, Unit, int, int) const {
     return 0;
   }
 
-  // One part is the sum of the depth's splits.
+  // A single part is the sum of the depth's splits.
   template <int kParts, class Share>
-  LN_DEVICE void Receive(const Visit<float>&, Share& share, int field) const {
-    const uint32_t* const results = mailbox + plan.factor_width;
-    mail.Await(turn, [&, this](Postmark& postmark) LN_INLINED {
+  LN_DEVICE void Receive(Share& share, int field, bool wanted) const {
+    const uint32_t kept = wanted ? ~1u : 0;
+    mail_.Await(turn, [&, this](Postmark& postmark) LN_INLINED {
       share.ForEach([&, this](auto unit) LN_INLINED {
         float values[kGates];
         LN_UNROLLED(i, kGates) {
-          uint32_t letter = Letter(0, turn);
-          if (unit.present && (kParts > 1 || i < plan.splits)) letter = LoadRelaxed(Past(results + unit.first, plan.padded, i) + unit.offset);
+          uint32_t letter = turn;
+          if (Exists(unit) && (i < kParts || !plan_.local)) {
+            letter = LoadRelaxed(results_ + unit.offset * kGates + i * kWarp);
+          }
           postmark.Inspect(letter);
-          values[i] = ValueOf(letter);
+          values[i] = BitCast<float>(letter & kept);
         }
         LN_UNROLLED(i, kGates) {
           if (i < kParts) {
@@ -139,16 +150,30 @@ struct MailboxLink {
     });
   }
 
-  // The padding after each part is sent too, as zeros.
+  // The padding is sent too, as zeros.
   template <int kParts, class Share>
-  LN_DEVICE void Send(const Visit<float>&, Share& share, int field) const {
+  LN_DEVICE void Send(const Visit<float, uint32_t>&, Share& share, int field) const {
     share.ForEach([&, this](auto unit) LN_INLINED {
       LN_UNROLLED(i, kParts) {
-        const uint32_t letter = Letter(unit.present ? unit[field + i] : 0, turn + 1);
-        if (unit.first + unit.offset < plan.padded) StoreRelaxed(Past(mailbox + unit.first, plan.padded, i) + unit.offset, letter);
+        const uint32_t letter = FactorLetter(unit.present ? unit[field + i] : 0, turn ^ 1);
+        if (Exists(unit)) StoreRelaxed(factor_ + unit.offset * kParts + i * kWarp, letter);
       }
     });
   }
+
+  uint32_t turn = 0;  // or rather its parity
+
+ private:
+  static_assert(kTileColumns == kWarp);
+
+  template <class Unit>
+  LN_DEVICE bool Exists(Unit unit) const {
+    return unit.offset == 0 || unit.first + unit.offset < plan_.padded;
+  }
+
+  const Mail& mail_;
+  const ResidentPlan& plan_;
+  uint32_t *factor_, *results_;
 };
 
 }  // namespace ln::cuda

@@ -17,54 +17,52 @@ struct Args {
 
 // One block's visit to a row of h, with the turns of Job. Each element belongs to one thread.
 template <class T, class P = Wide<T>>
-class OutputVisit : Visit<P> {
-  using Base = Visit<P>;
-  using Base::job, Base::row, Base::step, Base::first_, Base::flags_, Base::input_;
+class OutputVisit : Visit<P, uint64_t> {
+  using Base = Visit<P, uint64_t>;
+  using Base::job, Base::row, Base::Has, Base::first_, Base::input_;
 
  public:
-  LN_DEVICE OutputVisit(const Args& a, Direction direction, int row, RowNotes<P>& notes)
-      : Base(a.job, direction, row, a.turn, false, notes), a_(a), units_(a.job.units), h_(Running(job.running[0], units_)) {
-    Base::FetchMask();
-  }
+  LN_DEVICE OutputVisit(const Args& a, Direction direction, int row)
+      : Base(a.job, direction, row, a.turn, 1), a_(a), units_(a.job.units), h_(Running(job.running[0], units_)) {}
 
   LN_DEVICE void Forward() const {
     const LnCellTensors& t = job.t;
     for (int j = threadIdx.x; j < units_; j += blockDim.x) {
       P h = first_ ? Load(t.states[0], row, j) : h_[j];
-      if (flags_.live && flags_.reset) h = 0;
-      if (step >= 0) Store(t.saved_states[0], input_, j, h);
-      if (flags_.live) {
+      if (Has(Base::kReset)) h = 0;
+      if (Has(Base::kStep)) Store(t.saved_states[0], input_, j, h);
+      if (Has(Base::kLive)) {
         const P projected = Load(a_.result, row, j);
         h = job.p.zoneout ? Zoneout<Math>(Kept(j), h, projected) : projected;
       }
       h_[j] = h;
       if (Base::last_) Store(t.new_states[0], row, j, h);
       Store(a_.factor, row, j, h * Dropout(j));
-      if (Base::HasOutput()) Store(t.y, Base::output_, j, Base::OutputIsState() ? h : 0);
+      if (Has(Base::kOutput)) Store(t.y, Base::output_, j, Has(Base::kIsState) ? h : 0);
     }
   }
 
   LN_DEVICE void Backward(Member<P>& me) const {
     const LnCellTensors& t = job.t;
     P* const dh = h_;
-    const auto later = first_ ? Flags{} : Base::FetchFlags(input_ + job.input.step);
     for (int j = threadIdx.x; j < units_; j += blockDim.x) {
       if (first_) dh[j] = Load(t.dnew_states[0], row, j);
-      if (later.live) dh[j] = later.reset ? 0 : dh[j] + Load(a_.result, row, j) * Dropout(j);
+      if (Has(Base::kLaterFlows)) dh[j] += Load(a_.result, row, j) * Dropout(j);
+      if (Has(Base::kLaterReset)) dh[j] = 0;
     }
-    const bool has_dy = Base::HasOutput() && Base::OutputIsState();
-    if (job.p.max_gradient_growth != 0) Guard(me, dh, later.live && !later.reset, has_dy);
+    const bool has_dy = Has(Base::kIsState);
+    if (Has(Base::kGuarded)) Guard(me, dh, Has(Base::kLaterFlows), has_dy);
     for (int j = threadIdx.x; j < units_; j += blockDim.x) {
       if (has_dy) dh[j] += Load(t.dy, Base::output_, j);
-      if (step < 0) {
+      if (!Has(Base::kStep)) {
         Store(t.dstates[0], row, j, dh[j]);
         continue;
       }
-      const P dprojected = flags_.live ? dh[j] * (1 - Kept(j)) : 0;
-      if (flags_.live) dh[j] = job.p.zoneout ? dh[j] * Kept(j) : 0;
+      const P dprojected = Has(Base::kLive) ? dh[j] * (1 - Kept(j)) : 0;
+      if (Has(Base::kLive)) dh[j] = job.p.zoneout ? dh[j] * Kept(j) : 0;
       Store(a_.factor, row, j, dprojected);
       Store(t.dprojected, input_, j, dprojected);
-      Store(t.h_in, input_, j, flags_.live ? Load(t.saved_states[0], input_, j) * Dropout(j) : 0);
+      Store(t.h_in, input_, j, Has(Base::kLive) ? Load(t.saved_states[0], input_, j) * Dropout(j) : 0);
     }
   }
 
@@ -98,7 +96,7 @@ class OutputVisit : Visit<P> {
     });
   }
 
-  // As BackwardVisit::FinishLaterStep. Before the cell's first visit, dc is still the caller's.
+  // As BackwardVisit::TakeIn. Before the cell's first visit, dc is still the caller's.
   LN_DEVICE void Guard(Member<P>& me, P* dh, bool flows, bool has_dy) const {
     P* const dc = Running(a_.dc, a_.cell_units);
     const auto incoming = [&, this](int j) LN_INLINED {
@@ -132,11 +130,10 @@ class OutputVisit : Visit<P> {
 };
 
 template <class T, Direction kDirection>
-__global__ void __launch_bounds__(kUsualThreads) ProjectedRows(const Args a) {
+__global__ void __launch_bounds__(kUsualThreads, 1) ProjectedRows(const Args a) {
   Member<Wide<T>> me(a.teams);
   for (int row = blockIdx.x; row < a.job.batch; row += gridDim.x) {
-    RowNotes<Wide<T>> notes;
-    const OutputVisit<T> visit(a, kDirection, row, notes);
+    const OutputVisit<T> visit(a, kDirection, row);
     if constexpr (kDirection == kForward) {
       visit.Forward();
     } else {

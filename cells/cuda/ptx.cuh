@@ -22,19 +22,26 @@ LN_DEVICE float Rsqrt(float x) {
   return x;
 }
 
-// start + count × times, in one instruction. Left to itself, the compiler adds up all of an
-// address's indexes in 64 bits first, which takes four.
+// Returns its argument, in a way that keeps it in a register. The compiler would otherwise work it
+// out again in every turn of a loop. The whole warp must call these.
+LN_DEVICE int Pinned(int value) { return __shfl_sync(0xffffffff, value, threadIdx.x); }
+// For a value that the whole warp shares, so that branches on it are known not to split the warp.
+LN_DEVICE int Uniform(int value) { return __shfl_sync(0xffffffff, value, 0); }
 template <class T>
-LN_DEVICE T* Past(T* start, int count, int times = 1) {
-  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(start) : "r"(count), "r"(times * int{sizeof(T)}));
-  return start;
+LN_DEVICE T* Pinned(T* pointer) {
+  return reinterpret_cast<T*>(
+      __shfl_sync(0xffffffff, reinterpret_cast<unsigned long long>(pointer), threadIdx.x));
 }
-// The same for a pointer to global memory, which the compiler would otherwise forget.
 template <class T>
-LN_DEVICE T* PastInGlobal(T* start, int count, int times = 1) {
-  start = Past(start, count, times);
-  __builtin_assume(__isGlobal(start));
-  return start;
+LN_DEVICE T* PinnedShared(T* pointer) {
+  const unsigned address = Pinned(static_cast<int>(__cvta_generic_to_shared(pointer)));
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
+// a b, with subnormal numbers as zero.
+LN_DEVICE float FlushedProduct(float a, float b) {
+  asm("mul.ftz.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
 }
 
 // bits | (a ^ b), in one instruction.

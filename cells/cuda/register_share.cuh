@@ -8,16 +8,18 @@
 
 namespace ln::cuda {
 
-template <class Cell, Direction kDirection, int kFields, int kUnits>
+template <class Cell, Direction kDirection, int kFields, int kUnits, int kWarps>
 class RegisterShare {
   using Quad = Pack<float, 4>;
   static constexpr int kQuads = ParameterQuads(kKinds[Cell::kKind]);
   static constexpr bool kParks = ParksParameters(kDirection, kUnits);
 
  public:
+  using P = float;
+
   struct Unit {
     RegisterShare& share;
-    int slot, first, offset;
+    int slot, first, offset, nearest;
     bool present;
 
     LN_DEVICE float& operator[](int field) const { return share.fields_[slot][field]; }
@@ -53,11 +55,14 @@ class RegisterShare {
     });
   }
 
+  LN_DEVICE int First() const { return first_; }
+
   // A thread's units are a warp apart, so their addresses differ by a constant.
   template <class Body>
   LN_DEVICE void ForEach(Body body) {
     LN_UNROLLED(slot, kUnits) {
-      body(Unit{*this, slot, first_, slot * kWarp, first_ + slot * kWarp < job_.units});
+      const int index = first_ + slot * kWarp;
+      body(Unit{*this, slot, first_, slot * kWarp, std::min(index, job_.units - 1), index < job_.units});
     }
   }
 
@@ -92,7 +97,7 @@ class RegisterShare {
   }
 
   const Job& job_;
-  RowTeam team_;
+  RowTeam<kWarps> team_;
   const int first_;
   Quad* const parked_;
   float* const sums_;

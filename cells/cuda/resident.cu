@@ -1,3 +1,4 @@
+#include "cells/cuda/foresight.cuh"
 #include "cells/cuda/register_share.cuh"
 #include "cells/cuda/resident.h"
 #include "cells/cuda/resident_product.cuh"
@@ -15,24 +16,31 @@ struct Args {
 };
 
 template <class Kind, Direction kDirection, class Share>
-LN_DEVICE void VisitRows(const Args& a, Share& share, int first_row) {
+LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int first_row) {
   const ResidentPlan& plan = a.plan;
-  const bool stays = first_row + plan.AllTeams() >= a.job.batch;
+  // A team's only row stays as long as it can. Several rows take turns, and hide each other's waits.
+  const int stay = first_row + plan.AllTeams() < a.job.batch ? 1 : kLongestStay;
   const Kind cell(a.job);
-  RowNotes<float> notes;
-  const auto mailbox_of = [&](unsigned row) LN_INLINED {
-    return a.mail.Of(plan, row % plan.groups, row / plan.groups);
-  };
-  uint32_t* mailbox = mailbox_of(first_row);
+  const Foresight foresight(a.job, kDirection, Kind::kGates, Kind::kStates, thread);
   if (kDirection == kBackward) share.StartGradients(false);
   a.mail.AwaitArrivals(plan);
 #pragma unroll 1
   for (int turn = 0, row = first_row; turn <= a.job.steps;) {
-    const MailboxLink<Kind::kGates> link = {a.mail, plan, mailbox, turn};
-    VisitOf<Kind, kDirection>(a.job, kDirection, row, turn, stays, notes).Run(share, cell, link);
+    const int count = std::min(stay, a.job.steps + 1 - turn);
+    MailboxLink<Kind::kGates, kDirection> link(a.mail, plan, row, share.First());
+    VisitOf<Kind, kDirection, uint32_t> visit(a.job, share, row, turn, count);
+    visit.MoveTo(0);
+    visit.Settle(share);
+#pragma unroll 1
+    for (int i = 0; i < count; visit.MoveOn(++i)) {
+      link.turn = (turn + i) & 1;
+      visit.Start(share, link);
+      foresight.Look(row, turn + i);
+      visit.Run(share, cell, link);
+    }
+    visit.Leave(share);
     row += plan.AllTeams();
-    if (row >= a.job.batch) row = first_row, ++turn;
-    if (!stays) mailbox = mailbox_of(row);
+    if (row >= a.job.batch) row = first_row, turn += count;
   }
   if (kDirection == kBackward) share.StoreGradients();
 }
@@ -44,26 +52,26 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Resident([[maybe_unused]] cons
   constexpr int kFields = VisitOf<Kind, kDirection>::kFields;
   const ResidentPlan& plan = a.plan;
   a.mail.Open(plan);
-  // From a shuffle, which tells the compiler that branches on it do not split a warp.
-  const int warp = __shfl_sync(0xffffffff, threadIdx.x / kWarp, 0), block = blockIdx.x;
+  const int warp = Uniform(threadIdx.x / kWarp), block = blockIdx.x;
   if (block < plan.groups * plan.group_blocks && warp < plan.warps) {
-    return Multipliers(a.job, plan, a.mail, warp).Run(kDirection, Kind::kGates);
+    return Multipliers<Kind::kGates, kDirection>(a.job, plan, a.mail, warp).Run();
   }
   const int team_block = block - (plan.blocks - plan.team_blocks);
   const int place = warp * kWarp - plan.first_team_thread, team = place / plan.team_threads;
   const int first_row = team * plan.team_blocks + team_block;
   if (team_block < 0 || place < 0 || team >= plan.teams || first_row >= a.job.batch) return;
+  const int thread = place - team * plan.team_threads + threadIdx.x % kWarp;
   float* sums = a.sums;
   if (kDirection == kBackward) sums += first_row * Kind::kParameters * a.job.units;
   if constexpr (kUnits == kInMemory) {
     Member<float> me(a.whole_block);
     MemoryShare<Kind> share(a.job, me, me.SpareShared(), RoundUp(a.job.units, kMaxThreads), sums);
-    VisitRows<Kind, kDirection>(a, share, first_row);
+    VisitRows<Kind, kDirection>(a, share, thread, first_row);
   } else {
-    RegisterShare<Kind, kDirection, kFields, kUnits> share(
-        a.job, place - team * plan.team_threads + threadIdx.x % kWarp, plan.team_threads,
+    RegisterShare<Kind, kDirection, kFields, kUnits, MostTeamWarps(kUnits)> share(
+        a.job, thread, plan.team_threads,
         kFirstTeamBarrier + team, shared_memory + plan.teams_at + team * plan.team_words, sums);
-    VisitRows<Kind, kDirection>(a, share, first_row);
+    VisitRows<Kind, kDirection>(a, share, thread, first_row);
   }
 #endif
 }

@@ -27,8 +27,10 @@ class Planner {
         shared_bytes_(shared_bytes) {
     plan_.padded = static_cast<int>(RoundUp(p.units, kTileColumns));
     plan_.factor_width = FactorParts(kind_, direction) * plan_.padded;
+    plan_.result_width = kind_.gates * plan_.padded;
+    plan_.columns = ResultParts(kind_, direction) * plan_.padded;
     plan_.planes = p.dtype == LN_FLOAT32 && !p.allow_tf32 ? 2 : 1;
-    const int all_tiles = ResultParts(kind_, direction) * plan_.padded / kTileColumns;
+    const int all_tiles = plan_.columns / kTileColumns;
     for (int tiles = 1; tiles <= std::min(all_tiles, kMostTiles); ++tiles) {
       const int across = Ceil(all_tiles, tiles);
       if (tiles > Ceil(all_tiles, across)) continue;  // Fewer tiles take as few blocks.
@@ -36,7 +38,7 @@ class Planner {
         if (local && across > 1) continue;
         plan_.local = local;
         plan_.splits = local ? 1 : FactorParts(kind_, direction);
-        plan_.result_width = plan_.splits * all_tiles * kTileColumns;
+        
         plan_.group_blocks = plan_.splits * across;
         plan_.tiles = tiles;
         plan_.chunks = Ceil(plan_.factor_width / plan_.splits, kChunk);
@@ -58,6 +60,7 @@ class Planner {
       plan_.units_each = units_each;
       plan_.team_threads =
           fits_registers ? Ceil(p_.units, units_each * kWarp) * kWarp : kMaxThreads;
+      if (plan_.team_threads > MostTeamWarps(units_each) * kWarp) continue;
       for (plan_.teams = 1; plan_.teams <= kMostTeams; ++plan_.teams) {
         for (int rows_each = 1; rows_each <= kMostRowsEach; ++rows_each) {
           plan_.team_blocks = Ceil(p_.batch, plan_.teams * rows_each);
@@ -142,6 +145,7 @@ const char* ResidentObstacle(const LnCellProblem& p) {
   if (p.projection) return "h is projected";
   if (p.batch == 0 || p.steps == 0) return "the sequence is empty";
   if (p.units > 4096) return kTooWide;
+  if (p.batch * p.steps * GateWidth(p) >> 32) return "xw has 2^32 elements or more";
   if (p.batch > 2048 || p.batch * p.units > 1 << 19) return kTooTall;
   return nullptr;
 }

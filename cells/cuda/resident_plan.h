@@ -21,6 +21,8 @@ constexpr int kPatchWords = kTileColumns * kChunk * 2 / 16;
 constexpr int kStagedRow = kChunk * 2 / 16 + 4, kPartialRow = kTileColumns / 4 + 1;
 // In place of a number of units for each thread's registers.
 constexpr int kInMemory = 0;
+// A sum over fewer warps is quicker, and a wider row does as well with two units a thread.
+constexpr int MostTeamWarps(int units_each) { return units_each == 1 ? 8 : kMostWarps; }
 // Barrier 0 is the whole block's.
 constexpr int kMultipliersBarrier = 1, kFirstTeamBarrier = 2, kMostTeams = 8;
 
@@ -29,8 +31,9 @@ struct ResidentPlan {
   int blocks = 0, threads = 0;
   size_t shared_bytes = 0;
 
-  // The product. A gate's units are padded to whole tiles, in the factor and in the result.
-  int padded = 0, factor_width = 0, result_width = 0;
+  // The product. The units are padded to whole tiles. A row of all the gates goes tile by tile, with
+  // each gate in turn. So does the result going back, with a split of the depth for each gate.
+  int padded = 0, columns = 0, factor_width = 0, result_width = 0;
   int planes = 0;  // of float16 that make up a number: 2 for float32 without TF32
 
   // The multipliers are the first `warps` of the first groups × group_blocks blocks.

@@ -14,15 +14,16 @@
 
 namespace ln::cuda {
 
-// Brings the largest of a warp's values to between 2^14 and 2^15, and returns the factor that
-// undoes this. Values down to 2^-28 of the largest then keep all their bits in float16.
+// Brings the largest of a warp's values to between 2^8 and 2^15, and returns the factor that undoes
+// this. Values down to 2^-22 of the largest then keep all their bits in float16.
 template <int N>
 LN_DEVICE float ScaleForHalves(float (&values)[N]) {
-  float largest[2] = {0x1p-112f, fabsf(values[0])};
-  LN_UNROLLED(i, N - 1) largest[i % 2] = fmaxf(largest[i % 2], fabsf(values[i + 1]));
-  const uint32_t exponent =
-      LargestInWarp(BitCast<uint32_t>(fmaxf(largest[0], largest[1]))) & 0xff << 23;
-  LN_UNROLLED(i, N) values[i] *= BitCast<float>(((2 * 127 + 14u) << 23) - exponent);
+  // A sum is as good a bound, for so few, and costs less than a maximum.
+  float bounds[2] = {0x1p-112f, fabsf(values[0])};
+  LN_UNROLLED(i, N - 1) bounds[i % 2] += fabsf(values[i + 1]);
+  const uint32_t exponent = LargestInWarp(BitCast<uint32_t>(bounds[0] + bounds[1])) & 0xff << 23;
+  const float scale = BitCast<float>(((2 * 127 + 14u) << 23) - exponent);
+  LN_UNROLLED(i, N) values[i] = FlushedProduct(values[i], scale);
   return BitCast<float>(exponent - (14 << 23));
 }
 
@@ -32,7 +33,10 @@ LN_DEVICE void KeepRemainders(float (&values)[N]) {
   LN_UNROLLED(i, N) values[i] -= Widen(Narrow<__half>(values[i]));
 }
 
+template <int kGates, Direction kDirection>
 class Multipliers {
+  // The tiles from one of a block's results to its next.
+  static constexpr int kResultStride = kDirection == kForward ? 1 : kGates;
   using Quad = Pack<float, 4>;
   template <class T>
   struct alignas(8) Pair {
@@ -49,6 +53,24 @@ class Multipliers {
     uint4 words[kSlices / 2];
     Pair<float> unscale;
   };
+  static constexpr int kQuads = kTileColumns / 4, kPartialQuads = kTileRows * kPartialRow;
+  // A lane's way through every turn, worked out once.
+  struct Route {
+    // Staging: the warp's chunks of its row. The last may overshoot the depth.
+    int chunks, overshoot;
+    const uint32_t* letters;
+    Pair<uint32_t>* staged;
+    float* staged_unscale;
+    // Multiplying: the warp's patches, from its first, and how many slots are left from the lane's.
+    int patches, layer_and_tile, slots;
+    const uint4 *factor, *stored;
+    const float* factor_unscale;
+    Quad* partial;
+    // Sending: how many quads of columns are left from the lane's first.
+    int layers, quads;
+    const Quad* partials;
+    uint32_t* results;
+  };
 
  public:
   LN_DEVICE Multipliers(const Job& job, const ResidentPlan& plan, const Mail& mail, int warp)
@@ -63,36 +85,36 @@ class Multipliers {
         patches_(std::min(plan.chunks * plan.planes * plan.tiles - first_patch_, plan.patches_each)),
         depth_(plan.factor_width / plan.splits) {
     const int rank = blockIdx.x % plan.group_blocks, split = rank % plan.splits;
-    const int columns = plan.result_width / plan.splits;
     first_depth_ = split * depth_;
     first_column_ = rank / plan.splits * plan.tiles * kTileColumns;
-    first_result_ = plan.factor_width + split * columns + first_column_;
-    columns_ = std::min(columns - first_column_, plan.tiles * kTileColumns);
+    first_result_ = plan.factor_width + split * kTileColumns + first_column_ * kResultStride;
+    columns_ = std::min(plan.columns - first_column_, plan.tiles * kTileColumns);
   }
 
-  LN_DEVICE void Run(Direction direction, int gates) {
+  LN_DEVICE void Run() {
     // Backwards, so that the warp's first patch is the one that is left in registers.
 #pragma unroll 1
     for (int i = 2 * patches_ - 1; i >= 0; --i) {
       held_[1] = held_[0];
-      held_[0] = LoadHalf(direction, gates, first_patch_ + i / 2, i % 2);
+      held_[0] = LoadHalf(first_patch_ + i / 2, i % 2);
       if (i < 2) continue;
       LN_UNROLLED(s, kSlices) Stored(i)[s * kWarp] = held_[0].slices[s];
       if (Lane() == i) stored_unscale_ = held_[0].unscale;
     }
-    mail_.AwaitArrivals(plan_);
     const int group = blockIdx.x / plan_.group_blocks;
-    const int rows = (job_.batch - group + plan_.groups - 1) / plan_.groups;
-    uint32_t* const first_mailbox = mail_.Of(plan_, group, row_);
+    const int rows = Uniform((job_.batch - group + plan_.groups - 1) / plan_.groups);
+    const int threads = Pinned(plan_.warps * kWarp);
+    const Route route = PlanRoute(mail_.Of(plan_, group, row_));
+    mail_.AwaitArrivals(plan_);
 #pragma unroll 1
     for (int turn = 1, first = 0; turn <= job_.steps;) {
-      uint32_t* const mailbox = Past(first_mailbox, first, Mail::Stride(plan_));
       const bool has_row = first + row_ < rows;
-      if (has_row) Stage(mailbox, turn);
-      Synchronise(kMultipliersBarrier, plan_.warps * kWarp);
-      Multiply();
-      Synchronise(kMultipliersBarrier, plan_.warps * kWarp);
-      if (has_row) SendResults(mailbox, turn);
+      const unsigned mailbox = first * Mail::Stride(plan_);
+      if (has_row) Stage(route, mailbox, turn);
+      Synchronise(kMultipliersBarrier, threads);
+      Multiply(route);
+      Synchronise(kMultipliersBarrier, threads);
+      if (has_row) SendResults(route, mailbox, turn);
       first += plan_.tile_rows;
       if (first >= rows) first = 0, ++turn;
     }
@@ -107,37 +129,42 @@ class Multipliers {
     return shared_memory + plan_.weights_at + before * kPatchWords / 2 + Lane();
   }
 
-  // A tile of rows has a slot for each plane of each. Patches are numbered tile by tile, for one
-  // plane of one chunk after another.
+  // A tile of rows has a slot for each plane of each. Patches are numbered tile by tile, within a
+  // layer: one plane of one chunk.
   static LN_DEVICE uint4* Staged(int chunk, int slot) {
     return shared_memory + (chunk * kTileRows + slot) * kStagedRow;
   }
   LN_DEVICE float* Unscale(int chunk, int slot) const {
     return reinterpret_cast<float*>(shared_memory + plan_.scales_at) + chunk * kTileRows + slot;
   }
-  LN_DEVICE Quad* Partial(int patch, int slot) const {
+  LN_DEVICE int Layers() const { return plan_.chunks * plan_.planes; }
+  LN_DEVICE Quad* Partial(int tile, int layer, int slot) const {
     return reinterpret_cast<Quad*>(shared_memory + plan_.partials_at) +
-           (patch * kTileRows + slot) * kPartialRow;
+           (tile * Layers() + layer) * kPartialQuads + slot * kPartialRow;
   }
 
   // A lane has four neighbouring columns of a patch, and four runs of 8 along the depth. That is
   // not the instruction's own order, but the factor and the results follow it, in wider accesses.
-  LN_DEVICE Half LoadHalf(Direction direction, int gates, int patch, int half) const {
+  LN_DEVICE Half LoadHalf(int patch, int half) const {
     constexpr int kRuns = kSlices / 2, kRun = 8;
     const int units = job_.units, layer = patch / plan_.tiles;
-    const int gate_width = gates * units;
-    const int depth_stride = direction == kForward ? gate_width : 1;
-    const int column_stride = direction == kForward ? 1 : gate_width;
+    const int gate_width = kGates * units;
+    const int depth_stride = kDirection == kForward ? gate_width : 1;
+    const int column_stride = kDirection == kForward ? 1 : gate_width;
     const int in_block = patch % plan_.tiles * kTileColumns + Lane() / 4 * 4 + 2 * half;
-    const int column = first_column_ + in_block, column_unit = column % plan_.padded;
-    const int columns = in_block < columns_ ? units - column_unit : 0;
-    const int start = (column / plan_.padded * units + column_unit) * column_stride;
+    // Where a place in a row of letters is in the kernel, and how many of its gate's units remain.
+    const auto locate = [&](unsigned place, unsigned gates) LN_INLINED {
+      const int unit = place / (gates * kTileColumns) * kTileColumns + place % kTileColumns;
+      return Pair<int>{{static_cast<int>(place / kTileColumns % gates) * units + unit, units - unit}};
+    };
+    const Pair<int> column = locate(first_column_ + in_block, kGates / kResultStride);
+    const int columns = in_block < columns_ ? column.at[1] : 0;
     int starts[kRuns], lengths[kRuns];
     LN_UNROLLED(run, kRuns) {
       const int offset = layer / plan_.planes * kChunk + (run * 4 + Lane() % 4) * kRun;
-      const int depth = first_depth_ + offset, unit = depth % plan_.padded;
-      lengths[run] = offset < depth_ ? units - unit : 0;
-      starts[run] = start + (depth / plan_.padded * units + unit) * depth_stride;
+      const Pair<int> depth = locate(first_depth_ + offset, kResultStride);
+      lengths[run] = offset < depth_ ? depth.at[1] : 0;
+      starts[run] = column.at[0] * column_stride + depth.at[0] * depth_stride;
     }
     float values[kRuns * kRun * 2] = {};
     WithStorageSize<float>(job_.p.dtype, [&, this](auto as) LN_INLINED {
@@ -145,9 +172,9 @@ class Multipliers {
           static_cast<const typename decltype(as)::T*>(job_.t.recurrent_kernel);
       LN_UNROLLED(run, kRuns) LN_UNROLLED(c, 2) {
         const int length = c < columns ? lengths[run] : 0;
-        const auto* const from = PastInGlobal(kernel, starts[run] + c * column_stride);
+        const auto* const from = kernel + (starts[run] + c * column_stride);
         LN_UNROLLED(i, kRun) {
-          const auto* const at = direction == kForward ? PastInGlobal(from, depth_stride, i) : from + i;
+          const auto* const at = from + i * depth_stride;
           if (i < length) values[(run * 2 + c) * kRun + i] = as.Fetch(at, 0, 0);
         }
       }
@@ -168,81 +195,114 @@ class Multipliers {
     return result;
   }
 
-  // A row's warps take turns at its chunks, and wait for up to four at once.
-  LN_DEVICE void Stage(const uint32_t* mailbox, int turn) const {
+  LN_DEVICE Route PlanRoute(uint32_t* mailbox) const {
+    Route r;
+    const int slot = row_ * plan_.planes, slots = plan_.tile_rows * plan_.planes;
+    const int each = (plan_.chunks + row_warps_ - 1) / row_warps_, chunk = place_ * each;
+    const int chunks = std::min(plan_.chunks - chunk, each), depth = chunk * kChunk + 4 * Lane();
+    r.chunks = Uniform(chunks);
+    r.letters = Pinned(mailbox + first_depth_ + depth);
+    r.overshoot = Pinned(std::max(depth + (chunks - 1) * kChunk - (depth_ - 4), 0));
+    r.staged = PinnedShared(reinterpret_cast<Pair<uint32_t>*>(Staged(chunk, slot)) + Lane());
+    r.staged_unscale = PinnedShared(Unscale(chunk + Lane() % 4, slot));
+
+    const int layer = first_patch_ / plan_.tiles, tile = first_patch_ % plan_.tiles;
+    r.patches = Uniform(patches_);
+    r.factor = PinnedShared(Staged(layer / plan_.planes, Lane() / 4 % slots) + Lane() % 4);
+    r.factor_unscale = PinnedShared(Unscale(layer / plan_.planes, Lane() % 4 * 2));
+    r.partial = PinnedShared(Partial(tile, layer, Lane() % 4 * 2) + Lane() / 4);
+    r.slots = Pinned(slots - Lane() % 4 * 2);
+    r.stored = PinnedShared(Stored(2));
+    r.layer_and_tile = Uniform(layer << 8 | tile);
+
+    const int quad = place_ * kWarp + Lane();
+    r.layers = Uniform(Layers());
+    r.quads = Pinned(columns_ / 4 - quad);
+    r.partials = PinnedShared(Partial(quad / kQuads, 0, slot) + quad % kQuads);
+    r.results = Pinned(mailbox + first_result_ + quad / kQuads * kResultStride * kTileColumns + quad % kQuads * 4);
+    return r;
+  }
+
+  // A warp waits for up to four chunks at once.
+  LN_DEVICE void Stage(const Route& route, unsigned mailbox, int turn) const {
+    const int chunks = route.chunks;
+    int done = 0;
 #pragma unroll 1
-    for (int chunk = place_; chunk < plan_.chunks; chunk += 4 * row_warps_) {
-      if (chunk + row_warps_ >= plan_.chunks) {
-        StageChunks<1>(mailbox, chunk, turn);
-      } else if (chunk + 2 * row_warps_ >= plan_.chunks) {
-        StageChunks<2>(mailbox, chunk, turn);
-      } else {
-        StageChunks<4>(mailbox, chunk, turn);
-      }
+    for (; LN_RARELY(chunks - done > 4); ++done) StageChunks<1>(route, mailbox, done, 0, turn);
+    if (chunks <= 1) {
+      if (chunks == 1) StageChunks<1>(route, mailbox, 0, route.overshoot, turn);
+    } else if (chunks == 2) {
+      StageChunks<2>(route, mailbox, 0, route.overshoot, turn);
+    } else if (chunks == 3) {
+      StageChunks<3>(route, mailbox, 0, route.overshoot, turn);
+    } else {
+      StageChunks<4>(route, mailbox, done, route.overshoot, turn);
     }
   }
 
-  // A lane has four letters of each.
+  // A lane has four letters of each. Past the depth's end it has the last ones again, which meet
+  // weights of zero.
   template <int N>
-  LN_DEVICE void StageChunks(const uint32_t* mailbox, int first, int turn) const {
-    const int depth = first * kChunk + 4 * Lane(), apart = row_warps_ * kChunk;
-    const uint32_t* const from = Past(mailbox, first_depth_ + depth);
+  LN_DEVICE void StageChunks(const Route& route, unsigned mailbox, int first, int overshoot,
+                             int turn) const {
+    const uint32_t* const from = route.letters + (mailbox + first * kChunk);
     uint32_t letters[N][4];
-    LN_UNROLLED(i, N) LN_UNROLLED(j, 4) letters[i][j] = Letter(0, turn);
-    mail_.Await(turn, [&, this](Postmark& postmark) LN_INLINED {
-      LN_UNROLLED(i, N) {
-        if (depth + i * apart < depth_) LoadRelaxed(i ? Past(from, apart, i) : from, letters[i]);
-      }
+    mail_.Await(turn, [&](Postmark& postmark) LN_INLINED {
+      LN_UNROLLED(i, N) LoadRelaxed((i == N - 1 ? from - overshoot : from) + i * kChunk, letters[i]);
       LN_UNROLLED(i, N) LN_UNROLLED(j, 4) postmark.Inspect(letters[i][j]);
     });
     float values[4 * N];
-    LN_UNROLLED(i, 4 * N) values[i] = ValueOf(letters[i / 4][i % 4]);
-    const float unscale = ScaleForHalves(values);
-    const auto store = [&, this](int slot) LN_INLINED {
+    LN_UNROLLED(i, 4 * N) values[i] = BitCast<float>(letters[i / 4][i % 4]);
+    const auto store = [&](int plane, float unscale) LN_INLINED {
       LN_UNROLLED(i, N) {
-        const int chunk = first + i * row_warps_;
-        if (i == 3 && chunk >= plan_.chunks) break;
-        reinterpret_cast<Pair<uint32_t>*>(Staged(chunk, slot))[Lane()] = {
+        route.staged[((first + i) * kTileRows + plane) * 2 * kStagedRow] = {
             {Halves(values[4 * i], values[4 * i + 1]), Halves(values[4 * i + 2], values[4 * i + 3])}};
-        if (Lane() == 0) *Unscale(chunk, slot) = unscale;
       }
+      if (Lane() < N) route.staged_unscale[first * kTileRows + plane] = unscale;
     };
-    store(row_ * plan_.planes);
-    if (__builtin_expect(plan_.planes == 1, 1)) return;
+    if (LN_USUALLY(plan_.planes == 1)) return store(0, ScaleForHalves(values));
+    LN_UNROLLED(i, 4 * N) values[i] = BitCast<float>(letters[i / 4][i % 4] & ~1u);
+    const float unscale = ScaleForHalves(values);
+    store(0, unscale);
     KeepRemainders(values);
-    store(2 * row_ + 1);
+    store(1, unscale);
   }
 
-  LN_DEVICE void Multiply() const {
-    if (patches_ <= 0) return;
-    const int each_chunk = plan_.tiles * plan_.planes;
-    int chunk = first_patch_ / each_chunk, left = (chunk + 1) * each_chunk - first_patch_;
-    Factor factor = LoadFactor(chunk);
-    MultiplyPatch(first_patch_, factor, {{held_[0].unscale, held_[1].unscale}},
+  LN_DEVICE void Multiply(const Route& route) const {
+    if (route.patches <= 0) return;
+    Factor factor = LoadFactor(route, 0);
+    MultiplyPatch(route, route.partial, factor, {{held_[0].unscale, held_[1].unscale}},
                   [this](int half, int s) LN_INLINED { return held_[half].slices[s]; });
+    if (route.patches == 1) return;
+    const int first_layer = route.layer_and_tile >> 8, planes = plan_.planes - 1;
+    int layer = first_layer, tile = route.layer_and_tile & 0xff;
+    Quad* partial = route.partial;
 #pragma unroll 1
-    for (int i = 1; i < patches_; ++i) {
-      if (--left == 0) factor = LoadFactor(++chunk), left = each_chunk;
+    for (int i = 1; i < route.patches; ++i) {
+      partial += route.layers * kPartialQuads;
+      if (LN_RARELY(++tile == plan_.tiles)) {
+        partial -= (tile * route.layers - 1) * kPartialQuads, tile = 0, ++layer;
+        factor = LoadFactor(route, (layer >> planes) - (first_layer >> planes));
+      }
       const Pair<float> unscale = {{__shfl_sync(0xffffffff, stored_unscale_, 2 * i),
                                     __shfl_sync(0xffffffff, stored_unscale_, 2 * i + 1)}};
-      MultiplyPatch(first_patch_ + i, factor, unscale, [&, this](int half, int s) LN_INLINED {
-        return Stored(2 * i)[(half * kSlices + s) * kWarp];
+      MultiplyPatch(route, partial, factor, unscale, [&](int half, int s) LN_INLINED {
+        return route.stored[(i - 1) * kPatchWords + (half * kSlices + s) * kWarp];
       });
     }
   }
 
   // A slot that was not staged holds anything, which reaches only its own results.
-  LN_DEVICE Factor LoadFactor(int chunk) const {
-    const int slot = Lane() / 4 & (plan_.tile_rows * plan_.planes - 1);
+  static LN_DEVICE Factor LoadFactor(const Route& route, int chunks_on) {
     Factor factor;
-    LN_UNROLLED(j, kSlices / 2) factor.words[j] = Staged(chunk, slot)[4 * j + Lane() % 4];
-    factor.unscale = *reinterpret_cast<const Pair<float>*>(Unscale(chunk, Lane() % 4 * 2));
+    LN_UNROLLED(j, kSlices / 2) factor.words[j] = route.factor[chunks_on * kTileRows * kStagedRow + 4 * j];
+    factor.unscale = *reinterpret_cast<const Pair<float>*>(route.factor_unscale + chunks_on * kTileRows);
     return factor;
   }
 
   template <class Slice>
-  LN_DEVICE void MultiplyPatch(int patch, const Factor& factor, Pair<float> unscale,
-                               Slice slice) const {
+  LN_DEVICE void MultiplyPatch(const Route& route, Quad* partial, const Factor& factor,
+                               Pair<float> unscale, Slice slice) const {
     float sums[2][4] = {};
     LN_UNROLLED(j, kSlices / 2) {
       const uint4 words = factor.words[j];
@@ -255,30 +315,31 @@ class Multipliers {
     }
     if (plan_.planes == 2) LN_UNROLLED(c, 4) results[0].at[c] += results[1].at[c];
     LN_UNROLLED(r, 2) {
-      const int slot = Lane() % 4 * 2 + r;
-      if (slot < plan_.tile_rows * plan_.planes) Partial(patch, slot)[Lane() / 4] = results[r];
+      if (r < route.slots) partial[r * kPartialRow] = results[r];
     }
   }
 
   // A row's warps take turns at its columns, four to a lane.
-  LN_DEVICE void SendResults(uint32_t* mailbox, int turn) const {
-    constexpr int kQuads = kTileColumns / 4, kAtOnce = 4;
-    const int layers = plan_.chunks * plan_.planes, apart = plan_.tiles * kTileRows * kPartialRow;
+  LN_DEVICE void SendResults(const Route& route, unsigned mailbox, int turn) const {
+    const Quad* partials = route.partials;
+    uint32_t* to = route.results + mailbox;
 #pragma unroll 1
-    for (unsigned quad = place_ * kWarp + Lane(); int(4 * quad) < columns_; quad += row_warps_ * kWarp) {
-      const Quad* from = Partial(quad / kQuads, row_ * plan_.planes) + quad % kQuads;
-      Quad sum = *from;
+    for (int quads = route.quads; quads > 0;) {
+      Quad sum = {{-0.f, -0.f, -0.f, -0.f}};
+      const auto add = [&](int layer, int count) LN_INLINED {
+        Quad parts[4];
+        LN_UNROLLED(i, count) parts[i] = partials[(layer + i) * kPartialQuads];
+        LN_UNROLLED(i, count) LN_UNROLLED(j, 4) sum.at[j] += parts[i].at[j];
+      };
+      if (route.layers & 1) add(route.layers - 1, 1);
+      if (route.layers & 2) add(route.layers & ~3, 2);
 #pragma unroll 1
-      for (int left = layers - 1; left > 0; left -= kAtOnce, from += kAtOnce * apart) {
-        Quad parts[kAtOnce] = {};
-        LN_UNROLLED(i, kAtOnce) {
-          if (i < left) parts[i] = from[(i + 1) * apart];
-        }
-        LN_UNROLLED(j, 4) sum.at[j] += (parts[0].at[j] + parts[1].at[j]) + (parts[2].at[j] + parts[3].at[j]);
-      }
+      for (int layer = 0; layer + 4 <= route.layers; layer += 4) add(layer, 4);
       uint32_t letters[4];
       LN_UNROLLED(j, 4) letters[j] = Letter(sum.at[j], turn);
-      StoreRelaxed(Past(mailbox, first_result_ + 4 * quad), letters);
+      StoreRelaxed(to, letters);
+      const int apart = row_warps_ * kWarp;
+      quads -= apart, to += 4 * apart * kResultStride, partials += apart / kQuads * route.layers * kPartialQuads;
     }
   }
 

@@ -11,6 +11,10 @@ namespace ln::cuda {
 template <class P>
 constexpr P kFar = static_cast<P>(sizeof(P) == 4 ? 0x1p80 : 0x1p600);
 
+// For a number that is not subnormal.
+LN_DEVICE float OrdinaryRsqrt(float x) { return Rsqrt(x); }
+LN_DEVICE double OrdinaryRsqrt(double x) { return rsqrt(x); }
+
 // The mean of kParts numbers a unit, from their sum.
 template <int kParts, class P>
 LN_DEVICE P MeanOf(const Job& job, P sum) {
@@ -38,13 +42,8 @@ class Standardiser {
  public:
   // Returns whether the row is ordinary: in range, and with a mean smaller than its deviation.
   LN_DEVICE bool TryOrdinary(P mean, P square, P epsilon) {
-    const P spread = square - mean * mean + epsilon * scale_ * scale_;
-    if constexpr (sizeof(P) == 4) {
-      gain = Rsqrt(spread);
-    } else {
-      gain = rsqrt(spread);
-    }
-    shift = -mean * gain, slope = gain * scale_;
+    slope = gain = OrdinaryRsqrt(square - mean * mean + epsilon);
+    shift = -mean * gain;
     return InRange(square, epsilon) & (2 * mean * mean < square);
   }
 
@@ -85,22 +84,24 @@ LN_DEVICE void Standardise(Share& share, const Job& job, int field, RowNorm<P> (
   const auto for_each = [&](auto unit, auto body) LN_INLINED {
     LN_UNROLLED(k, K) LN_UNROLLED(i, kParts) body(k, unit[field + k * kParts + i]);
   };
-  Standardiser<P> rows[K];
-#pragma unroll 1
-  for (bool again = true; again;) {
-    P sums[2 * K];
+  P sums[2 * K];
+  const auto measure = [&]() LN_INLINED {
     SumOverRow(share, sums, [&](auto unit, P* terms) LN_INLINED {
       for_each(unit, [&](int k, P x) LN_INLINED { terms[2 * k] += x, terms[2 * k + 1] += x * x; });
     });
-    bool ordinary = true;
-    LN_UNROLLED(k, K) {
-      ordinary &= rows[k].TryOrdinary(MeanOf<kParts>(job, sums[2 * k]),
-                                      MeanOf<kParts>(job, sums[2 * k + 1]), epsilon);
-    }
-    if (__builtin_expect(ordinary, 1)) break;
+  };
+  measure();
+  Standardiser<P> rows[K];
+  bool ordinary = true;
+  LN_UNROLLED(k, K) {
+    ordinary &= rows[k].TryOrdinary(MeanOf<kParts>(job, sums[2 * k]),
+                                    MeanOf<kParts>(job, sums[2 * k + 1]), epsilon);
+  }
+#pragma unroll 1
+  while (LN_RARELY(!ordinary)) {
     const P count = kParts * job.numbers<P>().units;
     P factors[K], centres[K];
-    again = false;
+    bool again = false;
     LN_UNROLLED(k, K) {
       again |= rows[k].Adjust(Divide(sums[2 * k], count), Divide(sums[2 * k + 1], count), epsilon,
                               factors[k], centres[k]);
@@ -108,6 +109,8 @@ LN_DEVICE void Standardise(Share& share, const Job& job, int field, RowNorm<P> (
     share.ForEach([&](auto unit) LN_INLINED {
       for_each(unit, [&](int k, P& x) LN_INLINED { x = x * factors[k] - centres[k]; });
     });
+    if (!again) break;
+    measure();
   }
   share.ForEach([&](auto unit) LN_INLINED {
     for_each(unit, [&](int k, P& x) LN_INLINED { x = x * rows[k].gain + rows[k].shift; });

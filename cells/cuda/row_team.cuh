@@ -9,13 +9,14 @@
 
 namespace ln::cuda {
 
+template <int kWarps>  // at most
 class RowTeam {
   static constexpr int kBuffer = kMaxSums * kMostWarps;
 
  public:
   LN_DEVICE RowTeam(int thread, int threads, int barrier, uint4* shared)
       : thread_(thread),
-        threads_(threads),
+        threads_(Pinned(threads)),
         barrier_(barrier),
         entries_(reinterpret_cast<float*>(shared)) {
     // Warps that the team lacks count as zeros.
@@ -46,8 +47,8 @@ class RowTeam {
     buffer_ ^= kBuffer;
     if (lane % kLanes == 0) entries[thread_ / kWarp] = values[0];
     Synchronise(barrier_, threads_);
-    float sums[kMostWarps / 4];
-    LN_UNROLLED(i, kMostWarps / 4) {
+    float sums[4] = {-0.f, -0.f, -0.f, -0.f};
+    LN_UNROLLED(i, kWarps / 4) {
       const Pack<float, 4> four = reinterpret_cast<Pack<float, 4>*>(entries)[i];
       sums[i] = (four.at[0] + four.at[1]) + (four.at[2] + four.at[3]);
     }
@@ -55,7 +56,8 @@ class RowTeam {
     LN_UNROLLED(k, K) values[k] = K == 1 ? total : __shfl_sync(0xffffffff, total, k * kLanes);
   }
 
-  LN_DEVICE bool Any(bool flag) const { return SynchroniseAny(barrier_, threads_, flag); }
+  // The vote tells the compiler that the answer does not split a warp.
+  LN_DEVICE bool Any(bool flag) const { return __all_sync(0xffffffff, SynchroniseAny(barrier_, threads_, flag)); }
 
  private:
   const unsigned thread_;

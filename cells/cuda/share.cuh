@@ -7,8 +7,9 @@
 //   unit[field]               a number that lasts from one ForEach to the next
 //   unit.Parameter(i)         the kind's parameters, each with its Kind::Parts, then the offset
 //   unit.AddGradients(i, d)   adds to the gradients of parameters i, i + 1, ...
-//   unit.first + unit.offset  its place in the row. The offset is a constant
+//   unit.first + unit.offset  its place in the row: share.First(), and a whole number of warps
 //   unit.present              every thread visits as many units, so some lie past the row's end
+//   unit.nearest              the place that it loads from. Its data then reaches no sum or store
 #ifndef LN_CELLS_CUDA_SHARE_CUH_
 #define LN_CELLS_CUDA_SHARE_CUH_
 
@@ -53,25 +54,24 @@ LN_DEVICE void SumOverRow(Share& share, P (&totals)[K], Body body) {
 // touches them, so they need no barrier. The team is the whole block.
 template <class Cell>
 class MemoryShare {
+ public:
   using P = typename Cell::P;
 
- public:
   struct Unit {
     const MemoryShare& share;
-    static constexpr int offset = 0;
-    int first;
+    int first, offset, nearest;
     bool present;
 
     LN_DEVICE P& operator[](int field) const {
-      return share.fields_[field * share.padded_ + first];
+      return share.fields_[field * share.padded_ + first + offset];
     }
-    LN_DEVICE P Parameter(int i) const { return ReadParameter<Cell>(share.job_, i, first); }
+    LN_DEVICE P Parameter(int i) const { return ReadParameter<Cell>(share.job_, i, first + offset); }
 
     template <int N>
     LN_DEVICE void AddGradients(int from, const P (&terms)[N]) const {
       if (!present) return;
       const int units = share.job_.units;
-      P* const sums = share.sums_ + from * units + first;
+      P* const sums = share.sums_ + from * units + nearest;
       // All loads before any store, so that they cost one trip to memory.
       P old[N];
       LN_UNROLLED(i, N) old[i] = sums[i * units];
@@ -83,11 +83,16 @@ class MemoryShare {
   LN_DEVICE MemoryShare(const Job& job, Member<P>& me, P* fields, int padded, P* sums)
       : job_(job), me_(me), fields_(fields), sums_(sums), padded_(padded) {}
 
+  static LN_DEVICE int First() { return threadIdx.x; }
+
   template <class Body>
   LN_DEVICE void ForEach(Body body) {
     // There is usually one, so unrolling would only add code.
 #pragma unroll 1
-    for (int j = threadIdx.x; j < padded_; j += blockDim.x) body(Unit{*this, j, j < job_.units});
+    for (int offset = 0; offset < padded_; offset += blockDim.x) {
+ const int j = First() + offset;
+ body(Unit{*this, First(), offset, std::min(j, job_.units - 1), j < job_.units});
+}
   }
 
   template <int K>
@@ -102,7 +107,7 @@ class MemoryShare {
     ForEach([&, this](Unit unit) LN_INLINED {
       if (!unit.present) return;
 #pragma unroll 1
-      for (int i = 0; i < Cell::kParameters; ++i) sums_[i * job_.units + unit.first] = 0;
+      for (int i = 0; i < Cell::kParameters; ++i) sums_[i * job_.units + unit.nearest] = 0;
     });
   }
   LN_DEVICE void StoreGradients() const {}

@@ -7,29 +7,30 @@ namespace {
 
 // The products' results and factors are dense tensors, which other launches write and read.
 struct BufferLink {
-  static constexpr bool kResident = false;
+  static constexpr bool kMayProject = true;
 
+  int32_t dtype;
   const void* result;
   void* factor;
 
   template <class As, class P, class Unit>
-  LN_DEVICE P Fetch(As as, const Visit<P>& visit, Unit unit, int parts, int part) const {
+  LN_DEVICE P Fetch(As as, const Visit<P, uint64_t>& visit, Unit unit, int parts, int part) const {
     return visit.Fetch(as, result, visit.row, unit, parts, part);
   }
 
-  template <int kParts, class P, class Share>
-  LN_DEVICE void Receive(const Visit<P>& visit, Share& share, int field) const {
-    WithStorage<P>(visit.job.p.dtype, [&](auto as) LN_INLINED {
+  template <int kParts, class Share>
+  LN_DEVICE void Receive(Share& share, int field, bool wanted) const {
+    WithStorage<typename Share::P>(dtype, [&](auto as) LN_INLINED {
       share.ForEach([&](auto unit) LN_INLINED {
-        LN_UNROLLED(i, kParts) unit[field + i] = as.Value(unit[field + i]);
+        LN_UNROLLED(i, kParts) unit[field + i] = wanted ? as.Value(unit[field + i]) : 0;
       });
     });
   }
 
   template <int kParts, class P, class Share>
-  LN_DEVICE void Send(const Visit<P>& visit, Share& share, int field) const {
-    WithStorage<P>(visit.job.p.dtype, [&, this](auto as) LN_INLINED {
-      visit.template Put<kParts>(as, share, field, factor, visit.row);
+  LN_DEVICE void Send(const Visit<P, uint64_t>& visit, Share& share, int field) const {
+    WithStorage<P>(dtype, [&, this](auto as) LN_INLINED {
+      visit.template Put<kParts>(as, share, field, factor, visit.row, factor);
     });
   }
 };
@@ -48,8 +49,11 @@ LN_DEVICE void VisitRows(const Args& a, Share& share) {
   if (kDirection == kBackward) share.StartGradients(a.turn > 0);
   const Kind cell(a.job);
   for (int row = blockIdx.x; row < a.job.batch; row += gridDim.x) {
-    RowNotes<typename Kind::P> notes;
-    VisitOf<Kind, kDirection>(a.job, kDirection, row, a.turn, false, notes).Run(share, cell, a.link);
+    VisitOf<Kind, kDirection> visit(a.job, share, row, a.turn, 1);
+    visit.Start(share, a.link);
+    visit.Settle(share);
+    visit.Run(share, cell, a.link);
+    visit.Leave(share);
   }
   if (kDirection == kBackward) share.StoreGradients();
 }
@@ -62,7 +66,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) CellStep(const Args a) {
   P* sums = static_cast<P*>(a.sums);
   if (kDirection == kBackward) sums += block * Kind::kParameters * a.job.units;
   if constexpr (kInRegisters) {
-    RegisterShare<Kind, kDirection, kFields, 1> share(a.job, threadIdx.x, blockDim.x, 0,
+    RegisterShare<Kind, kDirection, kFields, 1, kMostWarps> share(a.job, threadIdx.x, blockDim.x, 0,
                                                       shared_memory, sums);
     VisitRows<Kind, kDirection>(a, share);
   } else {
@@ -113,7 +117,7 @@ void Stepper::Launch(const Job& job, int turn, const void* result, void* factor,
       : job.p.dtype == LN_FLOAT64 ? StepFunction<double, false>(job.p.kind, direction_)
                                                   : StepFunction<float, false>(job.p.kind, direction_);
   const Args args = {
-      job, turn, {result, factor}, teams_, padded_, fits ? nullptr : overflow_, sums_.data()};
+      job, turn, {job.p.dtype, result, factor}, teams_, padded_, fits ? nullptr : overflow_, sums_.data()};
   Kernel<Args>("the cell's kernel", function, teams_.threads(),
                sum_bytes + (fits ? field_bytes_ : 0))
       .Launch(blocks_, args, stream);

@@ -13,6 +13,10 @@
 #define LN_INLINED
 #endif
 
+// Moves a branch's code out of the usual path, whose jumps cost a lone warp dearly.
+#define LN_RARELY(condition) __builtin_expect(static_cast<bool>(condition), 0)
+#define LN_USUALLY(condition) __builtin_expect(static_cast<bool>(condition), 1)
+
 namespace ln::cuda {
 
 // Fetch gives an element's bits, and Value turns them into its value. A thread first waits for a

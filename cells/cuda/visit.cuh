@@ -1,12 +1,13 @@
-// One visit to a row (see Job): where its data is, and what the mask says of it.
+// A row's visits (see Job): where its data is, and what the mask says of it.
 //
-// A visit reaches the products through a link:
+// A row arrives at a team, has up to kLongestStay visits there, and leaves. Meanwhile its state
+// stays in the team's fields. The visits reach the products through a link:
 //
 //   link.Fetch(as, visit, unit, parts, part)   may start to load the last product's result
-//   link.Receive<parts>(visit, share, field)   leaves that result in the fields that Fetch filled
+//   link.Receive<parts>(share, field, wanted)  leaves it in the fields, or zeros if not wanted
 //   link.Send<parts>(visit, share, field)      gives the next product its factor
 //
-// Every visit but the first receives, masked or not, and passes a barrier before it sends.
+// Every visit receives, masked or not, and passes a barrier before it sends.
 #ifndef LN_CELLS_CUDA_VISIT_CUH_
 #define LN_CELLS_CUDA_VISIT_CUH_
 
@@ -15,172 +16,184 @@
 
 namespace ln::cuda {
 
-// As loaded: comparing them would wait for the loads.
-struct Flags {
-  uint32_t live = 0, reset = 0;
-};
+// Each lane works out what one visit has to do, so that a visit only tests bits.
+constexpr int kLongestStay = kWarp;
 
-// What a row's visits hand on besides its fields.
-template <class P>
-struct RowNotes {
-  int first_live = INT_MAX;
-  Flags flags;  // of the last visit
-  P largest = 0;
-};
-
-// All of this is the same for the whole team.
-template <class P>
+// All of this is the same for the whole team. `Index` counts the elements of any tensor.
+template <class P, class Index>
 class Visit {
  public:
-  // `turn` counts a row's visits from 0. A row that `stays` is the team's only one, so its state
-  // and notes need not leave for memory between visits.
-  LN_DEVICE Visit(const Job& job, Direction direction, int row, int turn, bool stays,
-                  RowNotes<P>& notes)
+  // `turn` counts a row's visits from 0. This one is the first of `count`.
+  LN_DEVICE Visit(const Job& job, Direction direction, int row, int turn, int count)
       : job(job),
         row(row),
-        step(direction == kBackward ? job.steps - 1 - turn : turn - !job.single),
         first_(turn == 0),
-        last_(job.single || turn == job.steps),
-        arrives_(first_ || !stays),
-        leaves_(last_ || !stays),
-        input_(job.input.At(row, step)),
-        output_(job.output.At(row, step)),
-        notes_(notes) {}
+        last_(job.single || turn + count > job.steps),
+        onward_(direction == kForward ? 1 : -1),
+        step_(direction == kForward ? turn - !job.single : job.steps - 1 - turn),
+        input_(job.input.At(row, step_)),
+        output_(job.output.At(row, step_)) {
+    const int later = count > 1 ? threadIdx.x % kWarp : 0;
+    tasks_ = all_tasks_ = TasksAt(step_ + onward_ * later, turn + later == 0);
+  }
+
+  // A stay of several visits calls these, with the number of each.
+  LN_DEVICE void MoveTo(int i) { tasks_ = __shfl_sync(0xffffffff, all_tasks_, i % kWarp); }
+  LN_DEVICE void MoveOn(int i) {
+    MoveTo(i);
+    input_ += onward_ * job.input.step;
+    output_ += onward_ * job.output.step;
+  }
 
   // Starts to load a unit's element of row `at` of a tensor, whose rows have `parts` for each unit.
   template <class As, class Unit>
-  LN_DEVICE P Fetch(As, const void* tensor, int at, Unit unit, int parts = 1,
-                    int part = 0) const {
-    const auto* const from = Address<const typename As::T>(tensor, at, unit, parts, part);
-    return unit.present ? As::Fetch(from, 0, 0) : 0;
+  LN_DEVICE P Fetch(As, const void* tensor, int at, Unit unit, int parts = 1, int part = 0) const {
+    return As::Fetch(Address<const typename As::T>(tensor, at, unit.nearest, parts, part), 0, 0);
   }
 
-  // Writes kParts fields of each unit to row `at` of a tensor, if there is one.
+  // Writes kParts fields of each unit to row `at` of a tensor, if that is `wanted`.
   template <int kParts, class As, class Share>
-  LN_DEVICE void Put(As, Share& share, int field, void* tensor, int at) const {
-    if (!tensor) return;
+  LN_DEVICE void Put(As, Share& share, int field, void* tensor, int at, bool wanted) const {
     using T = typename As::T;
     share.ForEach([&, this](auto unit) LN_INLINED {
-      LN_UNROLLED(i, kParts) {
-        T* const to = Address<T>(tensor, at, unit, kParts, i);
-        const T value = Narrow<T>(unit[field + i]);
-        if (unit.present) *to = value;
-      }
+      if (!(wanted & unit.present)) return;
+      LN_UNROLLED(i, kParts) Address<T>(tensor, at, unit.first, kParts, i)[unit.offset] = Narrow<T>(unit[field + i]);
     });
   }
 
   const Job& job;
-  const int row, step;
+  const int row;
 
  protected:
-  template <class T, class Void, class Unit>
-  LN_DEVICE T* Address(Void* tensor, int at, Unit unit, int parts, int part) const {
-    T* const start = PastInGlobal(Past(static_cast<T*>(tensor), at, parts * job.units), unit.first);
-    return (part ? PastInGlobal(start, job.units, part) : start) + unit.offset;
+  enum Task : uint32_t {
+    kStep = 1,  // the visit is not the extra one
+    kLive = 2,
+    kReset = 4,     // of a live step
+    kOutput = 8,    // y has a place for this step
+    kIsState = 16,  // and holds h there, not zeros
+    kZonedOut = 32,
+    kWideState = 64,
+    // Going forward, for the tensors that the caller gave:
+    kSaves = 2048,
+    kSavesState = 4096,  // and the next bit for the next state
+    // Going back:
+    kFirst = 128,
+    kLaterFlows = 256,  // the step after this one used its state
+    kLaterReset = 512,
+    kGuarded = 1024,
+  };
+  LN_DEVICE bool Has(uint32_t tasks) const { return (tasks_ & tasks) == tasks; }
+
+  template <class T, class Void>
+  LN_DEVICE T* Address(Void* tensor, unsigned at, unsigned index, int parts, int part) const {
+    const Index units = static_cast<unsigned>(job.units);
+    return static_cast<T*>(tensor) + ((at * parts + part) * units + index);
   }
 
   // Calls body(storage) for the caller's tensors of state i. The others' storage is `as`.
   template <class As, class Body>
   LN_DEVICE void WithState(As as, int i, Body body) const {
-    if (As::kNarrow && i == 1 && job.p.wide_state) {
+    if (As::kNarrow && i == 1 && Has(kWideState)) {
       body(Storage<P>{});
     } else {
       body(as);
     }
   }
 
-  // A row that arrives loads its dropout, and its states or their gradients: at first `given`.
-  template <class Cell, class As, class Share, class Given>
-  LN_DEVICE void FetchRow(As as, Share& share, int field, const Given& given) const {
-    if (!arrives_) return;
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      // Loads come first: the compiler would not move one past a store to a field in memory.
-      P got[Cell::kStates];
-      LN_UNROLLED(i, Cell::kStates) {
-        if (first_) {
-          WithState(as, i, [&](auto state) LN_INLINED { got[i] = Fetch(state, given[i], row, unit); });
-        } else {
-          got[i] = Fetch(Storage<P>{}, job.running[i], row, unit);
+  // On arrival: the dropout, and the states or their gradients, which at first are `given`.
+  template <class Cell, class Share, class Given>
+  LN_DEVICE void FetchRow(Share& share, int field, const Given& given) const {
+    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      share.ForEach([&, this](auto unit) LN_INLINED {
+        // Loads come first: the compiler would not move one past a store to a field in memory.
+        P got[Cell::kStates];
+        LN_UNROLLED(i, Cell::kStates) {
+          if (IsWide(i)) {
+            got[i] = Fetch(Storage<P>{}, first_ ? given[i] : job.running[i], row, unit);
+          } else {
+            got[i] = Fetch(as, given[i], row, unit);
+          }
         }
-      }
-      unit[Cell::kDropout] = job.t.dropout ? Fetch(as, job.t.dropout, row, unit) : 0;
-      LN_UNROLLED(i, Cell::kStates) unit[field + i] = got[i];
+        unit[Cell::kDropout] = job.t.dropout ? Fetch(as, job.t.dropout, row, unit) : 0;
+        unit[Cell::kZoneout] = 0;
+        LN_UNROLLED(i, Cell::kStates) unit[field + i] = got[i];
+      });
     });
   }
-  template <class Cell, class As, class Share>
-  LN_DEVICE void UnpackRow(As as, Share& share, int field) const {
-    if (!arrives_) return;
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      unit[Cell::kDropout] = job.t.dropout ? As::Value(unit[Cell::kDropout]) : 1;
-      if (!first_) return;
-      LN_UNROLLED(i, Cell::kStates) {
-        WithState(as, i, [&](auto state) LN_INLINED { unit[field + i] = state.Value(unit[field + i]); });
-      }
+  // Turns what that fetched into values.
+  template <class Cell, class Share>
+  LN_DEVICE void UnpackRow(Share& share, int field) const {
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      share.ForEach([&, this](auto unit) LN_INLINED {
+        unit[Cell::kDropout] = job.t.dropout ? as.Value(unit[Cell::kDropout]) : 1;
+        LN_UNROLLED(i, Cell::kStates) {
+          if (!IsWide(i)) unit[field + i] = as.Value(unit[field + i]);
+        }
+      });
     });
   }
-  // One that leaves stores them: at last in `wanted`.
-  template <class Cell, class As, class Share, class Wanted>
-  LN_DEVICE void PutRow(As as, Share& share, int field, const Wanted& wanted) const {
-    if (!leaves_) return;
+  // On leaving: the states or their gradients, which at last go to `results`.
+  template <class Cell, class Share, class Results>
+  LN_DEVICE void PutRow(Share& share, int field, const Results& results) const {
     LN_UNROLLED(i, Cell::kStates) {
-      if (last_) {
-        WithState(as, i, [&](auto state) LN_INLINED { Put<1>(state, share, field + i, wanted[i], row); });
-      } else {
-        Put<1>(Storage<P>{}, share, field + i, job.running[i], row);
-      }
+      void* const to = last_ ? results[i] : job.running[i];
+      const bool wide = !last_ || (i == 1 && job.p.wide_state);
+      WithStorage<P>(wide ? LN_FLOAT32 : job.p.dtype, [&, this](auto as) LN_INLINED {
+        Put<1>(as, share, field + i, to, row, to);
+      });
     }
   }
 
-  // Brings row `at` of a tensor into L2, a line for each of the team's first threads.
-  template <class As, class Share>
-  LN_DEVICE void Foresee(As, Share& share, const void* tensor, int at, int parts) const {
-    constexpr int kLine = 128 / sizeof(typename As::T);
-    const auto* const start = Past(static_cast<const typename As::T*>(tensor), at, parts * job.units);
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      const int line = unit.first + unit.offset;
-      if (line * kLine < parts * job.units) Prefetch(Past(start, line, kLine));
+  template <class Share>
+  LN_DEVICE void LoadZoneout(Share& share, int field) const {
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      share.ForEach([&, this](auto unit) LN_INLINED {
+        const bool scalar = job.p.zoneout == LN_ZONEOUT_SCALAR;
+        unit[field] = as.Value(scalar ? as.Fetch(job.t.zoneout, 0, 0)
+                                      : Fetch(as, job.t.zoneout, input_, unit));
+      });
     });
   }
 
-  LN_DEVICE bool HasOutput() const {
-    return job.p.return_sequences ? step >= 0 : step == job.steps - 1;
-  }
-
-  LN_DEVICE Flags FetchFlags(int at) const {
-    return {job.t.mask ? job.t.mask[at] : 1u, job.t.reset ? job.t.reset[at] : 0u};
-  }
-
-  LN_DEVICE void FetchMask() {
-    if (step >= 0) flags_ = FetchFlags(input_);
-    if (!arrives_ || !job.t.mask || job.p.zero_masked_output) return;
-    // Every thread stores what it will later load, so no barrier is needed.
-    if (first_) job.first_live[row] = FindFirstLive();
-    notes_.first_live = job.first_live[row];
-  }
-
-  // A masked step's previous output is the state h, once the row has had a live step.
-  LN_DEVICE bool OutputIsState() const { return flags_.live || step > notes_.first_live; }
-
-  template <class As, class Share>
-  LN_DEVICE void FetchZoneout(As as, Share& share, int field) const {
-    share.ForEach([&](auto unit) LN_INLINED { unit[field] = 0; });
-    if (job.p.zoneout == LN_ZONEOUT_NONE || step < 0) return;
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      unit[field] = job.p.zoneout == LN_ZONEOUT_SCALAR ? As::Fetch(job.t.zoneout, 0, 0)
-                                                       : Fetch(as, job.t.zoneout, input_, unit);
-    });
-  }
-
-  // How many steps ahead a row that stays is foreseen: enough for a trip to the card's memory.
-  static constexpr int kAhead = 2;
-
-  const bool first_, last_, arrives_, leaves_;
-  const int input_, output_;  // rows of the tensors that are like xw, and like y
-  Flags flags_;
-  RowNotes<P>& notes_;
+  const bool first_, last_;  // of the row's stays
+  const int onward_, step_;  // the first visit's step
+  int input_, output_;       // rows of the tensors that are like xw, and like y
 
  private:
-  LN_DEVICE int FindFirstLive() const {
+  LN_DEVICE bool IsWide(int state) const { return !first_ || (state == 1 && job.p.wide_state); }
+
+  // kStep, kLive and kReset.
+  LN_DEVICE uint32_t FlagsAt(int step) const {
+    if (step < 0 || step >= job.steps) return 0;
+    const int at = job.input.At(row, step);
+    const uint32_t live = job.t.mask ? job.t.mask[at] : 1, reset = job.t.reset ? job.t.reset[at] : 0;
+    return kStep | (live ? kLive : 0u) | (live && reset ? kReset : 0u);
+  }
+
+  LN_DEVICE uint32_t TasksAt(int step, bool first) const {
+    uint32_t tasks = FlagsAt(step);
+    const uint32_t later = onward_ < 0 ? FlagsAt(step + 1) : 0;
+    // A masked step's previous output is the state h, once the row has had a live step.
+    const bool is_state = (step > FirstLive()) | bool(tasks & kLive);
+    const void* const outputs = onward_ > 0 ? job.t.y : job.t.dy;
+    if (tasks && onward_ > 0) {
+      if (job.t.saved_products) tasks |= kSaves;
+      LN_UNROLLED(i, 2) tasks |= job.t.saved_states[i] ? kSavesState << i : 0u;
+    }
+    if (tasks && outputs && (job.p.return_sequences || step == job.steps - 1)) {
+      tasks |= kOutput | (is_state ? kIsState : 0u);
+    }
+    if (later & kLive) tasks |= later & kReset ? kLaterReset : kLaterFlows;
+    if (first) tasks |= kFirst;
+    if (job.p.zoneout) tasks |= kZonedOut;
+    if (job.p.wide_state) tasks |= kWideState;
+    if (job.numbers<P>().growth != 0) tasks |= kGuarded;
+    return tasks;
+  }
+
+  LN_DEVICE int FirstLive() const {
+    if (!job.t.mask || job.p.zero_masked_output) return INT_MAX;
+    if (!first_) return job.first_live[row];
     int s = threadIdx.x % kWarp;
 #pragma unroll 1
     while (s < job.steps && !job.t.mask[job.input.At(row, s)]) s += kWarp;
@@ -189,8 +202,11 @@ class Visit {
       const int other = __shfl_xor_sync(0xffffffff, s, distance);
       s = other < s ? other : s;
     }
-    return s;
+    // Every thread stores what it will later load, so no barrier is needed.
+    return job.first_live[row] = s;
   }
+
+  uint32_t tasks_, all_tasks_;
 };
 
 }  // namespace ln::cuda

@@ -10,110 +10,112 @@
 
 namespace ln::cuda {
 
-template <class Cell, class P = typename Cell::P>
-class BackwardVisit : public Visit<P> {
-  using Base = Visit<P>;
-  using Base::flags_, Base::input_, Base::output_, Base::first_, Base::notes_;
+template <class Cell, class Index, class P = typename Cell::P>
+class BackwardVisit : public Visit<P, Index> {
+  using Base = Visit<P, Index>;
+  using Base::Has, Base::input_, Base::output_;
   static constexpr int kGates = Cell::kGates, kStates = Cell::kStates, kXw = Cell::kXw,
                        kHu = Cell::kHu, kState = Cell::kState, kZoneout = Cell::kZoneout,
                        kDropout = Cell::kDropout, kGradient = Cell::kGradient;
   static constexpr int kDy = kGradient + kStates, kProduct = kDy + 1;
 
  public:
-  using Base::Base, Base::job, Base::row, Base::step;
+  using Base::job, Base::row;
   static constexpr int kFields = kProduct + 1;
+
+  template <class Share>
+  LN_DEVICE BackwardVisit(const Job& job, Share& share, int row, int turn, int count)
+      : Base(job, kBackward, row, turn, count),
+        largest_(Base::first_ ? 0 : static_cast<const P*>(job.largest)[row]) {
+    Base::template FetchRow<Cell>(share, kGradient, job.t.dnew_states);
+  }
+
+  // Starts to load what a visit reads.
+  template <class Share, class Link>
+  LN_DEVICE void Start(Share& share, const Link& link) const {
+    const LnCellTensors& t = job.t;
+    // The extra visit loads a step that it does not use, which costs the others less than a test.
+    const int input = Has(Base::kStep) ? input_ : job.input.At(row, 0);
+    if (Link::kMayProject && job.steps == 0) {
+      return share.ForEach([](auto unit) LN_INLINED { unit[kDy] = 0; });
+    }
+    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      share.ForEach([&, this](auto unit) LN_INLINED {
+        // Loads come first: the compiler would not move one past a store to a field in memory.
+        P got[kZoneout];
+        const P product = link.Fetch(as, *this, unit, 1, 0);
+          LN_UNROLLED(g, kGates) {
+            got[kXw + g] = Base::Fetch(as, t.xw, input, unit, kGates, g);
+            got[kHu + g] = Base::Fetch(as, t.saved_products, input, unit, kGates, g);
+          }
+          LN_UNROLLED(i, kStates) {
+            Base::WithState(as, i, [&, this](auto state) LN_INLINED {
+              got[kState + i] = Base::Fetch(state, t.saved_states[i], input, unit);
+            });
+          }
+        unit[kDy] = Has(Base::kIsState) ? Base::Fetch(as, t.dy, output_, unit) : 0;
+        unit[kProduct] = product;
+        LN_UNROLLED(i, kZoneout) unit[i] = got[i];
+      });
+    });
+  }
+
+  // Once for each stay, before its first Run.
+  template <class Share>
+  LN_DEVICE void Settle(Share& share) const {
+    Base::template UnpackRow<Cell>(share, kGradient);
+  }
 
   // Whatever does not need the later step's product comes before it, or after the next factor.
   template <class Share, class Link>
   LN_DEVICE void Run(Share& share, Cell cell, const Link& link) {
-    Base::FetchMask();
-    if (Base::arrives_) {
-      notes_.flags = first_ ? Flags{} : Base::FetchFlags(input_ + job.input.step);
-      notes_.largest = first_ || !Guarded() ? 0 : static_cast<const P*>(job.largest)[row];
-    }
-    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Fetch(as, share, link); });
-    const bool live = flags_.live, has_dy = Base::HasOutput() && Base::OutputIsState();
-    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share, has_dy); });
-    if (live) {
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share); });
+    const P entering = Has(Base::kGuarded | Base::kIsState) ? Length<P, 1>(share, kDy) : 0;
+    if (LN_USUALLY(Has(Base::kLive))) {
+      share.ForEach([&](auto unit) LN_INLINED {
+        LN_UNROLLED(g, kGates) unit[kXw + g] += unit.Parameter(Cell::kParameters + g);
+      });
+      if (LN_RARELY(Has(Base::kZonedOut))) Base::LoadZoneout(share, kZoneout);
       cell.Recompute(share, job);
-      if constexpr (!Link::kResident) RecomputeOutput(share, cell);
-    }
-    const P entering = Guarded() && has_dy ? Length<P, 1>(share, kDy) : 0;
-    if (!first_) link.template Receive<1>(*this, share, kProduct);
-    FinishLaterStep(share, entering);
-    share.ForEach([&, this](auto unit) LN_INLINED { unit[kGradient] += unit[kDy]; });
-
-    if (live) {
+      if constexpr (Link::kMayProject) RecomputeOutput(share, cell);
+      TakeIn(share, link, entering);
       ThroughCell(share, cell);
+      link.template Send<kGates>(*this, share, kHu);
+      Conclude(share, cell);
     } else {
+      TakeIn(share, link, entering);
       share.Any(false);  // In place of the sums' barriers.
-      // These become its results.
+      if (!Has(Base::kStep)) return;
+      // These become the masked step's results.
       share.ForEach([&](auto unit) LN_INLINED { LN_UNROLLED(i, kState + 1) unit[i] = 0; });
+      link.template Send<kGates>(*this, share, kHu);
     }
-    if (step >= 0) link.template Send<kGates>(*this, share, kHu);
-    if (live) Conclude(share, cell);
-    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share); });
-    notes_.flags = flags_;
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      Base::template Put<kGates>(as, share, kXw, job.t.dxw, input_, true);
+      Base::template Put<kGates>(as, share, kHu, job.t.dhu, input_, true);
+      Base::template Put<1>(as, share, kState, job.t.h_in, input_, !Link::kMayProject || job.t.h_in);
+    });
+  }
+
+  template <class Share>
+  LN_DEVICE void Leave(Share& share) const {
+    Base::template PutRow<Cell>(share, kGradient, job.t.dstates);
     // All threads store the same number, and a barrier has followed every load of the last.
-    if (Base::leaves_ && Guarded()) static_cast<P*>(job.largest)[row] = notes_.largest;
+    if (!Base::last_) static_cast<P*>(job.largest)[row] = largest_;
   }
 
  private:
-  LN_DEVICE bool Guarded() const { return job.template numbers<P>().growth != 0; }
-
-  template <class As, class Share, class Link>
-  LN_DEVICE void Fetch(As as, Share& share, const Link& link) const {
-    const LnCellTensors& t = job.t;
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      // Loads come first: the compiler would not move one past a store to a field in memory.
-      P got[kZoneout];
-      const P product = first_ ? 0 : link.Fetch(as, *this, unit, 1, 0);
-      unit.present &= step >= 0;
-      LN_UNROLLED(g, kGates) {
-        got[kXw + g] = Base::Fetch(as, t.xw, input_, unit, kGates, g);
-        got[kHu + g] = Base::Fetch(as, t.saved_products, input_, unit, kGates, g);
-      }
-      LN_UNROLLED(i, kStates) {
-        Base::WithState(as, i, [&, this](auto state) LN_INLINED {
-          got[kState + i] = Base::Fetch(state, t.saved_states[i], input_, unit);
-        });
-      }
-      unit.present &= t.dy && Base::HasOutput();
-      unit[kDy] = Base::Fetch(as, t.dy, output_, unit);
-      unit[kProduct] = product;
-      LN_UNROLLED(i, kZoneout) unit[i] = got[i];
-    });
-    Base::FetchZoneout(as, share, kZoneout);
-    Base::template FetchRow<Cell>(as, share, kGradient, t.dnew_states);
-    if (Link::kResident && step >= Base::kAhead) {
-      const int at = input_ - Base::kAhead * job.input.step;
-      Base::Foresee(as, share, t.xw, at, kGates);
-      Base::Foresee(as, share, t.saved_products, at, kGates);
-      Base::Foresee(as, share, t.dy, output_ - Base::kAhead * job.output.step, 1);
-      LN_UNROLLED(i, kStates) {
-        Base::WithState(as, i, [&, this](auto state) LN_INLINED {
-          Base::Foresee(state, share, t.saved_states[i], at, 1);
-        });
-      }
-    }
-  }
-
   // Turns what was fetched into values.
   template <class As, class Share>
-  LN_DEVICE void Unpack(As as, Share& share, bool has_dy) const {
-    Base::template UnpackRow<Cell>(as, share, kGradient);
+  LN_DEVICE void Unpack(As as, Share& share) const {
     share.ForEach([&, this](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) {
-        unit[kXw + g] = As::Value(unit[kXw + g]) + unit.Parameter(Cell::kParameters + g);
-        unit[kHu + g] = As::Value(unit[kHu + g]);
-      }
+      LN_UNROLLED(i, kState) unit[i] = As::Value(unit[i]);
       LN_UNROLLED(i, kStates) {
         Base::WithState(as, i, [&](auto state) LN_INLINED {
           unit[kState + i] = state.Value(unit[kState + i]);
         });
       }
-      unit[kZoneout] = As::Value(unit[kZoneout]);
-      unit[kDy] = has_dy ? As::Value(unit[kDy]) : 0;
+      unit[kDy] = As::Value(unit[kDy]);
     });
   }
 
@@ -127,35 +129,34 @@ class BackwardVisit : public Visit<P> {
     });
   }
 
-  // `entering` is the norm of this step's dy, which the later step's bound does not yet include.
-  template <class Share>
-  LN_DEVICE void FinishLaterStep(Share& share, P entering) const {
+  // Finishes the later step, and adds this one's dy. `entering` is the norm of that, which the
+  // later step's bound does not yet include.
+  template <class Share, class Link>
+  LN_DEVICE void TakeIn(Share& share, const Link& link, P entering) {
     const Numbers<P>& numbers = job.template numbers<P>();
-    const bool flows = notes_.flags.live && !notes_.flags.reset;
-    P& largest = notes_.largest;
     // If no element exceeds its even share of the bound, the norm is within it, and needs no sum.
-    bool doubtful = first_;
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      unit[kGradient] += flows ? unit[kProduct] * unit[kDropout] : 0;
-      LN_UNROLLED(i, kStates) {
-        doubtful |= flows & unit.present & (fabs(unit[kGradient + i]) > numbers.growth_each * largest);
-      }
+    const P even_share = Has(Base::kLaterFlows) ? numbers.growth_each * largest_ : P{INFINITY};
+    bool doubtful = Has(Base::kFirst);
+    link.template Receive<1>(share, kProduct, Has(Base::kLaterFlows));
+    share.ForEach([&](auto unit) LN_INLINED {
+      unit[kGradient] += unit[kProduct] * unit[kDropout];
+      LN_UNROLLED(i, kStates) doubtful |= unit.present & (fabs(unit[kGradient + i]) > even_share);
     });
-    if (!Guarded()) return;
-    if (share.Any(doubtful)) {
+    if (Has(Base::kGuarded) && LN_RARELY(share.Any(doubtful))) {
       const P length = Length<P, kStates>(share, kGradient);
-      if (first_ && length > largest) largest = length;
-      Limit<kStates>(share, kGradient, length, numbers.growth * largest);
+      if (Has(Base::kFirst) && length > largest_) largest_ = length;
+      Limit<kStates>(share, kGradient, length, numbers.growth * largest_);
     }
-    if (entering > largest) largest = entering;
+    if (entering > largest_) largest_ = entering;
+    share.ForEach([&](auto unit) LN_INLINED { unit[kGradient] += unit[kDy]; });
   }
 
+  // dy's field takes the gradient that zoneout leads past the cell.
   template <class Share>
   LN_DEVICE void ThroughCell(Share& share, Cell& cell) const {
     share.ForEach([&, this](auto unit) LN_INLINED {
-      const P dh = unit[kGradient], weight = unit[kZoneout];
-      unit[kGradient] = dh * (1 - weight);
-      unit[kZoneout] = job.p.zoneout ? dh * weight : 0;
+      unit[kDy] = Has(Base::kZonedOut) ? unit[kGradient] * unit[kZoneout] : 0;
+      unit[kGradient] *= 1 - unit[kZoneout];
     });
     cell.Differentiate(share, job);
   }
@@ -166,20 +167,12 @@ class BackwardVisit : public Visit<P> {
     cell.Conclude(share, job);
     share.ForEach([&, this](auto unit) LN_INLINED {
       unit[kState] *= unit[kDropout];
-      unit[kGradient] += unit[kZoneout];
-      LN_UNROLLED(i, kStates) unit[kGradient + i] = flags_.reset ? 0 : unit[kGradient + i];
+      unit[kGradient] += unit[kDy];
+      LN_UNROLLED(i, kStates) unit[kGradient + i] = Has(Base::kReset) ? 0 : unit[kGradient + i];
     });
   }
 
-  template <class As, class Share>
-  LN_DEVICE void Emit(As as, Share& share) const {
-    const LnCellTensors& t = job.t;
-    Base::template PutRow<Cell>(as, share, kGradient, t.dstates);
-    if (step < 0) return;
-    Base::template Put<kGates>(as, share, kXw, t.dxw, input_);
-    Base::template Put<kGates>(as, share, kHu, t.dhu, input_);
-    Base::template Put<1>(as, share, kState, t.h_in, input_);
-  }
+  P largest_;  // the guard's largest norm so far
 };
 
 }  // namespace ln::cuda

@@ -6,36 +6,72 @@
 
 namespace ln::cuda {
 
-template <class Cell, class P = typename Cell::P>
-class ForwardVisit : public Visit<P> {
-  using Base = Visit<P>;
-  using Base::flags_, Base::input_, Base::output_;
+template <class Cell, class Index, class P = typename Cell::P>
+class ForwardVisit : public Visit<P, Index> {
+  using Base = Visit<P, Index>;
+  using Base::Has, Base::input_, Base::output_;
   static constexpr int kGates = Cell::kGates, kStates = Cell::kStates, kXw = Cell::kXw,
                        kHu = Cell::kHu, kState = Cell::kState;
-  // hu before its norm, kept so that storing it does not delay the next product.
-  static constexpr int kSaved = Cell::kCommonFields;
+  // hu before its norm, and the old states, kept so that storing them does not delay the product.
+  static constexpr int kSaved = Cell::kCommonFields, kSavedState = kSaved + kGates;
   static constexpr int kOutgoing = kXw;  // which is free once the cell has run
 
  public:
-  using Base::Base, Base::job, Base::row, Base::step;
-  static constexpr int kFields = kSaved + kGates;
+  using Base::job;
+  static constexpr int kFields = kSavedState + kStates;
+
+  template <class Share>
+  LN_DEVICE ForwardVisit(const Job& job, Share& share, int row, int turn, int count)
+      : Base(job, kForward, row, turn, count) {
+    Base::template FetchRow<Cell>(share, kState, job.t.states);
+  }
+
+  // Starts to load what a visit reads.
+  template <class Share, class Link>
+  LN_DEVICE void Start(Share& share, const Link& link) const {
+    if (!Has(Base::kLive)) return;
+    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      share.ForEach([&, this](auto unit) LN_INLINED {
+        // Loads come first: the compiler would not move one past a store to a field in memory.
+        P got[kState];
+        LN_UNROLLED(g, kGates) {
+          got[kXw + g] = Base::Fetch(as, job.t.xw, input_, unit, kGates, g);
+          got[kHu + g] = link.Fetch(as, *this, unit, kGates, g);
+        }
+        LN_UNROLLED(i, kState) unit[i] = got[i];
+      });
+    });
+  }
+
+  // Once for each stay, before its first Run.
+  template <class Share>
+  LN_DEVICE void Settle(Share& share) const {
+    Base::template UnpackRow<Cell>(share, kState);
+  }
 
   // Whatever does not need hu comes before it, and the stores come after the next factor.
   template <class Share, class Link>
-  LN_DEVICE void Run(Share& share, Cell cell, const Link& link) {
-    Base::FetchMask();
-    WithStorageSize<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Fetch(as, share, link); });
-    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share); });
-    if (flags_.live) cell.Prepare(share, job);
-    if (step >= 0) link.template Receive<kGates>(*this, share, kHu);
-    // A reset drops the product that the old state gave.
-    const bool counts = flags_.live && !flags_.reset;
-    share.ForEach([&](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) unit[kSaved + g] = unit[kHu + g] = counts ? unit[kHu + g] : 0;
+  LN_DEVICE void Run(Share& share, Cell cell, const Link& link) const {
+    share.ForEach([&, this](auto unit) LN_INLINED {
+      LN_UNROLLED(i, kStates) {
+        unit[kSavedState + i] = unit[kState + i] = Has(Base::kReset) ? 0 : unit[kState + i];
+      }
     });
-    if (flags_.live) {
+    if (LN_USUALLY(Has(Base::kLive))) {
+      WithStorage<P>(job.p.dtype, [&](auto as) LN_INLINED {
+        share.ForEach([&](auto unit) LN_INLINED {
+          LN_UNROLLED(g, kGates) {
+            unit[kXw + g] = as.Value(unit[kXw + g]) + unit.Parameter(Cell::kParameters + g);
+          }
+        });
+      });
+      if (LN_RARELY(Has(Base::kZonedOut))) Base::LoadZoneout(share, Cell::kZoneout);
+      cell.Prepare(share, job);
+      // A reset drops the product that the old state gave.
+      Receive(share, link, !Has(Base::kReset));
       Advance(share, cell);
     } else {
+      Receive(share, link, false);
       share.Any(false);  // In place of the sums' barriers.
     }
     share.ForEach([&](auto unit) LN_INLINED { unit[kOutgoing] = unit[kState] * unit[Cell::kDropout]; });
@@ -43,44 +79,16 @@ class ForwardVisit : public Visit<P> {
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share); });
   }
 
- private:
-  template <class As, class Share, class Link>
-  LN_DEVICE void Fetch(As as, Share& share, const Link& link) const {
-    share.ForEach([&, this](auto unit) LN_INLINED {
-      // Loads come first: the compiler would not move one past a store to a field in memory.
-      P got[kState] = {};
-      unit.present &= step >= 0;
-      LN_UNROLLED(g, kGates) {
-        got[kXw + g] = Base::Fetch(as, job.t.xw, input_, unit, kGates, g);
-        got[kHu + g] = link.Fetch(as, *this, unit, kGates, g);
-      }
-      LN_UNROLLED(i, kState) unit[i] = got[i];
-    });
-    Base::FetchZoneout(as, share, Cell::kZoneout);
-    Base::template FetchRow<Cell>(as, share, kState, job.t.states);
-    if (Link::kResident && step + Base::kAhead < job.steps) {
-      Base::Foresee(as, share, job.t.xw, input_ + Base::kAhead * job.input.step, kGates);
-    }
+  template <class Share>
+  LN_DEVICE void Leave(Share& share) const {
+    Base::template PutRow<Cell>(share, kState, job.t.new_states);
   }
 
-  // Turns what was fetched into values, and saves the state that the step starts from.
-  template <class As, class Share>
-  LN_DEVICE void Unpack(As as, Share& share) const {
-    Base::template UnpackRow<Cell>(as, share, kState);
-    const bool reset = flags_.live && flags_.reset;
-    share.ForEach([&](auto unit) LN_INLINED {
-      LN_UNROLLED(g, kGates) {
-        unit[kXw + g] = As::Value(unit[kXw + g]) + unit.Parameter(Cell::kParameters + g);
-      }
-      LN_UNROLLED(i, kStates) unit[kState + i] = reset ? 0 : unit[kState + i];
-      unit[Cell::kZoneout] = As::Value(unit[Cell::kZoneout]);
-    });
-    if (step < 0) return;
-    LN_UNROLLED(i, kStates) {
-      Base::WithState(as, i, [&, this](auto state) LN_INLINED {
-        Base::template Put<1>(state, share, kState + i, job.t.saved_states[i], input_);
-      });
-    }
+ private:
+  template <class Share, class Link>
+  static LN_DEVICE void Receive(Share& share, const Link& link, bool wanted) {
+    link.template Receive<kGates>(share, kHu, wanted);
+    share.ForEach([&](auto unit) LN_INLINED { LN_UNROLLED(g, kGates) unit[kSaved + g] = unit[kHu + g]; });
   }
 
   template <class Share>
@@ -89,19 +97,22 @@ class ForwardVisit : public Visit<P> {
     share.ForEach([&, this](auto unit) LN_INLINED {
       P next[kStates];
       cell.Advance(unit, job, next);
-      if (job.p.zoneout) next[0] = Zoneout<Math>(unit[Cell::kZoneout], unit[kState], next[0]);
+      if (Has(Base::kZonedOut)) next[0] = Zoneout<Math>(unit[Cell::kZoneout], unit[kState], next[0]);
       LN_UNROLLED(i, kStates) unit[kState + i] = next[i];
     });
   }
 
   template <class As, class Share>
   LN_DEVICE void Emit(As as, Share& share) const {
-    if (step >= 0) Base::template Put<kGates>(as, share, kSaved, job.t.saved_products, input_);
-    Base::template PutRow<Cell>(as, share, kState, job.t.new_states);
-    if (!Base::HasOutput()) return;
-    const bool is_state = Base::OutputIsState();
-    share.ForEach([&](auto unit) LN_INLINED { unit[kOutgoing] = is_state ? unit[kState] : 0; });
-    Base::template Put<1>(as, share, kOutgoing, job.t.y, output_);
+    const LnCellTensors& t = job.t;
+    share.ForEach([&, this](auto unit) LN_INLINED { unit[kOutgoing] = Has(Base::kIsState) ? unit[kState] : 0; });
+    Base::template Put<1>(as, share, kOutgoing, t.y, output_, Has(Base::kOutput));
+    Base::template Put<kGates>(as, share, kSaved, t.saved_products, input_, Has(Base::kSaves));
+    LN_UNROLLED(i, kStates) {
+      Base::WithState(as, i, [&, this](auto state) LN_INLINED {
+        Base::template Put<1>(state, share, kSavedState + i, t.saved_states[i], input_, Has(Base::kSavesState << i));
+      });
+    }
   }
 };
 

@@ -7,14 +7,14 @@
 
 namespace ln::cuda {
 
-template <class Cell, Direction kDirection>
-using VisitOf = std::conditional_t<kDirection == kForward, ForwardVisit<Cell>, BackwardVisit<Cell>>;
+template <class Cell, Direction kDirection, class Index = uint64_t>
+using VisitOf = std::conditional_t<kDirection == kForward, ForwardVisit<Cell, Index>, BackwardVisit<Cell, Index>>;
 
 // How many numbers a visit keeps for each unit.
 inline int FieldCount(const LnCellProblem& p, Direction direction) {
   return WithKind(p.kind, [&](auto kind) {
     using Any = Cell<decltype(kind)::value, float>;
-    return direction == kForward ? ForwardVisit<Any>::kFields : BackwardVisit<Any>::kFields;
+    return direction == kForward ? VisitOf<Any, kForward>::kFields : VisitOf<Any, kBackward>::kFields;
   });
 }
 
