@@ -56,6 +56,7 @@ struct Job {
   // Takes what a sequence's rows keep between visits.
   void TakeRowBuffers(Arena& arena) {
     first_live = static_cast<int*>(arena.Take(p.batch * sizeof(int)));
+    measured = static_cast<int*>(arena.Take(p.batch * sizeof(int)));
     largest = arena.Take(p.batch * WideBytes(p.dtype));
     for (int i = 0; i < KindOf(p).states; ++i) {
       running[i] = arena.Take(p.batch * p.units * WideBytes(p.dtype));
@@ -80,7 +81,8 @@ struct Job {
   bool single = false;
   bool projected = false;     // whether h_in is to hold the cell's output, and not its old h
   int* first_live = nullptr;  // [B], each row's first unmasked step
-  void* largest = nullptr;    // P [B], the guard's largest norm so far
+  int* measured = nullptr;    // [B], the earliest step whose dy the guard has measured
+  void* largest = nullptr;    // P [B], the largest norm that it found
   void* running[2] = {};      // P [B, H]: h and c, or going back their gradients
 };
 

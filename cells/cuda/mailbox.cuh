@@ -83,13 +83,17 @@ struct Mail {
   // Calls poll(postmark) until the whole warp has shown it only letters of this turn.
   template <class Poll>
   LN_DEVICE void Await(int turn, Poll poll) const {
+    int polls = 0;
+    bool arrived;
 #pragma unroll 1
-    for (int polls = 1;; ++polls) {
-      Postmark postmark(turn);
-      poll(postmark);
-      if (__all_sync(0xffffffff, postmark.Matches())) return;
-      if (LN_RARELY(polls % 256 == 0) && __all_sync(0xffffffff, GivesUp(polls))) return;
-    }
+    do {
+#pragma unroll 1
+      do {
+        Postmark postmark(turn);
+        poll(postmark);
+        arrived = __all_sync(0xffffffff, postmark.Matches());
+      } while (!arrived & (++polls % 256 != 0));
+    } while (!arrived && !__all_sync(0xffffffff, GivesUp(polls)));
   }
 
  private:

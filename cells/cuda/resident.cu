@@ -30,13 +30,16 @@ LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int first_row)
     MailboxLink<Kind::kGates, kDirection> link(a.mail, plan, row, share.First());
     VisitOf<Kind, kDirection, uint32_t> visit(a.job, share, row, turn, count);
     visit.MoveTo(0);
+    visit.Start(share, link);
     visit.Settle(share);
 #pragma unroll 1
-    for (int i = 0; i < count; visit.MoveOn(++i)) {
+    for (int i = 0;;) {
       link.turn = (turn + i) & 1;
-      visit.Start(share, link);
       foresight.Look(row, turn + i);
       visit.Run(share, cell, link);
+      if (++i == count) break;
+      visit.MoveOn(i);
+      visit.Start(share, link);
     }
     visit.Leave(share);
     row += plan.AllTeams();
@@ -79,11 +82,12 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Resident([[maybe_unused]] cons
 template <int kKind, Direction kDirection>
 auto FunctionFor(int units_each) -> void (*)(Args) {
 #ifdef LN_TUNE
-  if constexpr (kKind > LN_TUNE) return nullptr; else
-  return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
-#else
+  if constexpr (kKind > LN_TUNE) return nullptr; else {
+#endif
   if (units_each == kInMemory) return Resident<kKind, kDirection, kInMemory>;
   return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
+#ifdef LN_TUNE
+}
 #endif
 }
 

@@ -73,10 +73,11 @@ class Planner {
     }
   }
 
-  // With `mixed`, a block may have both roles, in half of its warps each.
+  // With `mixed`, a block may have both roles, each in its own warps.
   void Try(bool mixed) {
     ResidentPlan plan = plan_;
-    plan.warps = mixed ? kMostWarps / 2 : kMostWarps;
+    const int team_warps = plan.teams * plan.team_threads / kWarp;
+    plan.warps = kMostWarps - (!mixed ? 0 : team_warps <= 4 && plan.local ? 4 : 8);
     plan.first_team_thread = mixed ? plan.warps * kWarp : 0;
     plan.threads =
         std::max(plan.warps * kWarp, plan.first_team_thread + plan.teams * plan.team_threads);
@@ -86,7 +87,7 @@ class Planner {
     plan.groups = plan.local ? plan.team_blocks : Ceil(p_.batch, plan.group_rows);
     plan.blocks = std::min(multiprocessors_, plan.groups * plan.group_blocks +
                                                  (plan.local ? 0 : plan.team_blocks));
-    plan.tile_rows = PowerOfTwo(plan.group_rows, kTileRows / plan.planes);
+    plan.tile_rows = PowerOfTwo(plan.group_rows, std::min(kTileRows / plan.planes, plan.warps & -plan.warps));
     LayOut(plan, mixed);
     if (plan.shared_bytes > shared_bytes_) return;
     if (plan.team_blocks > multiprocessors_) {
@@ -119,13 +120,13 @@ class Planner {
 
   double Cycles(const ResidentPlan& plan) const {
     const int tile_rows = kTileRows / plan.planes, rows = std::min(plan.group_rows, tile_rows);
-    const double trip = plan.local ? 60 : 700;
+    const double trip = plan.local ? 600 : 700;
     const double product = 400 + 28. * plan.tiles * plan.chunks * plan.planes +
                            50. * (plan.patches_each - 1) * plan.warps +
                            20. * rows * plan.chunks + 4. * rows * plan.tiles;
-    const double visit = 900 + 0.8 * plan.teams * plan.team_threads * (1 + plan.units_each);
+    const double visit = 900 + 0.8 * (plan.teams * plan.team_threads + 300) * (1 + plan.units_each) * (1 + direction_) / 2;
     return std::max({2 * trip + product + visit, Ceil(plan.group_rows, tile_rows) * (product + trip / 2),
-                     Ceil(p_.batch, plan.AllTeams()) * 2 * visit});
+                     Ceil(p_.batch, plan.AllTeams()) * 2.5 * visit});
   }
 
   const LnCellProblem& p_;

@@ -48,11 +48,6 @@ class Multipliers {
     uint4 slices[kSlices];
     float unscale;
   };
-  // A lane's share of a staged chunk.
-  struct Factor {
-    uint4 words[kSlices / 2];
-    Pair<float> unscale;
-  };
   static constexpr int kQuads = kTileColumns / 4, kPartialQuads = kTileRows * kPartialRow;
   // A lane's way through every turn, worked out once.
   struct Route {
@@ -62,9 +57,10 @@ class Multipliers {
     Pair<uint32_t>* staged;
     float* staged_unscale;
     // Multiplying: the warp's patches, from its first, and how many slots are left from the lane's.
-    int patches, layer_and_tile, slots;
+    int patches, slots;
+    int further;  // lanes 2 i and 2 i + 1 have MultiplyPatch's distances for patch i
     const uint4 *factor, *stored;
-    const float* factor_unscale;
+    const Pair<float>* factor_unscale;
     Quad* partial;
     // Sending: how many quads of columns are left from the lane's first.
     int layers, quads;
@@ -209,11 +205,13 @@ class Multipliers {
     const int layer = first_patch_ / plan_.tiles, tile = first_patch_ % plan_.tiles;
     r.patches = Uniform(patches_);
     r.factor = PinnedShared(Staged(layer / plan_.planes, Lane() / 4 % slots) + Lane() % 4);
-    r.factor_unscale = PinnedShared(Unscale(layer / plan_.planes, Lane() % 4 * 2));
+    r.factor_unscale = PinnedShared(reinterpret_cast<Pair<float>*>(Unscale(layer / plan_.planes, 0)) + Lane() % 4);
     r.partial = PinnedShared(Partial(tile, layer, Lane() % 4 * 2) + Lane() / 4);
     r.slots = Pinned(slots - Lane() % 4 * 2);
     r.stored = PinnedShared(Stored(2));
-    r.layer_and_tile = Uniform(layer << 8 | tile);
+    const int patch = first_patch_ + Lane() / 2, its_layer = patch / plan_.tiles;
+    r.further = Pinned(Lane() % 2 ? (patch % plan_.tiles - tile) * Layers() + its_layer - layer
+                                  : its_layer / plan_.planes - layer / plan_.planes);
 
     const int quad = place_ * kWarp + Lane();
     r.layers = Uniform(Layers());
@@ -270,52 +268,39 @@ class Multipliers {
 
   LN_DEVICE void Multiply(const Route& route) const {
     if (route.patches <= 0) return;
-    Factor factor = LoadFactor(route, 0);
-    MultiplyPatch(route, route.partial, factor, {{held_[0].unscale, held_[1].unscale}},
-                  [this](int half, int s) LN_INLINED { return held_[half].slices[s]; });
-    if (route.patches == 1) return;
-    const int first_layer = route.layer_and_tile >> 8, planes = plan_.planes - 1;
-    int layer = first_layer, tile = route.layer_and_tile & 0xff;
-    Quad* partial = route.partial;
+    MultiplyPatch<2>(route, 0, 0, {{held_[0].unscale, held_[1].unscale}},
+                     [this](int half, int s) LN_INLINED { return held_[half].slices[s]; });
 #pragma unroll 1
     for (int i = 1; i < route.patches; ++i) {
-      partial += route.layers * kPartialQuads;
-      if (LN_RARELY(++tile == plan_.tiles)) {
-        partial -= (tile * route.layers - 1) * kPartialQuads, tile = 0, ++layer;
-        factor = LoadFactor(route, (layer >> planes) - (first_layer >> planes));
-      }
-      const Pair<float> unscale = {{__shfl_sync(0xffffffff, stored_unscale_, 2 * i),
-                                    __shfl_sync(0xffffffff, stored_unscale_, 2 * i + 1)}};
-      MultiplyPatch(route, partial, factor, unscale, [&](int half, int s) LN_INLINED {
-        return route.stored[(i - 1) * kPatchWords + (half * kSlices + s) * kWarp];
-      });
+      const auto of_lane = [](auto value, int lane) LN_INLINED { return __shfl_sync(0xffffffff, value, lane); };
+      const uint4* const stored = route.stored + (i - 1) * kPatchWords;
+      MultiplyPatch<1>(route, of_lane(route.further, 2 * i), of_lane(route.further, 2 * i + 1),
+                       {{of_lane(stored_unscale_, 2 * i), of_lane(stored_unscale_, 2 * i + 1)}},
+                       [&](int half, int s) LN_INLINED { return stored[(half * kSlices + s) * kWarp]; });
     }
   }
 
-  // A slot that was not staged holds anything, which reaches only its own results.
-  static LN_DEVICE Factor LoadFactor(const Route& route, int chunks_on) {
-    Factor factor;
-    LN_UNROLLED(j, kSlices / 2) factor.words[j] = route.factor[chunks_on * kTileRows * kStagedRow + 4 * j];
-    factor.unscale = *reinterpret_cast<const Pair<float>*>(route.factor_unscale + chunks_on * kTileRows);
-    return factor;
-  }
-
-  template <class Slice>
-  LN_DEVICE void MultiplyPatch(const Route& route, Quad* partial, const Factor& factor,
+  // For the patch that is so many chunks, and partial results, on from the warp's first. Each half
+  // has kChains of sums, since a product waits for the one before. A slot that was not staged holds
+  // anything, which reaches only its own results.
+  template <int kChains, class Slice>
+  LN_DEVICE void MultiplyPatch(const Route& route, int chunks_on, int partials_on,
                                Pair<float> unscale, Slice slice) const {
-    float sums[2][4] = {};
+    float sums[kChains][2][4] = {};
     LN_UNROLLED(j, kSlices / 2) {
-      const uint4 words = factor.words[j];
-      LN_UNROLLED(half, 2) Mma(sums[half], slice(half, 2 * j), words.x, words.y);
-      LN_UNROLLED(half, 2) Mma(sums[half], slice(half, 2 * j + 1), words.z, words.w);
+      const uint4 factor = route.factor[chunks_on * kTileRows * kStagedRow + 4 * j];
+      LN_UNROLLED(half, 2) Mma(sums[0][half], slice(half, 2 * j), factor.x, factor.y);
+      LN_UNROLLED(half, 2) Mma(sums[kChains - 1][half], slice(half, 2 * j + 1), factor.z, factor.w);
     }
+    if (kChains == 2) LN_UNROLLED(i, 8) sums[0][i / 4][i % 4] += sums[kChains - 1][i / 4][i % 4];
+    const Pair<float> rows_unscale = route.factor_unscale[chunks_on * kTileRows / 2];
     Quad results[2];
     LN_UNROLLED(r, 2) LN_UNROLLED(c, 4) {
-      results[r].at[c] = sums[c / 2][c % 2 * 2 + r] * unscale.at[c / 2] * factor.unscale.at[r];
+      results[r].at[c] = sums[0][c / 2][c % 2 * 2 + r] * unscale.at[c / 2] * rows_unscale.at[r];
     }
     if (plan_.planes == 2) LN_UNROLLED(c, 4) results[0].at[c] += results[1].at[c];
     LN_UNROLLED(r, 2) {
-      if (r < route.slots) partial[r * kPartialRow] = results[r];
+      if (r < route.slots) route.partial[partials_on * kPartialQuads + r * kPartialRow] = results[r];
     }
   }
 

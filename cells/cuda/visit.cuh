@@ -33,6 +33,7 @@ class Visit {
         step_(direction == kForward ? turn - !job.single : job.steps - 1 - turn),
         input_(job.input.At(row, step_)),
         output_(job.output.At(row, step_)) {
+    if (first_ && RepeatsOutputs()) FindFirstLive();
     const int later = count > 1 ? threadIdx.x % kWarp : 0;
     tasks_ = all_tasks_ = TasksAt(step_ + onward_ * later, turn + later == 0);
   }
@@ -41,6 +42,7 @@ class Visit {
   LN_DEVICE void MoveTo(int i) { tasks_ = __shfl_sync(0xffffffff, all_tasks_, i % kWarp); }
   LN_DEVICE void MoveOn(int i) {
     MoveTo(i);
+    step_ += onward_;
     input_ += onward_ * job.input.step;
     output_ += onward_ * job.output.step;
   }
@@ -155,8 +157,11 @@ class Visit {
     });
   }
 
+  LN_DEVICE bool OutputIsState(int step) const { return OutputTasks(step, FlagsAt(step)) & kIsState; }
+
   const bool first_, last_;  // of the row's stays
-  const int onward_, step_;  // the first visit's step
+  const int onward_;
+  int step_;
   int input_, output_;       // rows of the tensors that are like xw, and like y
 
  private:
@@ -173,16 +178,11 @@ class Visit {
   LN_DEVICE uint32_t TasksAt(int step, bool first) const {
     uint32_t tasks = FlagsAt(step);
     const uint32_t later = onward_ < 0 ? FlagsAt(step + 1) : 0;
-    // A masked step's previous output is the state h, once the row has had a live step.
-    const bool is_state = (step > FirstLive()) | bool(tasks & kLive);
-    const void* const outputs = onward_ > 0 ? job.t.y : job.t.dy;
     if (tasks && onward_ > 0) {
       if (job.t.saved_products) tasks |= kSaves;
       LN_UNROLLED(i, 2) tasks |= job.t.saved_states[i] ? kSavesState << i : 0u;
     }
-    if (tasks && outputs && (job.p.return_sequences || step == job.steps - 1)) {
-      tasks |= kOutput | (is_state ? kIsState : 0u);
-    }
+    if (tasks) tasks |= OutputTasks(step, tasks);
     if (later & kLive) tasks |= later & kReset ? kLaterReset : kLaterFlows;
     if (first) tasks |= kFirst;
     if (job.p.zoneout) tasks |= kZonedOut;
@@ -191,9 +191,18 @@ class Visit {
     return tasks;
   }
 
-  LN_DEVICE int FirstLive() const {
-    if (!job.t.mask || job.p.zero_masked_output) return INT_MAX;
-    if (!first_) return job.first_live[row];
+  // kOutput and kIsState. A masked step's previous output is the state h, once the row has had a
+  // live step.
+  LN_DEVICE uint32_t OutputTasks(int step, uint32_t flags) const {
+    const int first_live = RepeatsOutputs() ? job.first_live[row] : INT_MAX;
+    if (!(onward_ > 0 ? job.t.y : job.t.dy)) return 0;
+    if (!job.p.return_sequences && step != job.steps - 1) return 0;
+    return kOutput | (flags & kLive || step > first_live ? kIsState : 0u);
+  }
+
+  LN_DEVICE bool RepeatsOutputs() const { return job.t.mask && !job.p.zero_masked_output; }
+
+  LN_DEVICE void FindFirstLive() const {
     int s = threadIdx.x % kWarp;
 #pragma unroll 1
     while (s < job.steps && !job.t.mask[job.input.At(row, s)]) s += kWarp;
@@ -203,7 +212,7 @@ class Visit {
       s = other < s ? other : s;
     }
     // Every thread stores what it will later load, so no barrier is needed.
-    return job.first_live[row] = s;
+    job.first_live[row] = s;
   }
 
   uint32_t tasks_, all_tasks_;

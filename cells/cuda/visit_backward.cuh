@@ -26,6 +26,7 @@ class BackwardVisit : public Visit<P, Index> {
   template <class Share>
   LN_DEVICE BackwardVisit(const Job& job, Share& share, int row, int turn, int count)
       : Base(job, kBackward, row, turn, count),
+        measured_(Base::first_ ? job.steps : job.measured[row]),
         largest_(Base::first_ ? 0 : static_cast<const P*>(job.largest)[row]) {
     Base::template FetchRow<Cell>(share, kGradient, job.t.dnew_states);
   }
@@ -70,7 +71,6 @@ class BackwardVisit : public Visit<P, Index> {
   template <class Share, class Link>
   LN_DEVICE void Run(Share& share, Cell cell, const Link& link) {
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Unpack(as, share); });
-    const P entering = Has(Base::kGuarded | Base::kIsState) ? Length<P, 1>(share, kDy) : 0;
     if (LN_USUALLY(Has(Base::kLive))) {
       share.ForEach([&](auto unit) LN_INLINED {
         LN_UNROLLED(g, kGates) unit[kXw + g] += unit.Parameter(Cell::kParameters + g);
@@ -78,12 +78,12 @@ class BackwardVisit : public Visit<P, Index> {
       if (LN_RARELY(Has(Base::kZonedOut))) Base::LoadZoneout(share, kZoneout);
       cell.Recompute(share, job);
       if constexpr (Link::kMayProject) RecomputeOutput(share, cell);
-      TakeIn(share, link, entering);
+      TakeIn(share, link);
       ThroughCell(share, cell);
       link.template Send<kGates>(*this, share, kHu);
       Conclude(share, cell);
     } else {
-      TakeIn(share, link, entering);
+      TakeIn(share, link);
       share.Any(false);  // In place of the sums' barriers.
       if (!Has(Base::kStep)) return;
       // These become the masked step's results.
@@ -100,8 +100,10 @@ class BackwardVisit : public Visit<P, Index> {
   template <class Share>
   LN_DEVICE void Leave(Share& share) const {
     Base::template PutRow<Cell>(share, kGradient, job.t.dstates);
-    // All threads store the same number, and a barrier has followed every load of the last.
-    if (!Base::last_) static_cast<P*>(job.largest)[row] = largest_;
+    // All threads store the same numbers, and a barrier has followed every load of the last.
+    if (Base::last_) return;
+    job.measured[row] = measured_;
+    static_cast<P*>(job.largest)[row] = largest_;
   }
 
  private:
@@ -129,10 +131,9 @@ class BackwardVisit : public Visit<P, Index> {
     });
   }
 
-  // Finishes the later step, and adds this one's dy. `entering` is the norm of that, which the
-  // later step's bound does not yet include.
+  // Finishes the later step, and adds this one's dy.
   template <class Share, class Link>
-  LN_DEVICE void TakeIn(Share& share, const Link& link, P entering) {
+  LN_DEVICE void TakeIn(Share& share, const Link& link) {
     const Numbers<P>& numbers = job.template numbers<P>();
     // If no element exceeds its even share of the bound, the norm is within it, and needs no sum.
     const P even_share = Has(Base::kLaterFlows) ? numbers.growth_each * largest_ : P{INFINITY};
@@ -142,13 +143,28 @@ class BackwardVisit : public Visit<P, Index> {
       unit[kGradient] += unit[kProduct] * unit[kDropout];
       LN_UNROLLED(i, kStates) doubtful |= unit.present & (fabs(unit[kGradient + i]) > even_share);
     });
-    if (Has(Base::kGuarded) && LN_RARELY(share.Any(doubtful))) {
-      const P length = Length<P, kStates>(share, kGradient);
-      if (Has(Base::kFirst) && length > largest_) largest_ = length;
-      Limit<kStates>(share, kGradient, length, numbers.growth * largest_);
-    }
-    if (entering > largest_) largest_ = entering;
+    if (Has(Base::kGuarded) && LN_RARELY(share.Any(doubtful))) Guard(share);
     share.ForEach([&](auto unit) LN_INLINED { unit[kGradient] += unit[kDy]; });
+  }
+
+  // The bound only rises, so the later steps' dy are measured only now that it is in doubt.
+  template <class Share>
+  LN_DEVICE void Guard(Share& share) {
+    const P length = Length<P, kStates>(share, kGradient);
+    const P growth = job.template numbers<P>().growth;
+    if (Has(Base::kFirst) && length > largest_) largest_ = length;
+#pragma unroll 1
+    while (measured_ - 1 > Base::step_) {
+      if (!Base::OutputIsState(--measured_)) continue;
+      WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+        share.ForEach([&, this](auto unit) LN_INLINED {
+          unit[kProduct] = as.Value(Base::Fetch(as, job.t.dy, job.output.At(row, measured_), unit));
+        });
+      });
+      const P entering = Length<P, 1>(share, kProduct);
+      if (entering > largest_) largest_ = entering;
+    }
+    Limit<kStates>(share, kGradient, length, growth * largest_);
   }
 
   // dy's field takes the gradient that zoneout leads past the cell.
@@ -172,7 +188,8 @@ class BackwardVisit : public Visit<P, Index> {
     });
   }
 
-  P largest_;  // the guard's largest norm so far
+  int measured_;  // See Job.
+  P largest_;
 };
 
 }  // namespace ln::cuda
