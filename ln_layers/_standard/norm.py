@@ -17,7 +17,7 @@ def norm(xp: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOptions) 
         # A runtime's own norm may take the variance from the mean square, which a large mean ruins.
         return xp.cast(xp.layer_norm(y - y[..., :1], gamma, beta, options.epsilon), dtype)
     if 0 not in (xp.shape(x) or ()):  # The maximum of an empty tensor is an error.
-        y, epsilon = _near_one(xp, y, options)
+        y, epsilon = _shifted(y, options) if xp.is_exporting() else _near_one(xp, y, options)
         if not options.rms:
             y = y - xp.mean(y, axes)
         y = y * xp.rsqrt(xp.mean(y * y, axes) + epsilon)
@@ -40,19 +40,29 @@ def cell_norm(xp: Ops, x: Tensor, gamma: Tensor, beta: Tensor, options: NormOpti
     return xp.layer_norm(y * (_HUGE / size), gamma, beta, options.epsilon)
 
 
+def _shifted(x: Tensor, options: NormOptions) -> tuple[Tensor, float]:
+    """`_near_one` for an export: no scale, since a quantiser could not hold that in 8 bits."""
+    if options.rms:
+        return x, options.epsilon
+    axes = options.axes
+    spanned = range(axes[0], 0) if axes[0] < 0 else range(axes[-1] + 1)
+    first = tuple(slice(1) if axis in axes else slice(None) for axis in spanned)
+    return x - x[(..., *first) if axes[0] < 0 else first], options.epsilon
+
+
 def _near_one(xp: Ops, x: Tensor, options: NormOptions) -> tuple[Tensor, Tensor]:
     """Each row moved next to zero and scaled to about 1, and epsilon scaled with it.
 
     A float32 mean is too coarse for rows like 1e4 + noise, and the squares of 1e25 overflow. The
     norm depends on neither the shift nor the scale, so neither do its derivatives.
     """
-    fixed = xp.stop_gradient(x)
-    low, high = xp.amin(fixed, options.axes), xp.amax(fixed, options.axes)
     if not options.rms:
-        shift = xp.at_least(low, 0.0) - xp.at_least(-high, 0.0)
-        x, low, high = x - shift, low - shift, high - shift
+        fixed = xp.stop_gradient(x)
+        low, high = xp.amin(fixed, options.axes), xp.amax(fixed, options.axes)
+        x = x - (xp.at_least(low, 0.0) - xp.at_least(-high, 0.0))
     limit, floor = _LARGEST_SCALE[xp.dtype(x)], math.sqrt(options.epsilon)
-    size = xp.at_least(xp.maximum(high, -low), max(floor, 1 / limit))
+    # Not from the maximum of x itself: LiteRT's quantiser would give x that maximum's range.
+    size = xp.at_least(xp.amax(abs(xp.stop_gradient(x)), options.axes), max(floor, 1 / limit))
     scale = xp.at_least(1 / size, 1 / limit)
     root = scale * floor
     return x * scale, root * root
