@@ -71,6 +71,9 @@ class Ops(Protocol):
     def layer_norm(self, x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, /) -> Tensor:
         """Over the last axis, in few ops. A huge row overflows, and a large mean loses bits."""
 
+    def missing_steps(self, x: Tensor, axis: int, /) -> Any:
+        """In an export, 1 if the axis turns out empty and else 0. None if it never can."""
+
     def scan(
         self,
         body: Callable,

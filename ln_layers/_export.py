@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -9,7 +10,8 @@ from typing import Any
 
 import wrapt
 
-LOOP = "ln_layers_steps"  # the name of our loop in a TensorFlow graph
+# In a TensorFlow graph, the names of our loop and of the reshape that follows a norm of rows.
+LOOP, RESHAPE = "ln_layers_steps", "ln_layers_reshape"
 
 
 class _Thread(threading.local):
@@ -58,82 +60,22 @@ def prepare_litert(tf: ModuleType) -> None:
         wrapt.wrap_function_wrapper(tf.lite.TFLiteConverter, "from_keras_model", for_a_model)
 
 
-def _nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g)
-
-
-def _used(graph: Any) -> set[str]:
-    return {name for node in _nodes(graph) for name in node.input} | {o.name for o in graph.output}
-
-
-def _drop_unused_constants(graph: Any) -> None:
-    """ONNX Runtime would warn of each."""
-    used = _used(graph)
-    for unused in [value for value in graph.initializer if value.name not in used]:
-        graph.initializer.remove(unused)
-
-
-def _loop_to_scan(loop: Any, used: set[str]) -> None:
-    """Makes one of our loops, in an ONNX graph, a `Scan`, which counts and slices for itself.
-
-    tf2onnx also carries the weights from step to step, where a quantiser cannot see that they are
-    constant.
-    """
-    import onnx
-
-    body = loop.attribute[0].g
-    # A `Loop` starts with a count and a condition. Our own counter is the first that it carries.
-    counter = body.input[2].name
-    del loop.input[:3], loop.output[0], body.input[:3], body.output[:2]
-    copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
-    for i in reversed(range(len(loop.input))):
-        entering, leaving = body.input[i].name, body.output[i].name
-        if copies.get(leaving, leaving) == entering and loop.output[i] not in used:
-            for node in body.node:
-                node.input[:] = [loop.input[i] if n == entering else n for n in node.input]
-            del body.input[i], body.output[i], loop.input[i], loop.output[i]
-    needed, carried = {output.name for output in body.output}, len(loop.input)
-    for i, node in reversed(list(enumerate(body.node))):
-        if needed.isdisjoint(node.output):
-            del body.node[i]
-        elif node.op_type == "Gather" and node.input[1] == counter:
-            loop.input.append(node.input[0])
-            body.input.add(name=node.output[0])
-            del body.node[i]
-        else:
-            needed.update(node.input)
-    loop.op_type = "Scan"
-    loop.attribute.append(onnx.helper.make_attribute("num_scan_inputs", len(loop.input) - carried))
-
-
 def prepare_tf2onnx(convert: ModuleType) -> None:
-    def without_our_ops(process: Callable, _: Any, args: tuple, kwargs: dict) -> Any:
-        """tf2onnx would only log an op that it does not know, and write it into the file."""
-        if (graph := args[0] if args else kwargs.get("tf_graph")) is not None:
-            stored = graph.as_graph_def()
-            nodes = [*stored.node, *(n for f in stored.library.function for n in f.node_def)]
-            if ours := {node.op for node in nodes if node.op.startswith("LnLayers")}:
-                raise ValueError(
-                    f"ONNX has no {min(ours)}, and this graph was traced with it. Use "
-                    "model.export(path, format='onnx'), or trace a new tf.function inside "
-                    "`with ln_layers.standard_ops():`"
-                )
-        return process(*args, **kwargs)
+    def finished(function: Callable, _: Any, args: tuple, kwargs: dict) -> Any:
+        """The file is written here, after our pass over the model."""
+        from ln_layers import _onnx
 
-    def with_scans(make: Callable, _: Any, args: tuple, kwargs: dict) -> Any:
-        graph = (model := make(*args, **kwargs)).graph
-        if loops := [node for node in graph.node if node.op_type == "Loop" and LOOP in node.name]:
-            for loop in loops:
-                _loop_to_scan(loop, _used(graph))
-                _drop_unused_constants(loop.attribute[0].g)
-            _drop_unused_constants(graph)
-        return model
+        call = inspect.signature(function).bind(*args, **kwargs)
+        path, call.arguments["output_path"] = call.arguments.get("output_path"), None
+        model, large_tensors = _as_an_export(function, None, call.args, call.kwargs)
+        _onnx.finish(model)
+        utils = importlib.import_module("tf2onnx.utils")
+        if path and large_tensors is not None:
+            utils.save_onnx_zip(path, model, large_tensors)
+        elif path:
+            utils.save_protobuf(path, model)
+        return model, large_tensors
 
-    wrapt.wrap_function_wrapper("tf2onnx.graph", "Graph.make_model", with_scans)
-    wrappers = {"from_keras": _as_an_export, "from_function": _as_an_export}
-    for name, wrapper in (wrappers | {"process_tf_graph": without_our_ops}).items():
+    for name in "from_keras", "from_function", "from_graph_def":
         if hasattr(convert, name):
-            wrapt.wrap_function_wrapper(convert, name, wrapper)
+            wrapt.wrap_function_wrapper(convert, name, finished)

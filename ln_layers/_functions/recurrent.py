@@ -11,6 +11,7 @@ from ln_layers._native.checks import Use
 from ln_layers._native.libraries import libraries
 from ln_layers._spec import MATRICES, CellSpec
 from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import exported
 from ln_layers._standard import sequence as standard_sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
@@ -192,11 +193,13 @@ def sequence(
     expects_gradient = is_static(training) and bool(training)
     if native and xp.native.device(x).kind == "cpu":
         return xp.native.layer(whole, cell.spec.cell_options(), options, expects_gradient)
+    if xp.is_exporting() and not native:
+        return exported.layer(xp, whole, cell.spec.cell_options(), options, _math(cell))
     # On a GPU, the framework's product before the loop can use matrix hardware.
     inputs = standard_sequence.with_input_product(xp, whole)
     if native:
         return xp.native.sequence(inputs, cell.spec.cell_options(), options, expects_gradient)
-    if xp.is_exporting() or (options.optional_guard and not xp.may_differentiate()):
+    if options.optional_guard and not xp.may_differentiate():
         options = options._replace(max_gradient_growth=0.0)
     results = standard_sequence.sequence(xp, inputs, cell.spec.cell_options(), options, _math(cell))
     return results.y, results.last_states

@@ -76,6 +76,10 @@ def layer_norm(x: jax.Array, gamma: Any, beta: Any, epsilon: float) -> jax.Array
     return y if beta is None else y + beta
 
 
+def missing_steps(x: jax.Array, axis: int) -> None:
+    return None  # A symbolic size is at least 1.
+
+
 def scan(body: Callable, carry: list[jax.Array], timed: dict[str, jax.Array], *_: Any) -> tuple:
     carry = explicit.split_like_rows(carry, timed["xw"])
     return jax.lax.scan(body, manual.varying(carry, timed), timed)

@@ -95,7 +95,7 @@ def amax(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
 def layer_norm(x: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor:
     if is_exporting() and (x.shape.rank or 0) > 2:  # tf2onnx would make the means a pooling.
         rows = layer_norm(tf.reshape(x, [-1, size(x, -1)]), gamma, beta, epsilon)
-        return tf.reshape(rows, [size(x, axis) for axis in range(x.shape.rank)])
+        return tf.reshape(rows, [size(x, axis) for axis in range(x.shape.rank)], _export.RESHAPE)
     y = x - mean(x, [-1])
     if is_exporting():
         # ONNX Runtime replaces just these ops by its own norm, and only if they end with a beta.
@@ -107,6 +107,10 @@ def layer_norm(x: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor
         y = y * rsqrt(mean(tf.square(y), [-1]) + epsilon)
     y = y if gamma is None else y * gamma
     return y if beta is None else y + beta
+
+
+def missing_steps(x: tf.Tensor, axis: int) -> tf.Tensor | None:
+    return None if x.shape[axis] is not None else tf.cast(size(x, axis) == 0, "int32")
 
 
 def scan(

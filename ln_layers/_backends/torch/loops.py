@@ -3,6 +3,7 @@
 import linecache
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 
@@ -17,6 +18,15 @@ def loop({carry}{timed}{closed}):
         {keep}
     return ({carry}{stack})
 """
+
+
+def missing_steps(x: torch.Tensor, axis: int) -> Any:
+    if isinstance(steps := x.shape[axis], int):
+        return None
+    if torch.jit.is_tracing():
+        return (steps == 0).long()
+    # `torch.export` takes a free size for 2 or more, and would fold a comparison away.
+    return 1 // (steps + 1) if torch.onnx.is_in_onnx_export() else None
 
 
 def scan(

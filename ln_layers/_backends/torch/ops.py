@@ -9,6 +9,7 @@ import torch
 
 from ln_layers import _export
 from ln_layers._backends.torch import derivatives
+from ln_layers._backends.torch.loops import missing_steps as missing_steps
 from ln_layers._backends.torch.loops import scan as scan
 from ln_layers._backends.torch.operator import dtype as dtype
 from ln_layers._backends.torch.random import repeatable as repeatable
