@@ -4,7 +4,6 @@
 hook for a restore. So this overrides three private methods, and checks that they are still there.
 """
 
-import functools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -63,33 +62,6 @@ class FixedWeights:
         carry = self._variable("carry")
         value = (self._restored_carry or 0) if carry is None else carry.numpy()
         return _form.record(self._spec, float(value))
-
-    def _copy_with(self, kernel: Any) -> None:
-        """Has `kernel.assign(another cell's kernel)` bring that cell's untrained weights along.
-
-        A loaded file may have changed them, and a target network copies only the trained weights.
-        """
-        roles = [role for role in _migrations.WHEN_ABSENT if not self._spec.is_trained(role)]
-        own = {role: variable for role in roles if (variable := self._variable(role)) is not None}
-        assign, spec = functools.partial(type(kernel).assign, kernel), self._spec
-
-        def assign_all(value: Any, *args: Any, **kwargs: Any) -> Any:
-            result = assign(value, *args, **kwargs)
-            if source := getattr(getattr(value, "assign", None), "fixed_weights", None):
-                for role, variable in own.items():
-                    if (theirs := source(role)) is not None:
-                        variable.assign(theirs)
-            return result
-
-        def fixed_weight(role: str) -> Any:
-            if role == "carry" and not spec.has_carry:
-                return float(bool(spec.normalize_carry))
-            if role == "input_offset" and not spec.has_offset:
-                return np.zeros(spec.gate_width)
-            return own.get(role)
-
-        assign_all.fixed_weights = fixed_weight  # type: ignore[attr-defined]
-        kernel.assign = assign_all
 
     @property
     def _update_uid(self) -> int:

@@ -1,7 +1,7 @@
 """The record that a file of weights keeps of their form: the options that say what they compute.
 
 It is a few small numbers, so that it survives what people do to stored weights, such as rounding
-them to 16 bits or averaging several files.
+them to 16 bits, averaging several files or adding noise.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ _VERSION = 1
 _FIELDS = "version kind use_bias normalize_input projected normalize_carry cell_clip".split()  # noqa: SIM905
 CARRY, LENGTH = _FIELDS.index("normalize_carry"), len(_FIELDS)
 _LARGEST_CLIP = 6e4  # in float16
+_LARGEST_NOISE = 0.1
 
 
 def record(spec: CellSpec, carry: float = 0.0) -> list[float]:
@@ -40,15 +41,22 @@ def _shown(field: str, value: float) -> str:
 def check(spec: CellSpec, stored: Sequence[Any]) -> float:
     """Raises unless a cell of `spec` can compute the stored form. Returns the value for `carry`."""
     values = [float(value) for value in stored]
-    if len(values) != len(_FIELDS) or not abs(values[0] - _VERSION) < 0.1:
+    # Every field but the clip was a whole number, so those show how much noise there is.
+    whole = np.round(values[:-1])
+    noise = np.abs(values[:-1] - whole).max(initial=0)
+    if len(values) != LENGTH or whole[0] != _VERSION or not noise < _LARGEST_NOISE:
         raise ValueError(
-            f"the weights' form is {values}, which this release cannot read. If a later one stored "
-            "them, upgrade ln-layers"
+            f"the weights' form is {values}, which this release cannot read. If they were scaled, "
+            "mixed with another form's or given much noise, leave the form out of that. If a later "
+            "release stored them, upgrade ln-layers"
         )
-    for field, theirs, ours in zip(_FIELDS, values, record(spec, values[CARRY]), strict=True):
-        if not np.isclose(theirs, ours, rtol=0.02):
+    *switches, clip = record(spec, whole[CARRY])
+    for field, theirs, ours in zip(_FIELDS, whole, switches, strict=False):
+        if theirs != ours:
             raise mismatch(_shown(field, theirs), _shown(field, ours))
-    return float(round(values[CARRY]))
+    if not np.isclose(values[-1], clip, rtol=0.02, atol=1e-3 + 10 * noise):
+        raise mismatch(_shown("cell_clip", values[-1]), _shown("cell_clip", clip))
+    return abs(float(whole[CARRY]))
 
 
 def mismatch(theirs: str, ours: str) -> ValueError:

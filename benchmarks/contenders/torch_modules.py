@@ -17,18 +17,18 @@ def _by_hand(cell: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
     is_lstm = bias.dim() == 1
     input_bias, recurrent_bias = (bias, None) if is_lstm else bias
     inputs = layer_norm(
-        x @ cell.kernel + cell.offset, gates, gammas["input_gamma"], input_bias, epsilon
+        x @ cell.weight_ih_t + cell.offset, gates, gammas["input_gamma"], input_bias, epsilon
     )
     h = c = x.new_zeros(len(x), cell.hidden_size)
     outputs = []
     for a in inputs.unbind(1):
         u = layer_norm(
-            h @ cell.recurrent_kernel, gates, gammas["recurrent_gamma"], recurrent_bias, epsilon
+            h @ cell.weight_hh_t, gates, gammas["recurrent_gamma"], recurrent_bias, epsilon
         )
         if is_lstm:
             i, f, g, o = (a + u).chunk(4, 1)
             c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-            normed = layer_norm(c, c.shape[1:], gammas["state_gamma"], cell.state_beta, epsilon)
+            normed = layer_norm(c, c.shape[1:], gammas["state_gamma"], cell.state_shift, epsilon)
             h = o.sigmoid() * normed.tanh()
         else:
             (a_z, a_r, a_n), (u_z, u_r, u_n) = a.chunk(3, 1), u.chunk(3, 1)

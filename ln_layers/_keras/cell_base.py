@@ -16,10 +16,9 @@ from ln_layers._fixed import FixedWeights
 from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
-from ln_layers._keras.cell_parts import Absent, Holder
-from ln_layers._keras.norms import FusedLayerNorm
+from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
 from ln_layers._spec import MATRICES, OPTIONS, CellSpec, with_options
-from ln_layers._types import Tensor
+from ln_layers._types import Tensor, wide
 
 # Each role's path of attributes. The norms only hold weights, where Addons' files have them.
 _PATHS = {
@@ -39,6 +38,11 @@ _STOCK = "units", "use_bias", "dropout", "recurrent_dropout"
 def drawing(mean: np.ndarray, deviation: float) -> Callable:
     noise = keras.initializers.RandomNormal(stddev=deviation) if deviation else keras.ops.zeros
     return lambda shape, dtype=None: noise(shape, dtype) + keras.ops.convert_to_tensor(mean, dtype)
+
+
+def _in_float32(draw: Callable) -> Callable:
+    """The orthogonal initializer's QR has no 16 bits."""
+    return lambda shape, dtype=None: keras.ops.cast(draw(shape, dtype="float32"), dtype)
 
 
 @with_options(but=("max_gradient_growth",))
@@ -66,7 +70,7 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
             common = {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
             if attribute == "gamma":  # A GRU's bias serves as its norms' betas.
                 options: dict = {"epsilon": spec.norm_epsilon, "center": self._family == "lstm"}
-                setattr(self, name, FusedLayerNorm(**options, **common))
+                setattr(self, name, Norm(**options, **common))
             elif role in self._ATTRIBUTES:
                 setattr(self, name, Holder(attribute, spec.is_trained(role), **common))
         if not spec.normalize_input:
@@ -86,10 +90,10 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         except AttributeError:
             return None
 
-    def _norm(self, role: str) -> FusedLayerNorm:
+    def _norm(self, role: str) -> Norm:
         return getattr(self, self._place(role).partition(".")[0])
 
-    def _gate_norms(self) -> list[FusedLayerNorm]:
+    def _gate_norms(self) -> list[Norm]:
         gammas = (role for role in self._roles() if role.endswith("gamma"))
         return [self._norm(role) for role in gammas if role != "state_gamma"]
 
@@ -108,10 +112,11 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         shapes, bias = spec.shapes(features), _initial.of(spec, "bias", features)
 
         def weight(role: str, prefix: str, initializer: Any = None) -> keras.Variable:
+            draw = initializer or getattr(self, f"{prefix}_initializer")
             return self.add_weight(
                 name=role,
                 shape=shapes[role],
-                initializer=initializer or getattr(self, f"{prefix}_initializer"),
+                initializer=draw if self.dtype == wide(self.dtype) else _in_float32(draw),
                 regularizer=getattr(self, f"{prefix}_regularizer"),
                 constraint=getattr(self, f"{prefix}_constraint"),
                 autocast=False,
@@ -134,9 +139,8 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
                 holder = getattr(self, self._ATTRIBUTES[role])
                 holder.initial = self._initial_value(role, features)
                 holder.build()
-        self._copy_with(self.kernel)
 
-    def _default_beta(self, norm: FusedLayerNorm, features: int) -> _initial.Normal:
+    def _default_beta(self, norm: Norm, features: int) -> _initial.Normal:
         """The gates' betas share the bias' noise, and its mean too if there is no bias."""
         if norm not in (norms := self._gate_norms()):
             return _initial.of(self._spec, "state_beta", features)
@@ -175,13 +179,15 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         store["form"] = np.array(self._form(), "float32")
 
     def load_own_variables(self, store: Any) -> None:
-        arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
-        form = arrays.pop("form", None)
-        carry = None if form is None else _form.check(self._spec, form)
-        super().load_own_variables(arrays)
-        self._begin_loading()
-        if carry is not None:
-            self._fill("carry", carry)
+        parts = [part for part in self._layers if isinstance(part, Part)]
+        with Loading(self.weights, parts).step():
+            arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
+            form = arrays.pop("form", None)
+            carry = None if form is None else _form.check(self._spec, form)
+            super().load_own_variables(arrays)
+            self._begin_loading()
+            if carry is not None:
+                self._fill("carry", carry)
 
     def _foreign_names(self) -> Iterator[tuple[str, str]]:
         spec = self._spec

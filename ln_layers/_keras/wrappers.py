@@ -4,7 +4,6 @@ Apart from `export`, they do nothing to a layer that holds none of our classes. 
 they hand on any arguments, so they outlast a change to Keras' signatures.
 """
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -13,12 +12,12 @@ from typing import Any
 import keras
 from keras.layers import RNN, Bidirectional, StackedRNNCells
 
-from ln_layers import _backends, _export, _migrations, _private
+from ln_layers import _backends, _export, _private
 from ln_layers._functions import recurrent
-from ln_layers._keras import cell_loop, fused_loop, state_dicts, structure
+from ln_layers._keras import cell_loop, fused_loop, legacy_h5, state_dicts, structure
 from ln_layers._keras.base import NativeLayer, attached_mask
 from ln_layers._keras.cell_base import CellBase
-from ln_layers._migrations import converted_rnns
+from ln_layers._migrations import converted_rnns, state_trees
 
 _missing: list[tuple[type, str]] = []  # the methods that this Keras lacks
 
@@ -154,49 +153,9 @@ def _checkpoint_the_cells(method: Callable, stack: Any, /, *args: Any, **kwargs:
     return result
 
 
-@_around(keras.Layer, "set_weights", when=_holds_a_cell)
-@_around(keras.Model, "load_weights", when=_holds_a_cell)  # An `.h5` file holds bare lists.
-def _explain_a_short_list(
-    method: Callable, layer: keras.Layer, /, *args: Any, **kwargs: Any
-) -> Any:
-    try:
-        return method(layer, *args, **kwargs)
-    except ValueError as error:
-        path = str(args[0] if args else kwargs.get("filepath"))
-        if method.__name__ == "load_weights" and path.endswith((".keras", ".weights.h5")):
-            raise
-        raise ValueError(f"{error}\n{_migrations.BARE_LIST}.") from None
-
-
-@_around(keras.Model, "load_weights", when=_holds_a_cell)
-def _try_the_old_names(method: Callable, model: keras.Model, /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return method(model, *args, **kwargs)
-    except ValueError:
-        with (
-            converted_rnns.under_their_old_names(model) as renamed,
-            contextlib.suppress(ValueError),
-        ):
-            if renamed:
-                return method(model, *args, **kwargs)
-        raise
-
-
-@_around(keras.Model, "set_state_tree", when=_holds_a_cell)
-def _refuse_a_short_tree(method: Callable, model: keras.Model, /, state_tree: dict) -> Any:
-    """Keras passes over what a tree lacks. One with no untrained weights at all is meant so."""
-    if "non_trainable_variables" in state_tree:
-        paths = {"/".join(path[1:]) for path, _ in keras.tree.flatten_with_path(state_tree)}
-        for cell in structure.layers(model):
-            if isinstance(cell, CellBase) and cell.built and cell.kernel.path in paths:
-                for role in _migrations.WHEN_ABSENT:
-                    if (weight := cell._variable(role)) is not None and weight.path not in paths:
-                        raise ValueError(
-                            f"state_tree lacks {weight.path!r}. {_migrations.BARE_LIST}."
-                        )
-    return method(model, state_tree)
-
-
+_around(keras.Model, "load_weights", when=_holds_a_cell)(converted_rnns.load_weights)
+_around(keras.Model, "load_weights", when=_holds_a_cell)(legacy_h5.load_weights)
+_around(keras.Model, "set_state_tree", when=_holds_a_cell)(state_trees.set_state_tree)
 if keras.backend.backend() == "torch":
     _around(keras.Layer, "_save_to_state_dict", when=_holds_a_cell)(state_dicts.save)
     _around(keras.Layer, "_load_from_state_dict", when=_holds_a_cell)(state_dicts.load)

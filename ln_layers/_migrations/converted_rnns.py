@@ -4,7 +4,7 @@ Keras finds a layer's weights in a file by its class' name.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -33,7 +33,7 @@ for _name in "ConvertedStackedRNN", *(f"Listed{name}" for name in _LAYERS):
 
 
 @contextlib.contextmanager
-def under_their_old_names(model: keras.Model) -> Iterator[bool]:
+def _under_their_old_names(model: keras.Model) -> Iterator[bool]:
     """Gives the RNNs the class names that `convert` gave them. Yields whether there are any."""
     rnns = [
         layer
@@ -49,3 +49,14 @@ def under_their_old_names(model: keras.Model) -> Iterator[bool]:
     finally:
         for rnn in rnns:
             rnn.__class__ = RNN
+
+
+def load_weights(method: Callable, model: keras.Model, /, *args: Any, **kwargs: Any) -> Any:
+    """Tries the old names if today's fail."""
+    try:
+        return method(model, *args, **kwargs)
+    except ValueError:
+        with _under_their_old_names(model) as renamed, contextlib.suppress(ValueError):
+            if renamed:
+                return method(model, *args, **kwargs)
+        raise

@@ -92,7 +92,6 @@ class Base(FixedWeights, snt.Module):
         for role in self._spec.shapes(features):
             values, name = self._draw(role, features), _VARIABLES[role]
             setattr(self, name, tf.Variable(values, self._spec.is_trained(role), name=name))
-        self._copy_with(self.w_i)
 
     @snt.no_name_scope
     def _variable(self, role: str) -> tf.Variable | None:
@@ -114,8 +113,6 @@ class Base(FixedWeights, snt.Module):
     @snt.no_name_scope
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(_migrations.sonnet_state(state, self._family))
-        if "w_i" in state:
-            self._copy_with(self.w_i)
 
     def _prepare(self, inputs: Any, is_training: Any) -> tuple[recurrent.Cell, Any, Any]:
         """The cell, the inputs and the noise."""

@@ -8,6 +8,3 @@ __all__ = ["LayerNormGRU", "LayerNormGRUCell", "LayerNormLSTM", "LayerNormLSTMCe
 
 for _class in LayerNormGRU, LayerNormGRUCell, LayerNormLSTM, LayerNormLSTMCell, _Direction:
     _class.__module__ = __name__  # Pickles then name this module, whichever file holds the class.
-    # `transformers` takes a class whose `__name__` holds "LayerNorm" for a norm, and would reset
-    # its `weight` and `bias`. Pickles and printing use `__qualname__`.
-    _class.__name__ = _class.__name__.replace("LayerNorm", "LN")

@@ -14,6 +14,7 @@ from ln_layers._types import SequenceOptions
 from ln_layers.torch import _packed
 from ln_layers.torch._module import Public
 from ln_layers.torch._weights import (
+    ATTRIBUTES,
     NAMES,
     Weights,
     as_hx,
@@ -86,7 +87,7 @@ def _episode_ends(reset: Tensor, mask: Tensor | None, axis: int) -> Tensor:
     return room.scatter_add(axis, places - live.long(), starts).gather(axis, places) > 0
 
 
-@with_options(NAMES, but=("dropout", "projection_units"))
+@with_options(ATTRIBUTES, but=("dropout", "projection_units"))
 class _Stack(Public):
     def __init__(self, family: str, given: dict[str, Any]) -> None:
         super().__init__()
@@ -110,11 +111,12 @@ class _Stack(Public):
 
     @property
     def _spec(self) -> CellSpec:
-        return next(iter(self._modules["layers"]))._spec  # Every call asks, and `getattr` is slow.
+        first = next(iter(self._modules["layers"]))  # Every call asks, and `getattr` is slow.
+        return (first if isinstance(first, Weights) else self._directions()[0])._spec
 
     @_spec.setter
     def _spec(self, spec: CellSpec) -> None:
-        for layer in (*self.layers, *self.reverse_layers):
+        for layer in self._directions():
             layer._spec = spec
 
     @property
@@ -129,8 +131,13 @@ class _Stack(Public):
     def _ways(self) -> list[nn.ModuleList]:
         return [self._modules["layers"], self._modules["reverse_layers"]][: 1 + self.bidirectional]
 
+    def _directions(self) -> list[Weights]:
+        """Also those that a library has wrapped, as peft does."""
+        ways = *self.layers, *self.reverse_layers
+        return [part for way in ways for part in way.modules() if isinstance(part, Weights)]
+
     def reset_parameters(self) -> None:
-        for layer in (*self.layers, *self.reverse_layers):
+        for layer in self._directions():
             layer.reset_parameters()
 
     def flatten_parameters(self) -> None:

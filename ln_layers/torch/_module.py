@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+from ln_layers._migrations import torch_modules as migrations
 from ln_layers._spec import CellSpec
 
 
@@ -27,5 +28,5 @@ class Public(nn.Module):
                 return proxy.tracer.create_proxy("call_module", path, args, kwargs)
         return super().__call__(*args, **kwargs)
 
-    def _get_name(self) -> str:
-        return type(self).__qualname__.rpartition(".")[2]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrations.pickled_layer(state))

@@ -1,19 +1,19 @@
 """One cell's options and parameters, which a cell and a layer's direction name alike."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
-from ln_layers import _form, _initial, _migrations
+from ln_layers import _form, _initial
 from ln_layers._backends import torch as xp
 from ln_layers._functions import arguments, noise, recurrent
+from ln_layers._migrations import torch_modules as migrations
 from ln_layers._spec import CellSpec, with_options
 from ln_layers._types import SequenceOptions, wide
-from ln_layers.torch import _direct
-from ln_layers.torch._gains import BASES, Gamma, gain_of
+from ln_layers.torch import _direct, _serial
+from ln_layers.torch._gains import BASES
 
 NAMES = {"units": "hidden_size", "use_bias": "bias", "projection_units": "proj_size"}
 # Each role's tensor. Loops that initialise by name look for "weight_ih", "weight" and "bias". The
@@ -30,9 +30,8 @@ _KEYS = {
     "state_beta": "state_shift",
     "input_offset": "offset",
 }
-# The attributes that name a role as the equations do.
-ALIASES = {role: role for role in _KEYS if role not in ("gate_gamma", "bias", "input_offset")}
-ALIASES |= dict.fromkeys(["sum_gamma", "gates_gamma"], "gate_gamma")
+# The options as attributes. `transformers` zeroes the `bias` of any class called "LayerNorm...".
+ATTRIBUTES = {option: name for option, name in NAMES.items() if name != "bias"}
 
 
 def spec_of(family: str, given: dict[str, Any]) -> CellSpec:
@@ -57,18 +56,7 @@ def _description(spec: CellSpec) -> _direct.Description:
     return found
 
 
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """Once OpenMP has started its threads, a forked worker hangs in its first parallel operator."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@with_options(NAMES, but=("dropout", "projection_units"))
+@with_options(ATTRIBUTES, but=("dropout", "projection_units"))
 class Weights(nn.Module):
     """The buffer `form` records what the weights compute, and holds the role `carry`."""
 
@@ -95,39 +83,52 @@ class Weights(nn.Module):
     def proj_size(self) -> int:
         return self._spec.projection_units or 0
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if (role := ALIASES.get(name)) in BASES:
-            value = gain_of(value, BASES[role])
-        super().__setattr__(_KEYS[role] if role else name, value)
-
     def reset_parameters(self) -> None:
         """Draws initial values by the rule of the Keras layers."""
-        with _one_thread():
-            for role, shape in _shapes(self._spec, self.input_size).items():
-                # Drawn whole, since the parameter may be one shard. QR has no 16 bits.
-                like = getattr(self, _KEYS[role])
-                value = torch.empty(
-                    shape, device=like.device, dtype=getattr(torch, wide(xp.dtype(like)))
-                )
-                if role == "recurrent_kernel":
-                    nn.init.orthogonal_(value)
-                elif role.endswith("kernel"):
-                    nn.init.xavier_uniform_(value)
-                else:
-                    mean, deviation = _initial.of(self._spec, role, self.input_size)
-                    value.normal_(0, deviation).add_(value.new_tensor(mean))
-                self._assign(role, value)
+        for role, shape in _shapes(self._spec, self.input_size).items():
+            # Drawn whole, since the parameter may be one shard. QR has no 16 bits.
+            like = getattr(self, _KEYS[role])
+            dtype = getattr(torch, wide(xp.dtype(like)))
+            value = torch.empty(shape, device=like.device, dtype=dtype)
+            if role == "recurrent_kernel":
+                _serial.orthogonal_(value)
+            elif role.endswith("kernel"):
+                nn.init.xavier_uniform_(value)
+            else:
+                mean, deviation = _initial.of(self._spec, role, self.input_size)
+                value.normal_(0, deviation).add_(value.new_tensor(mean))
+            self._assign(role, value)
         self.form.copy_(self.form.new_tensor(_form.record(self._spec)))
 
     @torch.no_grad()
     def _assign(self, role: str, value: torch.Tensor) -> None:
         target = getattr(self, _KEYS[role])
-        value = (value - BASES.get(role, 0)).to(target.dtype)
+        value = value - BASES[role] if role in BASES else value
         if hasattr(target, "placements"):
             from torch.distributed.tensor import distribute_tensor
 
-            value = distribute_tensor(value, target.device_mesh, target.placements)
-        target.copy_(value)
+            value = value.to(target.dtype)
+            target.copy_(distribute_tensor(value, target.device_mesh, target.placements))
+        else:
+            _serial.copy_(target, value)
+
+    def _untrained(self) -> dict[str, torch.Tensor]:
+        buffers = {key: self._buffers.get(key) for key in ("offset", "form")}
+        return {key: buffer for key, buffer in buffers.items() if buffer is not None}
+
+    def _initial_buffer(self, key: str, like: torch.Tensor) -> torch.Tensor:
+        if key == "form":
+            return like.new_tensor(_form.record(self._spec))
+        return like.new_tensor(_initial.of(self._spec, "input_offset", self.input_size).mean)
+
+    def _apply(self, fn: Callable, recurse: bool = True) -> "Weights":
+        """The buffers outlive `to_empty`, after which a program may fill the parameters alone."""
+        before = self._untrained()
+        super()._apply(fn, recurse)
+        for key, new in self._untrained().items():
+            if (old := before[key]) is not new and not new.is_meta:
+                new.detach().copy_(self._initial_buffer(key, new) if old.is_meta else old.detach())
+        return self
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         """By role. Each is read once for a call, since reading may run a parametrization."""
@@ -161,28 +162,25 @@ class Weights(nn.Module):
 
     def _load_from_state_dict(self, state: dict, prefix: str, *args: Any) -> None:
         *_, errors = args
-        key = prefix + "form"
-        if old := _migrations.torch_keys(state, prefix, self._spec):
-            # Any form is then that of a new `state_dict`, which the old one was merged into.
-            state[key] = self._form_of_an_old_file(old[0])
-            if self._buffers.get("offset") is not None and prefix + "offset" not in state:
-                offset = _migrations.fixed_offset(self._spec, self.input_size)
-                self._assign("input_offset", torch.tensor(offset))
-        elif key in state and not state[key].is_meta:
+        migrations.state_dict(self, state, prefix)
+        if (key := prefix + "form") in state and not state[key].is_meta:
             try:
-                _form.check(self._spec, state[key].tolist())
+                carry = _form.check(self._spec, state[key].tolist())
             except ValueError as error:
-                return errors.append(f"{key}: {error}.")
-        return super()._load_from_state_dict(state, prefix, *args)
-
-    def _form_of_an_old_file(self, like: torch.Tensor) -> torch.Tensor:
-        values = _form.record(self._spec, _migrations.WHEN_ABSENT["carry"])
-        return torch.tensor(values, dtype=like.dtype, device=like.device)
+                errors.append(f"{key}: {error}.")
+                return
+            # Exact again, or the noise of each round of federated averaging would add up.
+            state[key] = state[key].new_tensor(_form.record(self._spec, carry))
+        super()._load_from_state_dict(state, prefix, *args)
+        # With `assign=True`, the parameters alone may have left the meta device.
+        like = next((p for p in self.parameters(recurse=False) if not p.is_meta), None)
+        for key, buffer in self._untrained().items():
+            if buffer.is_meta and like is not None:
+                empty = torch.empty(0, dtype=like.dtype, device=like.device)
+                self._buffers[key] = self._initial_buffer(key, empty)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(_migrations.torch_state(state))
-        if "form" not in self._buffers:
-            self.register_buffer("form", self._form_of_an_old_file(self.weight_ih_t))
+        super().__setstate__(migrations.pickled_weights(state))
 
     def _computed(self, x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
         """The input in the dtype that the work is done in."""
@@ -201,18 +199,6 @@ class Weights(nn.Module):
     def extra_repr(self) -> str:
         projection = f", proj_size={self.proj_size}" if self.proj_size else ""
         return f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
-
-
-def _alias(role: str) -> property:
-    def read(module: Weights) -> Any:
-        value = getattr(module, _KEYS[role])
-        return Gamma.of(value, BASES[role]) if role in BASES else value
-
-    return property(read)
-
-
-for _name, _role in ALIASES.items():
-    setattr(Weights, _name, _alias(_role))
 
 
 def uniform_beside(x: torch.Tensor) -> noise.Uniform:

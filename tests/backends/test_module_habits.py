@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -143,6 +144,51 @@ def test_initial_values_follow_the_seed_and_can_be_drawn_late():
     torch.manual_seed(3)
     late.to_empty(device="cpu").reset_parameters()
     assert_same(late.state_dict(), module.state_dict(), 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"proj_size": 30}, {"hidden_size": 200}], ids=str)
+def test_the_recurrent_matrix_is_torchs_orthogonal_one(options):
+    torch.manual_seed(0)
+    cell = CELLS["lstm"](**{"input_size": FEATURES, "hidden_size": 6} | options)
+    torch.manual_seed(0)
+    for name, draw in ("weight_ih_t", "xavier_uniform_"), ("weight_hh_t", "orthogonal_"):
+        actual = getattr(cell, name)
+        assert_same(actual, getattr(torch.nn.init, draw)(torch.empty_like(actual)), 1e-5)
+
+
+def test_building_leaves_other_threads_their_count(monkeypatch):
+    """A new thread takes the count that any other has last set."""
+    counts, before, draw = [], torch.get_num_threads(), torch.nn.init.xavier_uniform_
+
+    def meanwhile(matrix):
+        with ThreadPoolExecutor(1) as pool:
+            counts.append(pool.submit(torch.get_num_threads).result())
+        return draw(matrix)
+
+    monkeypatch.setattr(torch.nn.init, "xavier_uniform_", meanwhile)
+    torch.set_num_threads(2)
+    try:
+        CELLS["gru"](FEATURES, 6)
+    finally:
+        torch.set_num_threads(before)
+    assert counts == [2]
+
+
+def test_a_direction_may_be_wrapped_as_peft_does():
+    class Wrapper(torch.nn.Module):
+        def __init__(self, base_layer):
+            super().__init__()
+            self.base_layer = base_layer
+
+        def forward(self, *args):
+            return self.base_layer(*args)
+
+    module = made()
+    module.layers[0] = Wrapper(module.layers[0])
+    module.norm_epsilon = 0.1
+    assert_same(results(module), results(made(norm_epsilon=0.1)), 0)
+    module.reset_parameters()
+    assert module.layers[0].base_layer.input_gain.tolist() == [0] * 24
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import h5py
 import keras
 import pytest
 import tensorflow as tf
@@ -38,6 +39,14 @@ class KerasWeights(Keras):
         self.model.load_weights(folder / "model.weights.h5")
 
 
+class LegacyH5(Keras):
+    def save(self, folder):
+        self.model.save(folder / "model.h5")
+
+    def load(self, folder):
+        self.model.load_weights(folder / "model.h5")
+
+
 class Sonnet(Keras):
     def __init__(self, **options):
         self.model = ln_layers.sonnet.UnrolledLayerNormLSTM(4, **options)
@@ -54,7 +63,8 @@ class SonnetSavedModel(Sonnet):
         tf.train.Checkpoint(self.model).restore(folder).expect_partial()
 
 
-each_file = pytest.mark.parametrize("make", [Keras, KerasWeights, Sonnet, SonnetSavedModel])
+FILES = Keras, KerasWeights, Sonnet, SonnetSavedModel
+each_file = pytest.mark.parametrize("make", FILES)
 PAIRS = {
     "norm_placement": ("sum", "gates"),
     "normalize_carry": (True, False),
@@ -72,7 +82,7 @@ def saved(make, folder, **options):
     return source()
 
 
-@each_file
+@pytest.mark.parametrize("make", [*FILES, LegacyH5])
 @pytest.mark.parametrize("name", PAIRS)
 def test_another_form_is_refused(make, name, tmp_path):
     if issubclass(make, Sonnet) and name == "use_bias":
@@ -81,6 +91,64 @@ def test_another_form_is_refused(make, name, tmp_path):
         saved(make, tmp_path, **{name: theirs})
         with pytest.raises(ValueError, match=name.removesuffix("_units")):
             make(**{name: ours}).load(tmp_path)
+
+
+def two_cells(features=3, **options):
+    """One layer holds both, and the second fits any file."""
+    cells = [ln_layers.LayerNormLSTMCell(4, **options), ln_layers.LayerNormGRUCell(4)]
+    return keras.Sequential(
+        [keras.Input([2, features]), keras.layers.RNN(cells, name="rnn")]
+    ), cells
+
+
+@pytest.mark.parametrize("name", ["model.weights.h5", "model.keras", "model.h5"])
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"features": 5}, {}),
+        ({"cell_clip": 1}, {"cell_clip": 2}),
+        ({"normalize_carry": True}, {"input_offset": False}),
+    ],
+    ids=str,
+)
+def test_skip_mismatch_loads_a_cell_whole_or_not_at_all(name, theirs, ours, tmp_path):
+    (source, stored_cells), (target, cells) = two_cells(**theirs), two_cells(**ours)
+    randomize(source)
+    (source.save_weights if "weights" in name else source.save)(tmp_path / name)
+    before = cells[0].get_weights()
+    with pytest.warns(UserWarning, match="Skipping|could not be loaded"):
+        target.load_weights(tmp_path / name, skip_mismatch=True)
+    assert_all_close(cells[0].get_weights(), before, 0)
+    assert_all_close(cells[1].get_weights(), stored_cells[1].get_weights(), 0)
+
+    (fitting := two_cells(**ours)[0]).save_weights(tmp_path / "fitting.weights.h5")
+    target.load_weights(tmp_path / "fitting.weights.h5")
+    assert_all_close(target.get_weights(), fitting.get_weights(), 0)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_legacy_file_pairs_each_cell_with_its_own_config(by_name, tmp_path):
+    def model(*clips):
+        forward, backward = (
+            ln_layers.LayerNormLSTM(4, cell_clip=clip, go_backwards=bool(i))
+            for i, clip in enumerate(clips)
+        )
+        both = keras.layers.Bidirectional(forward, backward_layer=backward)
+        return keras.Sequential([keras.Input(X.shape[1:]), keras.Sequential([both], name="inner")])
+
+    randomize(source := model(1, 2)).save(tmp_path / "model.h5")
+    (target := model(1, 2)).load_weights(tmp_path / "model.h5", by_name=by_name)
+    assert_all_close(target(X), source(X), 0)
+    with pytest.raises(ValueError, match=r"stored with cell_clip=1.* with cell_clip=2"):
+        model(2, 1).load_weights(tmp_path / "model.h5", by_name=by_name)
+
+
+def test_a_legacy_file_with_no_config_shows_its_placement_by_its_names(tmp_path):
+    saved(LegacyH5, tmp_path, norm_placement="sum")
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        del file.attrs["model_config"]
+    with pytest.raises(ValueError, match=r"sum_norm.*norm_placement='gates'"):
+        LegacyH5(norm_placement="gates").load(tmp_path)
 
 
 @each_file

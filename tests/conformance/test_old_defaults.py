@@ -12,7 +12,6 @@ import pytest
 import sonnet as snt
 import tensorflow as tf
 
-import ln_layers
 from tests.conformance.defaults import SonnetModel, Subclassed, X, Y, keras_model, sonnet_step
 from tests.support.compare import assert_close
 
@@ -127,25 +126,10 @@ def test_a_model_that_was_traced_before_loading(make, name):
 
 
 @pytest.mark.parametrize(("make", "name"), [(Subclassed, "subclassed"), (SonnetModel, "sonnet")])
-def test_copying_the_trained_weights_copies_the_function(make, name, folder):
+def test_copying_every_variable_copies_the_function(make, name, folder):
     loaded, target = make(), make()
     loaded(X), target(X)
     tf.train.Checkpoint(model=loaded).read(folder / name).expect_partial()
-    for to, source in zip(target.trainable_variables, loaded.trainable_variables, strict=True):
+    for to, source in zip(target.variables, loaded.variables, strict=True):
         to.assign(source)
     assert_close(target(X), recorded(folder, name), 1e-5)
-
-
-def test_an_old_bare_list_raises_with_the_upgrade_step(tmp_path):
-    def model(**options):
-        return keras.Sequential([keras.Input(X.shape[1:]), ln_layers.LayerNormLSTM(4, **options)])
-
-    (old := model(normalize_carry=True)).save(tmp_path / "old.h5")
-    for load in (
-        lambda new: new.set_weights(old.get_weights()),
-        lambda new: new.load_weights(tmp_path / "old.h5"),
-    ):
-        with pytest.raises(ValueError, match="give each LSTM normalize_carry=True"):
-            load(model())
-        load(upgraded := model(normalize_carry=True))
-        assert_close(upgraded(X), old(X), 0)
