@@ -69,6 +69,8 @@ ELSEWHERE = {("docs/migrating.md", heading) for heading in NEED_WEIGHTS}
 ELSEWHERE |= {("docs/torch.md", "PyTorch modules"), ("docs/backends.md", "In Flax")}
 ELSEWHERE |= {("docs/deployment.md", "From PyTorch"), ("docs/deployment.md", "8-bit weights")}
 ELSEWHERE |= {("docs/migrating.md", "Between Keras and PyTorch")}
+ELSEWHERE |= {("docs/deployment.md", "In a worker process")}  # in conformance/test_export.py
+ELSEWHERE |= {("docs/deployment.md", "Core ML")}  # needs coremltools, which the tests lack
 ELSEWHERE |= {("docs/translate.md", "From Python")}  # in tests/translate
 
 
