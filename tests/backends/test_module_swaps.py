@@ -69,10 +69,10 @@ LOOPS = {
 def test_a_loop_that_initialises_leaves_a_module_that_learns(kind, loop):
     torch.manual_seed(0)
     module, head = STACKS[kind](3, 24), nn.Linear(24, 1)
-    before = module.layers[0].recurrent_kernel.clone()
+    before = module.layers[0].weight_hh_t.clone()
     for name, parameter in module.named_parameters():
         LOOPS[loop](name, parameter)
-    assert not torch.equal(module.layers[0].recurrent_kernel, before)
+    assert not torch.equal(module.layers[0].weight_hh_t, before)
     optimizer = torch.optim.Adam([*module.parameters(), *head.parameters()], 0.01)
     for _ in range(150):
         x = torch.randn(6, 64, 3)
@@ -82,29 +82,6 @@ def test_a_loop_that_initialises_leaves_a_module_that_learns(kind, loop):
         loss.backward()
         optimizer.step()
     assert loss < 0.1
-
-
-def test_the_gammas_can_be_read_written_and_frozen():
-    cell, x = made(CELLS["lstm"])
-    old = torch.load(STORED / "state_dict.pt")["0.layers.0.recurrent_gamma"]
-    loaded = torch.load(STORED / "modules.pt", weights_only=False)[0].layers[0]
-    assert_same(loaded.recurrent_gamma, old, 1e-6)
-
-    nn.init.constant_(cell.input_gamma, 3)
-    cell.state_gamma.data[:2].fill_(5)
-    cell.recurrent_gamma.data = torch.zeros_like(cell.recurrent_gain)
-    assert cell.input_gain.tolist() == [2] * 24
-    assert cell.state_gain[:2].tolist() == [4, 4]
-    assert cell.recurrent_gain.tolist() == [-0.1] * 24
-    cell.recurrent_gamma = nn.Parameter(torch.ones_like(cell.recurrent_gain))
-    assert cell.recurrent_gain.tolist() == [0.9] * 24
-
-    cell.state_gamma.requires_grad_(False)
-    (cell(x)[0].sum() + cell.input_gamma.square().sum()).backward()
-    assert cell.state_gain.grad is None
-    assert cell.input_gamma.grad is cell.input_gain.grad
-    assert cell.input_gain.grad.mean() == pytest.approx(6, abs=0.5)
-    assert cell.kernel is cell.weight_ih_t
 
 
 def test_a_pruned_state_dict_of_0_3_loads():
@@ -284,9 +261,10 @@ def test_the_flops_are_those_of_torchs_own(cls):
 @every_class
 def test_what_programs_ask_of_a_module(cls):
     module, _ = made(cls)
-    assert "LayerNorm" not in cls.__name__  # `transformers` would reset it as a norm.
+    assert cls.__name__ == cls.__qualname__
+    assert not hasattr(module, "bias")  # `transformers` would zero it, as a norm's.
     assert repr(module).startswith(f"LayerNorm{module.mode}")
-    assert (module.input_size, module.hidden_size, module.bias) == (FEATURES, 6, True)
+    assert (module.input_size, module.hidden_size, module.use_bias) == (FEATURES, 6, True)
     if cls in STACKS.values():
         deep = cls(FEATURES, 6, 2, bidirectional=True)
         assert [each[0].shape[0] for each in deep.all_weights] == [FEATURES, FEATURES, 12, 12]

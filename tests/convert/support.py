@@ -98,7 +98,7 @@ def all_layers(model):
 
 def unfused(model):
     stock = (layer for layer in all_layers(model) if isinstance(layer, STOCK))
-    return [layer.name for layer in stock if type(layer).__module__ != "ln_layers"]
+    return [layer.name for layer in stock if not isinstance(layer, FUSED)]
 
 
 def assert_same_outputs(a, b, x, tolerance=2e-5):
