@@ -116,6 +116,10 @@ LN_API int ln_layer_backward_v2(const LnCellProblem* problem, const LnCellTensor
  * "none". */
 LN_API const char* ln_bfloat16_instructions(void);
 
+/* They are checked at first use, and the next best replace those that fail. This says which failed,
+ * or is empty. In the CPU library only. */
+LN_API const char* ln_bfloat16_problem(void);
+
 /* Does what the sequence calls on this problem must not: on a GPU it creates the cuBLAS handle, and
  * for LN_RECURRENCE_AUTO runs the trial of the two loops. The first call for a card and a class of
  * problem may synchronise, and later ones only look up the result. It does nothing on a CPU or

@@ -14,6 +14,14 @@ _NAMES = {
         "keras.src.backend.common.masking",
         "a recurrent layer cannot see the mask attached to its input",
     ),
+    "set_keras_mask": (
+        "keras.src.backend.common.masking",
+        "an LSTM in 16 bits cannot keep the mask attached to its input",
+    ),
+    "DotNotTrackScope": (
+        "keras.src.utils.tracking",
+        "a stateful LSTM in 16 bits cannot keep c in float32",
+    ),
     "ObjectSharingScope": (
         "keras.src.saving.serialization_lib",
         "`convert` cannot copy a model. Pass `inplace=True`",

@@ -10,6 +10,11 @@ def wide(dtype: str) -> str:
     return "float64" if dtype == "float64" else "float32"
 
 
+def state_dtypes(dtype: str) -> tuple[str, str]:
+    """Those of h and c between calls. A slow unit of c changes by less than 16 bits can hold."""
+    return dtype, wide(dtype)
+
+
 class NormOptions(NamedTuple):
     axes: tuple[int, ...]  # sorted; negative only if they are the last axes
     epsilon: float

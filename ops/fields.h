@@ -9,6 +9,27 @@ namespace ln {
 LN_KERNEL(NormForward, norm_forward, LnNormProblem, LnNormForwardTensors, nullptr);
 LN_KERNEL(NormBackward, norm_backward, LnNormProblem, LnNormBackwardTensors, nullptr);
 
+// What a kernel takes in one slot of its tensors. `type` is 'T', 'P', 'f' for flags, 'b' for the
+// bytes of that many T, or 0 if the kernel never reads the slot.
+struct Extent {
+  char type = 0;
+  int64_t elements = 0;
+};
+
+inline Extent ExtentOf(NormForward, const LnNormProblem& p, int slot) {
+  using T = LnNormForwardTensors;
+  if (slot == LN_SLOT(T, stats)) return {'P', 2 * p.outer * p.inner};
+  if (slot == LN_SLOT(T, gamma) || slot == LN_SLOT(T, beta)) return {'P', p.width};
+  return {'T', p.outer * p.width * p.inner};
+}
+
+inline Extent ExtentOf(NormBackward, const LnNormProblem& p, int slot) {
+  using T = LnNormBackwardTensors;
+  if (slot == LN_SLOT(T, stats)) return {'P', 2 * p.outer * p.inner};
+  const bool like_x = slot == LN_SLOT(T, dy) || slot == LN_SLOT(T, x) || slot == LN_SLOT(T, dx);
+  return like_x ? Extent{'T', p.outer * p.width * p.inner} : Extent{'P', p.width};
+}
+
 }  // namespace ln
 
 #define LN_FIELD(name) visit(#name, problem.name)

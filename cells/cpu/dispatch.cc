@@ -2,6 +2,7 @@
 #include "ops/cpu/dispatch.h"
 
 #include "cells/cpu/target.h"
+#include "ops/checks.h"
 
 namespace ln {
 
@@ -51,3 +52,9 @@ void PrepareMatmul(const LnRuntime&) {}
 
 }  // namespace backend
 }  // namespace ln
+
+const char* ln_bfloat16_problem() {
+  const char* problem = "";
+  ln::Guarded([&] { problem = ln::ChosenCellKernels().bfloat16_problem(); });
+  return problem;
+}

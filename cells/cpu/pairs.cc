@@ -1,43 +1,9 @@
 #include "cells/cpu/pairs.h"
 
-#include <string_view>
-
-#include "cells/cpu/amx.h"
 #include "cells/cpu/pack.h"
-
-#ifdef LN_TARGET_AVX512
-#include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-#endif
 
 namespace ln::LN_TARGET {
 namespace {
-
-#ifdef LN_WITHOUT_AMX
-constexpr bool kMayHaveAmx = false;
-#else
-// A panel must hold whole tiles of AMX.
-constexpr bool kMayHaveAmx = kMayHavePairs && kPanel<float> % Tiles::kSide == 0;
-#endif
-
-PairUnit BestPairUnit() {
-#if defined(LN_EMULATE_PAIRS)
-  const char* wanted = std::getenv("LN_EMULATE_AMX");
-  return kMayHaveAmx && wanted && *wanted ? PairUnit::kAmx : PairUnit::kDot;
-#elif defined(LN_TARGET_AVX512)
-  unsigned a, b, c, d;
-  if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !(a >> 5 & 1)) return PairUnit::kNone;
-  __get_cpuid_count(7, 0, &a, &b, &c, &d);
-  // Linux gives a process the tile registers only if it asks.
-  constexpr int kAmxBf16 = 22, kAmxTile = 24, kAskPermission = 0x1023, kTileData = 18;
-  const bool amx = kMayHaveAmx && (d >> kAmxBf16 & d >> kAmxTile & 1) &&
-                   syscall(SYS_arch_prctl, kAskPermission, kTileData) == 0;
-  return amx ? PairUnit::kAmx : PairUnit::kDot;
-#else
-  return PairUnit::kNone;
-#endif
-}
 
 // Up to two tiles by two. Tiles 0 to 3 are the sums, 4 and 5 are of a, and 6 and 7 of b.
 template <bool kTall, bool kWide>
@@ -88,16 +54,6 @@ LN_INLINE Vec<float> Paired(Vec<float> low, Vec<float> high) {
 
 }  // namespace
 
-PairUnit ChosenPairUnit() {
-  static const PairUnit unit = BestPairUnit();
-  return unit;
-}
-
-const char* Bfloat16Instructions() {
-  constexpr const char* kNames[] = {"none", "avx512_bf16", "amx_bf16"};
-  return kNames[static_cast<int>(UsesPairs(LN_BFLOAT16) ? ChosenPairUnit() : PairUnit::kNone)];
-}
-
 void PairRows(Strided<float> from, int64_t rows, float* to, int64_t to_stride) {
   for (int64_t k = 0, words = PairWords(rows); k < words; ++k) {
     const auto load = [&](int64_t row, int64_t j, auto lanes) LN_ALWAYS_INLINE {
@@ -131,6 +87,11 @@ PairedRows::PairedRows(Strided<float> a, int64_t depth)
 
 void PairedRows::Multiply(const Panels<float>& b, RowList<float> c, int64_t columns,
                           Sum sum) const {
+#ifdef LN_EMULATE_PAIRS
+  // For the tests of the first-use check: units from this one up lose the last column.
+  static const char* const broken = std::getenv("LN_EMULATE_FAULT");
+  if (broken && static_cast<int>(ChosenPairUnit()) >= std::atoi(broken)) --columns;
+#endif
   if constexpr (kMayHaveAmx) {
     if (ChosenPairUnit() == PairUnit::kAmx) {
       return MultiplyOnAmx(data_, b, c, rows_, words_, columns, sum);

@@ -6,6 +6,7 @@
 #ifndef LN_CELLS_CPU_PAIRS_H_
 #define LN_CELLS_CPU_PAIRS_H_
 
+#include "cells/cpu/amx.h"
 #include "cells/cpu/matrix.h"
 
 namespace ln::LN_TARGET {
@@ -14,6 +15,13 @@ namespace ln::LN_TARGET {
 constexpr bool kMayHavePairs = true;
 #else
 constexpr bool kMayHavePairs = false;
+#endif
+
+#ifdef LN_WITHOUT_AMX
+constexpr bool kMayHaveAmx = false;
+#else
+// A panel must hold whole tiles of AMX.
+constexpr bool kMayHaveAmx = kMayHavePairs && kPanel<float> % Tiles::kSide == 0;
 #endif
 
 enum class PairUnit { kNone, kDot, kAmx };

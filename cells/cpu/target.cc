@@ -3,6 +3,7 @@
 namespace ln::LN_TARGET {
 
 extern const CellKernels kCellKernels = {StepForward,      StepBackward, SequenceForward,
-                                         SequenceBackward, Matmul,       Bfloat16Instructions};
+                                         SequenceBackward, Matmul,       Bfloat16Instructions,
+                                         Bfloat16Problem};
 
 }  // namespace ln::LN_TARGET

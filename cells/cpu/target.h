@@ -10,6 +10,7 @@ struct CellKernels {
   backend::CellKernel *step_forward, *step_backward, *sequence_forward, *sequence_backward;
   backend::MatmulKernel* matmul;
   const char* (*bfloat16_instructions)();
+  const char* (*bfloat16_problem)();
 };
 
 #ifdef LN_TARGET
@@ -17,6 +18,7 @@ namespace LN_TARGET {
 backend::CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward;
 backend::MatmulKernel Matmul;
 const char* Bfloat16Instructions();
+const char* Bfloat16Problem();
 }  // namespace LN_TARGET
 #endif
 

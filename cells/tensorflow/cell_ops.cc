@@ -51,7 +51,8 @@ absl::Status MatmulShapes(InferenceContext* c) {
 
 }  // namespace
 
-// An optional input is a list of one tensor or none.
+// An optional input is a list of one tensor or none. Where T has 16 bits, an LSTM's c may leave
+// `states` for `wide_states`, and then so do its relatives.
 #define LN_REGISTER_CELL_OP(name)             \
   LN_REGISTER_OP(name)                        \
       .Input("states: num_states * T")        \
@@ -62,6 +63,7 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("num_zoneout: int >= 0")          \
       .Attr("num_input_offset: int >= 0 = 0") \
       .Attr("num_carry: int >= 0 = 0")        \
+      .Attr("num_wide: int >= 0 = 0")         \
       .Attr("cell: string")                   \
       .Attr("cell_clip: float = 0")           \
       .Attr("cell_clip_low: float = 0")       \
@@ -97,6 +99,8 @@ LN_REGISTER_CELL_OP("LnLayersCellStep")
     .Input("input_offset: num_input_offset * P")
     .Input("carry: num_carry * P")
     .Output("new_states: num_states * T")
+    .Input("wide_states: num_wide * P")
+    .Output("wide_new_states: num_wide * P")
     .SetShapeFn(CellShapes<StepOp>);
 
 LN_REGISTER_CELL_OP("LnLayersCellStepGrad")
@@ -109,6 +113,9 @@ LN_REGISTER_CELL_OP("LnLayersCellStepGrad")
     .Output("dparams: num_params * P")
     .Output("dxw: T")
     .Output("dhu: T")
+    .Input("wide_states: num_wide * P")
+    .Input("wide_dnew_states: num_wide * P")
+    .Output("wide_dstates: num_wide * P")
     .SetShapeFn(CellShapes<StepGradOp>);
 
 // The saved buffers are opaque, and empty without `save`.
@@ -123,6 +130,9 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequence")
     .Output("saved_h: T")
     .Output("saved_c: T")
     .Attr("save: bool = false")
+    .Input("wide_states: num_wide * P")
+    .Output("wide_last_states: num_wide * P")
+    .Output("wide_saved_c: num_wide * P")
     .SetShapeFn(CellShapes<SequenceOp>);
 
 LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
@@ -142,13 +152,21 @@ LN_REGISTER_SEQUENCE_OP("LnLayersSequenceGrad")
     .Output("h_in: T")
     .Output("projection_in: num_projection_kernel * T")
     .Output("dprojected: num_projection_kernel * T")
+    .Input("wide_states: num_wide * P")
+    .Input("wide_dlast_states: num_wide * P")
+    .Input("wide_saved_c: num_wide * P")
+    .Output("wide_dstates: num_wide * P")
     .SetShapeFn(CellShapes<SequenceGradOp>);
 
+// `is_the_check` marks the first-use check's own call, which must not ask for that check.
 LN_REGISTER_LAYER_OP("LnLayersLayer")
     .Output("y: T")
     .Output("new_states: num_states * T")
     .Output("saved: uint8")
     .Attr("save: bool = false")
+    .Attr("is_the_check: bool = false")
+    .Input("wide_states: num_wide * P")
+    .Output("wide_new_states: num_wide * P")
     .SetShapeFn(CellShapes<LayerOp>);
 
 // A gradient that a graph does not read is not computed.
@@ -163,6 +181,9 @@ LN_REGISTER_LAYER_OP("LnLayersLayerGrad")
     .Output("drecurrent_kernel: T")
     .Output("dprojection_kernel: num_projection_kernel * T")
     .Output("dinput_offset: P")
+    .Input("wide_states: num_wide * P")
+    .Input("wide_dnew_states: num_wide * P")
+    .Output("wide_dstates: num_wide * P")
     .SetShapeFn(CellShapes<LayerGradOp>);
 
 // Only stored programs hold this op. The rows are the first two axes of `a`, and `mask` has their

@@ -4,6 +4,7 @@
 #define LN_CELLS_TENSORFLOW_CELL_PLANS_H_
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "cells/fields.h"
@@ -17,20 +18,18 @@ class CellOp {
  public:
   CellOp(const Attributes& attributes, const Call& call)
       : call(call), options(ReadOptions(attributes, call)), types_(attributes) {
-    for (const Call::Use* use = call.inputs; use->slot; ++use) {
-      const std::string count = absl::StrCat("num_", kSlots[use->slot].field);
-      const bool listed = Has(options, use->slot) || IsSaved(use->slot);
-      if (listed && (!use->optional || attributes.Has(count.c_str()))) inputs.push_back(use->slot);
-    }
-    for (const Call::Use* use = call.outputs; use->slot; ++use) {
-      if (Has(options, use->slot) || IsSaved(use->slot)) outputs.push_back(use->slot);
-    }
+    inputs = Listed(call.inputs, [&](int slot) {
+      return attributes.Has(absl::StrCat("num_", kSlots[slot].field).c_str());
+    });
+    outputs = Listed(call.outputs, [](int) { return true; });
+    is_checked_ = &call != &kLayerForwardCall || attributes.Get<bool>("is_the_check");
     save_ = (&call == &kSequenceForwardCall || &call == &kLayerForwardCall) &&
             attributes.Get<bool>("save");
     for (const char* list : {"states", "params"}) {
       const int given = attributes.Get<int>(absl::StrCat("num_", list).c_str());
-      const int wanted = std::count_if(inputs.begin(), inputs.end(),
-                                       [&](int slot) { return kSlots[slot].field == list; });
+      const int wanted = std::count_if(inputs.begin(), inputs.end(), [&](int slot) {
+        return slot != Plan::kNone && kSlots[slot].field == list && !IsApart(slot);
+      });
       Require(given == wanted, list, " must hold ", wanted, " tensors, got ", given);
     }
   }
@@ -40,6 +39,10 @@ class CellOp {
     // A layer on a GPU saves nothing, since its gradient runs it again. One byte marks that.
     const tf::TensorShape nothing_saved = Shape({1});
     for (const int slot : inputs) {
+      if (slot == Plan::kNone) {
+        plan.Input("saved_c", slot, Shape({0}));
+        continue;
+      }
       const bool saved = slot == LN_CELL_SLOT(saved);
       Require(!saved || plan.gpu || plan.NextShape() != nothing_saved,
               "the layer ran on a GPU, so its gradient cannot run on the CPU");
@@ -47,7 +50,11 @@ class CellOp {
                  saved && plan.gpu ? plan.NextShape() : ShapeOf(p, slot));
     }
     for (const int slot : outputs) {
-      const bool wide = kSlots[slot].type == 'P';
+      if (slot == Plan::kNone) {
+        plan.outputs.push_back({slot, types_.stored, Shape({0})});
+        continue;
+      }
+      const bool wide = TypeOf(p, slot) == 'P';
       Plan::Output output{slot, wide ? types_.wide : types_.stored, ShapeOf(p, slot)};
       if (slot == LN_CELL_SLOT(saved)) output.dtype = tf::DT_UINT8;
       if (slot == LN_CELL_SLOT(saved) && plan.gpu) output.shape = nothing_saved;
@@ -63,11 +70,14 @@ class CellOp {
       }
       plan.outputs.push_back(output);
     }
+    if (!is_checked_) CheckFirstUse(p, plan);
     return p;
   }
 
-  // These are flat in the ops, and there even for a kind that lacks them.
-  static bool IsSaved(int slot) { return kSlots[slot].field.substr(0, 5) == "saved"; }
+  // These are flat in the ops. `saved_c` is there even when it holds nothing, and has no slot then.
+  static bool IsSaved(int slot) {
+    return slot == Plan::kNone || kSlots[slot].field.substr(0, 5) == "saved";
+  }
 
   const Call& call;
   const LnCellProblem options;       // what the attributes give
@@ -84,6 +94,9 @@ class CellOp {
     p.normalize_carry = attributes.Get<bool>("normalize_carry");
     p.cell_clip = attributes.Double("cell_clip");
     p.epsilon = attributes.Epsilon();
+    p.wide_state = attributes.Has("num_wide");
+    Require(!p.wide_state || KindOf(p).family == Family::kLstm,
+            "wide_states is for an LSTM, got cell '", name, "'");
     p.zoneout = attributes.Has("num_zoneout") ? LN_ZONEOUT_EACH : LN_ZONEOUT_NONE;
     if (!call.sequence) return p;
     p.projection = attributes.Has("num_projection_kernel");  // Measure finds its size.
@@ -95,6 +108,35 @@ class CellOp {
     p.return_sequences = attributes.Get<bool>("return_sequences");
     p.max_gradient_growth = attributes.Get<float>("max_gradient_growth");
     return p;
+  }
+
+  // A list has one dtype, so a wide c and its relatives have lists of their own, which come last.
+  bool IsApart(int slot) const { return options.wide_state && kSlots[slot].type == 'C'; }
+
+  template <class IsGiven>
+  std::vector<int> Listed(const Call::Use* use, IsGiven is_given) const {
+    std::vector<int> slots, apart;
+    for (; use->slot; ++use) {
+      if (use->optional && !is_given(use->slot)) continue;
+      if (IsApart(use->slot)) apart.push_back(use->slot);
+      if (Has(options, use->slot) && !IsApart(use->slot)) {
+        slots.push_back(use->slot);
+      } else if (IsSaved(use->slot)) {
+        slots.push_back(Plan::kNone);
+      }
+    }
+    slots.insert(slots.end(), apart.begin(), apart.end());
+    return slots;
+  }
+
+  // Python chooses the layer op only for a CPU, so it has not checked the card where a graph lands.
+  void CheckFirstUse(const LnCellProblem& p, const Plan& plan) const {
+    const auto check = (plan.gpu ? gpu_library : cpu_library).check;
+    const int64_t widths = p.projection << 30 | p.units;
+    if (!check || checked_widths_ == widths) return;
+    const char* const fault = check(&p, plan.device);
+    Require(!fault, fault ? fault : "");
+    checked_widths_ = widths;
   }
 
   bool IsOptional(int output) const {
@@ -137,7 +179,6 @@ class CellOp {
   }
 
   tf::TensorShape ShapeOf(const LnCellProblem& p, int slot) const {
-    if (!Has(p, slot)) return Shape({0});
     absl::InlinedVector<int64_t, 3> sizes;
     for (const char axis : AxesOf(p, call, slot)) sizes.push_back(SizeOf(p, axis));
     // As bytes, because a NaN check would read the part that masked steps leave unwritten.
@@ -146,7 +187,8 @@ class CellOp {
   }
 
   const Types types_;
-  bool save_;
+  bool save_, is_checked_;
+  mutable std::atomic<int64_t> checked_widths_{0};
 };
 
 template <class CFunction, const Call& kCall>

@@ -64,6 +64,8 @@ def has_kernel(xp: Backend, use: Use, dtype: str, on: Device) -> bool:
         libraries.fall_back(xp.NAME, "its native kernels", obstacle)
     elif on.kind == "cuda" and (obstacle := cuda_obstacle(xp, use, dtype, on)):
         libraries.fall_back(xp.NAME, "its GPU kernels", obstacle)
+    elif (on.kind, dtype) == ("cpu", "bfloat16"):
+        libraries.check_bfloat16()
     return obstacle is None
 
 

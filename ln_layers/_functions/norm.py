@@ -85,7 +85,8 @@ def _norm(
     together = axes[-1] - axes[0] == len(axes) - 1
 
     def describe() -> Use:
-        width = None if None in sizes else int(math.prod(size or 0 for size in sizes))
+        known = [size for size in sizes if size is not None]
+        width = math.prod(known) if len(known) == len(sizes) else None
         return Use.of_norm(width, together and shape is not None and axes[-1] < len(shape) - 1)
 
     native = choice.use_native(xp, x, describe)

@@ -20,6 +20,7 @@ from ln_layers._types import (
     SequenceOptions,
     StepInputs,
     Tensor,
+    state_dtypes,
     wide,
 )
 
@@ -62,7 +63,8 @@ def _states(xp: Backend, cell: Cell, states: Sequence[Any], x: Tensor, batch_axi
     widths = cell.spec.state_widths
     if len(states) != len(widths):
         raise ValueError(f"the state must hold {len(widths)} tensors, got {len(states)}")
-    tensors = [arguments.cast(xp, "the state", state, xp.dtype(x), x) for state in states]
+    pairs = zip(states, state_dtypes(xp.dtype(x)), strict=False)
+    tensors = [arguments.cast(xp, "the state", state, dtype, x) for state, dtype in pairs]
     tensors = [_for_each_row(xp, tensor, x, batch_axis) for tensor in tensors]
     batch = (xp.shape(x) or (None, None))[batch_axis]
     for name, tensor, width in zip("hc", tensors, widths, strict=False):
@@ -107,14 +109,20 @@ def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, 0)
-    native = _is_native(xp, cell, x)
     # On a CPU, a layer of one step is faster than the framework's products. But with a single row
     # each product only reads or writes a matrix, and a framework runs those side by side.
+    native = _is_native(xp, cell, x)
     if native and (xp.shape(x) or (None,))[0] != 1 and xp.native.device(x).kind == "cpu":
         options = SequenceOptions(time_major=True, return_sequences=False)
         if noise.zoneout is not None and xp.shape(noise.zoneout):
             noise = noise._replace(zoneout=noise.zoneout[None])
-        return sequence(xp, cell, x[None], states, options, noise)[1]
+        return _sequence(xp, cell, x[None], states, options, noise)[1]
+    return _step(xp, cell, x, states, noise, native)
+
+
+def _step(
+    xp: Backend, cell: Cell, x: Tensor, states: list, noise: Noise, native: bool
+) -> list[Tensor]:
     dropped = x if noise.dropout is None else x * noise.dropout
     xw = xp.matmul(dropped, _weight(xp, cell, "kernel", x))
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
@@ -171,9 +179,23 @@ def sequence(
     ):
         if noise.zoneout is not None and xp.shape(noise.zoneout):
             noise = noise._replace(zoneout=xp.sum(noise.zoneout, time))
-        last = step(xp, cell, x[:, 0] if time else x[0], states, noise)
+        last = _step(xp, cell, x[:, 0] if time else x[0], states, noise, _is_native(xp, cell, x))
         y = last[0][:, None] if time else last[0][None]
         return y if options.return_sequences else last[0], last
+    return _sequence(xp, cell, x, states, options, noise, mask, reset, training)
+
+
+def _sequence(
+    xp: Backend,
+    cell: Cell,
+    x: Tensor,
+    states: list,
+    options: SequenceOptions,
+    noise: Noise,
+    mask: Tensor = None,
+    reset: Tensor = None,
+    training: Any = False,
+) -> tuple[Tensor, list[Tensor]]:
     if noise.dropout is not None:
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
 

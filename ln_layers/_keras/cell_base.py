@@ -17,8 +17,9 @@ from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
+from ln_layers._keras.wide_state import UncastState
 from ln_layers._spec import MATRICES, OPTIONS, CellSpec, with_options
-from ln_layers._types import Tensor, wide
+from ln_layers._types import Tensor, state_dtypes, wide
 
 # Each role's path of attributes. The norms only hold weights, where Addons' files have them.
 _PATHS = {
@@ -46,8 +47,8 @@ def _in_float32(draw: Callable) -> Callable:
 
 
 @with_options(but=("max_gradient_growth",))
-class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
-    _part = "step"
+class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.Layer):
+    _part, _state_argument = "step", "states"
     _ATTRIBUTES = {"input_offset": "kernel_offset", "carry": "state_carry"}  # noqa: RUF012
     _family: str
 
@@ -167,6 +168,10 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         if self.activation in tanh and self.recurrent_activation in sigmoid:
             return None
         return self.activation, self.recurrent_activation
+
+    def get_initial_state(self, batch_size: Any = None) -> list[Tensor]:
+        pairs = zip(self._spec.state_widths, state_dtypes(self.compute_dtype), strict=False)
+        return [keras.ops.zeros((batch_size, width), dtype) for width, dtype in pairs]
 
     def call(self, inputs: Tensor, states: Any, training: Any = False) -> tuple[Any, Any]:
         old, x = keras.tree.flatten(states), as_float(self, inputs)

@@ -34,6 +34,31 @@ class _Numbered(NamedTuple):
         return self.inputs.shape
 
 
+def _stand_in(rnn: keras.layers.RNN, **changes: Any) -> Any:
+    """All that Keras' `inner_loop` reads of its layer."""
+    names = "cell", "go_backwards", "unroll", "stateful", "zero_output_for_mask", "return_sequences"
+    return types.SimpleNamespace(**{name: getattr(rnn, name) for name in names} | changes)
+
+
+def _unrolled_with_a_mask(
+    inner_loop: Callable, rnn: keras.layers.RNN, x: Tensor, states: Any, mask: Tensor, training: Any
+) -> Any:
+    """Keras' loop would ignore `zero_output_for_mask` on JAX, and fail backwards on PyTorch."""
+    if rnn.go_backwards:
+        x, mask = keras.ops.flip(x, 1), keras.ops.flip(mask, 1)
+    plain = _stand_in(rnn, go_backwards=False, zero_output_for_mask=False)
+    last, outputs, states = inner_loop(plain, x, states, mask, training)
+    if not rnn.zero_output_for_mask:
+        return last, outputs, states
+
+    def zeroed(y: Tensor, live: Tensor) -> Tensor:
+        live = live[(..., *[None] * (len(y.shape) - len(live.shape)))]
+        return keras.ops.where(live, y, keras.ops.zeros_like(y))
+
+    shown = mask if rnn.return_sequences else mask[:, -1:]
+    return zeroed(last, mask[:, -1]), zeroed(outputs, shown), states
+
+
 def run(
     inner_loop: Callable,
     rnn: keras.layers.RNN,
@@ -45,6 +70,8 @@ def run(
     """`inner_loop`, which is Keras' unbound method."""
     cells = _noisy_cells(rnn) if not noise.is_static(training) or training else []
     seeds = [cell._begin_loop(sequences) for cell in cells]
+    if rnn.unroll and mask is not None:
+        return _unrolled_with_a_mask(inner_loop, rnn, sequences, initial_state, mask, training)
     if not cells or keras.backend.backend() != "jax" or rnn.unroll:
         return inner_loop(rnn, sequences, initial_state, mask, training)
 
@@ -64,7 +91,5 @@ def run(
             for cell, before in zip(cells, outer, strict=True):
                 cell._draws.step_seeds = before
 
-    settings = "go_backwards", "unroll", "stateful", "zero_output_for_mask", "return_sequences"
-    stand_in = types.SimpleNamespace(cell=step, **{name: getattr(rnn, name) for name in settings})
     numbered = _Numbered(sequences, keras.ops.arange(sequences.shape[1])[None])
-    return inner_loop(stand_in, numbered, initial_state, mask, training)
+    return inner_loop(_stand_in(rnn, cell=step), numbered, initial_state, mask, training)

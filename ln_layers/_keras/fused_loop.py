@@ -8,6 +8,7 @@ from keras.layers import RNN, StackedRNNCells
 
 from ln_layers import _backends
 from ln_layers._functions import recurrent
+from ln_layers._keras import wide_state
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._keras.cell_noise import MASK_METHODS
 from ln_layers._types import Tensor
@@ -29,7 +30,15 @@ def _steps_as(layer: Any, cls: type) -> bool:
 def cells_of(rnn: RNN) -> list[CellBase]:
     """From the first to the last, or none if the layer must run step by step."""
     cells = list(rnn.cell.cells) if _steps_as(rnn.cell, StackedRNNCells) else [rnn.cell]
-    return cells if not rnn.unroll and all(_steps_as(c, CellBase) for c in cells) else []
+    return cells if all(_steps_as(c, CellBase) for c in cells) and not unrolls(rnn, cells) else []
+
+
+def unrolls(rnn: RNN, cells: list[CellBase]) -> bool:
+    """A cell's h has the compute dtype. In 16 bits, one that is carried on would stall."""
+    return bool(rnn.unroll) and not any(
+        wide_state.is_narrow(cell) and (cell._family == "gru" or cell._spec.zoneout)
+        for cell in cells
+    )
 
 
 def run(

@@ -7,7 +7,7 @@ import keras
 
 from ln_layers import _backends, _migrations
 from ln_layers._functions import arguments, recurrent
-from ln_layers._keras import fused_loop
+from ln_layers._keras import fused_loop, wide_state
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._spec import OPTIONS
@@ -42,8 +42,8 @@ class _MaskAndReset(NamedTuple):
 
 
 # Not a subclass of keras.layers.LSTM or GRU: Bidirectional would run those with no norm.
-class SequenceLayer(NativeLayer, keras.layers.RNN):
-    _part = "sequence"
+class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
+    _part, _state_argument = "sequence", "initial_state"
     _cell_class: type[CellBase]
 
     def __init__(self, use_cudnn: Any, max_gradient_growth: Any, **kwargs: Any) -> None:
@@ -78,11 +78,15 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
         training: Any = False,
         reset: Tensor = None,
     ) -> Any:
-        if sequences.shape[1] == 0:
-            raise ValueError(f"sequences must have at least one step, got shape {sequences.shape}")
         mask = keras.tree.flatten(attached_mask(sequences, mask))[0]
         flags = mask if reset is None else _MaskAndReset(mask, reset)
         return super().call(as_float(self, sequences), initial_state, flags, training)
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        outputs = super().compute_output_spec(*args, **kwargs)
+        if not (self.return_state and wide_state.applies(self)):
+            return outputs
+        return *outputs[:-1], keras.KerasTensor(outputs[-1].shape, "float32")
 
     def inner_loop(
         self, sequences: Tensor, initial_state: Any, mask: Any, training: Any = False
@@ -90,7 +94,7 @@ class SequenceLayer(NativeLayer, keras.layers.RNN):
         xp = _backends.of_keras()
         mask, reset = mask if isinstance(mask, _MaskAndReset) else (mask, None)
         x = xp.cast(sequences, self.cell.compute_dtype)
-        if self.unroll and reset is None:  # Keras' loop has no resets.
+        if fused_loop.unrolls(self, [self.cell]) and reset is None:  # Keras' loop has no resets.
             mask = recurrent.step_flags(xp, "mask", mask, x)
             x = without_masked_steps(xp, x, mask)
             return super().inner_loop(x, initial_state, mask, training)

@@ -14,7 +14,7 @@ from keras.layers import RNN, Bidirectional, StackedRNNCells
 
 from ln_layers import _backends, _export, _private
 from ln_layers._functions import recurrent
-from ln_layers._keras import cell_loop, fused_loop, legacy_h5, state_dicts, structure
+from ln_layers._keras import cell_loop, fused_loop, legacy_h5, state_dicts, structure, wide_state
 from ln_layers._keras.base import NativeLayer, attached_mask
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._migrations import converted_rnns, state_trees
@@ -73,6 +73,8 @@ def _pass_masks_on(method: Callable, layer: keras.Layer, /, *args: Any, **kwargs
         layer._holds_ln_layers = layer.supports_masking = True
         for cell in fused_loop.cells_of(layer) if isinstance(layer, RNN) else []:
             cell._part = "sequence"  # Keras asks the cell whether the model may be compiled.
+    if _is_adopted(layer):
+        wide_state.adopt(layer)
     return result
 
 
@@ -111,14 +113,20 @@ def _start_a_sequence(
     sequences: Any,
     initial_state: Any = None,
     mask: Any = None,
+    training: Any = False,
     *args: Any,
     **kwargs: Any,
 ) -> Any:
     """Keras misses the input's mask when there is a state, and the cells inside a user's cell."""
+    if sequences.shape[1] == 0:
+        raise ValueError(f"sequences must have at least one step, got shape {sequences.shape}")
     mask = attached_mask(sequences, mask)
     cell_loop.forget_masks(rnn)
     try:
-        return method(rnn, sequences, initial_state, mask, *args, **kwargs)
+        if wide_state.applies(rnn):
+            fused = bool(fused_loop.cells_of(rnn))
+            return wide_state.call(rnn, sequences, initial_state, mask, training, fused)
+        return method(rnn, sequences, initial_state, mask, training, *args, **kwargs)
     finally:  # After an error too, or the next call would reuse them.
         cell_loop.forget_masks(rnn)
 

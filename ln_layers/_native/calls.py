@@ -105,8 +105,11 @@ class Call(NamedTuple):
             found["input_offset"] = offset_gradient(xp, found["xw"])
         return {name: found[name] for name in wanted}
 
-    def on_standard_ops(self, xp: Ops, tensors: Tensors) -> Tensors:
-        """The outputs again, with no guard, for derivatives that the kernels lack."""
+    def on_standard_ops(self, xp: Ops, tensors: Tensors, guarded: bool = False) -> Tensors:
+        """The outputs again, for derivatives that the kernels lack, or where they cannot run.
+
+        For a sequence, `tensors` may hold the handles of `standard_sequence.sequence`.
+        """
         options = dict(self.options)
         if self.part == "norm":
             axes = tuple(range(options["first"], options["end"]))
@@ -131,10 +134,10 @@ class Call(NamedTuple):
         if self.part == "layer":
             inputs = standard_sequence.with_input_product(xp, inputs)
         loop = SequenceOptions(*(options[name] for name in SequenceOptions._fields))
-        y, last, _ = standard_sequence.sequence(
-            xp, inputs, cell, loop._replace(max_gradient_growth=0.0)
-        )
-        return dict(zip(self.outputs, [y, *last], strict=True))
+        loop = loop if guarded else loop._replace(max_gradient_growth=0.0)
+        handles: Tensors = {name: tensors[name] for name in ("hu", "projected") if name in tensors}
+        y, last, operands = standard_sequence.sequence(xp, inputs, cell, loop, handles=handles)
+        return dict(zip(self.outputs, [y, *last], strict=True)) | operands
 
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:
         outputs = {name: f"d{name}" for name in names}

@@ -8,21 +8,22 @@ Of the two loops, this meets the one that the call will. The resident one is oth
 by its trial, which first compares it with the stepwise one.
 """
 
-import concurrent.futures
 import functools
 import re
 import threading
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ln_layers._backend import Backend, Device
+from ln_layers._native import threads
 from ln_layers._spec import CellSpec
 from ln_layers._standard import cells, norm, sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
     CellOptions,
+    LayerInputs,
     NormOptions,
     SequenceInputs,
     SequenceOptions,
@@ -35,7 +36,7 @@ PARTS = "norm", "step", "sequence"
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
 # Of each result's largest value: in 16 bits, rounding alone reaches about 0.7 of these.
 _TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
-_STEPS, _EPSILON, _CLIP = 4, 0.1, 0.5
+_STEPS, _FEATURES, _EPSILON, _CLIP = 4, 11, 0.1, 0.5
 _WIDEST_NORM = 1 << 16  # Every kernel splits a row of this width, as it does any wider one.
 
 
@@ -61,7 +62,9 @@ class Use(NamedTuple):
     @staticmethod
     def of_norm(width: int | None, inner: bool) -> "Use":
         """The norm's kernels change at powers of two. A width of None stands for all of them."""
-        rounded = min(1 << max(width - 1, 7).bit_length(), _WIDEST_NORM) if width else 0
+        rounded = 8 if width else 0
+        while width and rounded < min(width, _WIDEST_NORM):  # `torch.compile` has no `bit_length`.
+            rounded *= 2
         return Use("norm", width=rounded, inner=inner)
 
     @staticmethod
@@ -70,11 +73,20 @@ class Use(NamedTuple):
         use = Use("step", spec.kind, spec.units + 8 * (spec.units < 8))
         return use._replace(normalize_input=spec.normalize_input, clipped=bool(spec.cell_clip))
 
+    @staticmethod
+    def of_layer(problem: Mapping[str, Any]) -> "Use":
+        """From the fields of a layer call's problem."""
+        units = problem["units"] + 8 * (problem["units"] < 8)
+        use = Use("layer", list(KINDS)[problem["kind"]], units, problem["projection"])
+        flags = "normalize_input", "time_major", "zero_masked_output", "return_sequences"
+        settings: dict[str, Any] = {name: bool(problem[name]) for name in flags}
+        return use._replace(clipped=bool(problem["cell_clip"]), **settings)
+
 
 class _Case(NamedTuple):
     function: Callable  # of a backend, whether to use the kernel, and the tensors
     arrays: list[np.ndarray]
-    parameters: list[np.ndarray]
+    parameters: list[np.ndarray]  # and an LSTM's c: all that has the wide dtype
 
 
 def _norm(xp: Backend, native: bool, *tensors: Tensor, rms: bool) -> Tensor:
@@ -90,8 +102,10 @@ def _cell(
 ) -> Tensor:
     """`options` turns on all that `use` does not settle."""
     kind, given = KINDS[use.kind], iter(tensors)
-    states, xw, recurrent = [next(given) for _ in kind.states], next(given), next(given)
+    h, xw, recurrent = next(given), next(given), next(given)
     projection = next(given) if use.projection else None
+    kernel = next(given) if use.part == "layer" else None
+    states = [h, *(next(given) for _ in range(len(kind.states) - 1))]
     params = dict(zip(kind.parameter_shapes(1, use.normalize_input), given, strict=False))
     offset = next(given)
     cell = CellOptions(use.kind, _EPSILON, use.normalize_input, False, clip)
@@ -102,10 +116,13 @@ def _cell(
         values = (rng.random(sizes) < chance).astype("float32")
         return xp.cast(xp.convert(values, like=xw), dtype) if options else None
 
+    def joined(results: list[Tensor]) -> Tensor:
+        return xp.concat([xp.cast(result, xp.dtype(offset)) for result in results], 1)
+
     zoneout = drawn(0.3, xp.dtype(xw), *shape)
     if use.part == "step":
         step = StepInputs(states, params, xw, recurrent, zoneout, offset, carry)
-        return xp.concat(xp.native.step(step, cell) if native else cells.step(xp, step, cell), 1)
+        return joined(xp.native.step(step, cell) if native else cells.step(xp, step, cell))
     dropout = drawn(0.7, xp.dtype(xw), use.rows, shape[-1])
     flags = (drawn(chance, "bool", *use.sequence_axes) for chance in (0.75, 0.25))
     inputs = SequenceInputs(states, params, xw, recurrent, zoneout, dropout, *flags)
@@ -113,11 +130,16 @@ def _cell(
     loop = SequenceOptions(
         use.time_major, options, use.zero_masked_output, use.return_sequences, float(options)
     )
-    if native:
+    if kernel is not None:  # Then `xw` is the layer's x.
+        whole = LayerInputs(states, params, xw, kernel, *inputs[3:])
+        inputs = inputs if native else sequence.with_input_product(xp, whole)
+    if not native:
+        y, last, _ = sequence.sequence(xp, inputs, cell, loop)
+    elif kernel is None:
         y, last = xp.native.sequence(inputs, cell, loop, True)
     else:
-        y, last, _ = sequence.sequence(xp, inputs, cell, loop)
-    return xp.concat([xp.reshape(y, [use.rows, -1]), *last], 1)
+        y, last = xp.native.layer(whole, cell, loop, True)
+    return joined([xp.reshape(y, [use.rows, -1]), *last])
 
 
 def _cases(use: Use) -> Iterator[_Case]:
@@ -137,29 +159,32 @@ def _cases(use: Use) -> Iterator[_Case]:
         return
     kind, gates = KINDS[use.kind], KINDS[use.kind].gates * use.width
     widths = kind.state_widths(use.width, use.projection)
-    arrays = [eighths(use.rows, width) for width in widths]
+    h, *c = [eighths(use.rows, width) for width in widths]
+    arrays, is_layer = [h], use.part == "layer"
     if use.part == "step":
         arrays += [eighths(use.rows, gates) for _ in range(2)]
     else:
         # Small enough that the recurrence damps rounding errors.
         scale = 2.0 ** -(max(widths).bit_length() // 2)
-        arrays += eighths(*use.sequence_axes, gates), eighths(widths[0], gates, scale=scale)
+        arrays.append(eighths(*use.sequence_axes, _FEATURES if is_layer else gates))
+        arrays.append(eighths(widths[0], gates, scale=scale))
         arrays += [eighths(use.width, use.projection, scale=scale)] if use.projection else []
+        arrays += [eighths(_FEATURES, gates, scale=0.5)] if is_layer else []
     shapes = kind.parameter_shapes(use.width, use.normalize_input) | {"offset": (gates,)}
     parameters = {name: eighths(*shape, scale=0.5, centre=0.25) for name, shape in shapes.items()}
     cell = functools.partial(_cell, use=use)
     for options in False, True:
-        yield _Case(functools.partial(cell, options=options), arrays, [*parameters.values()])
+        yield _Case(functools.partial(cell, options=options), arrays, [*c, *parameters.values()])
     if use.clipped:
         # The gradient jumps at the bound, so no unit may be near enough for rounding to matter.
         parameters["state_gamma"] = eighths(use.width, scale=_CLIP / 16)
         parameters["state_beta"] = np.resize([1.5, -0.5, -1.5, 0.5], use.width) * _CLIP
         yield _Case(
-            functools.partial(cell, options=True, clip=_CLIP), arrays, [*parameters.values()]
+            functools.partial(cell, options=True, clip=_CLIP), arrays, [*c, *parameters.values()]
         )
 
 
-_lock = threading.Lock()
+_lock, _thread = threading.Lock(), threading.local()
 _verdicts: dict[tuple, str | None] = {}
 
 
@@ -168,18 +193,27 @@ def obstacle(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     key = xp.NAME, use, dtype, on
     if key not in _verdicts:
         # First use is often inside a trace, a tape or a scope, and a new thread is in none.
-        with _lock, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        with _lock:
             if key not in _verdicts:
-                _verdicts[key] = pool.submit(_check, xp, use, dtype, on).result()
+                _verdicts[key] = threads.start(_check, xp, use, dtype, on)()
     return _verdicts[key]
 
 
 def _check(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     # TF32 rounds a product's factors to as many bits as float16 has.
-    rounds = (use.part, dtype) == ("sequence", "float32") and xp.native.allows_tf32()
+    rounds = use.part in ("sequence", "layer") and dtype == "float32" and xp.native.allows_tf32()
     tolerance = _TOLERANCE["float16" if rounds else dtype]
     faults = (_check_case(xp, case, dtype, on, tolerance) for case in _cases(use))
-    return next(filter(None, faults), None)
+    _thread.is_checking = True
+    try:
+        return next(filter(None, faults), None)
+    finally:
+        _thread.is_checking = False
+
+
+def is_checking() -> bool:
+    """Whether the calling thread is making a test call."""
+    return getattr(_thread, "is_checking", False)
 
 
 def _check_case(xp: Backend, case: _Case, dtype: str, on: Device, tolerance: float) -> str | None:

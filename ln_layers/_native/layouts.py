@@ -54,8 +54,10 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     projection = given["projection_kernel"].shape[1] if "projection_kernel" in given else 0
     sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "Y": projection or units}
     dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool"}
-    dtypes["C"] = dtypes["P" if options.get("wide_state") else "T"]
-    record = kind.record_width(units, projection, dtypes["C"] != dtype)
+    # Programs that were stored by 0.4 pass a c of 16 bits.
+    wide_state = "states1" in given and given["states1"].dtype != dtype
+    dtypes["C"] = dtypes["P" if wide_state else "T"]
+    record = kind.record_width(units, projection, wide_state)
     sizes |= {"F": grid[-1], "L": steps, "W": record}
     grid_axes = ("SB" if time_major else "BS") if sequence else "B"
 
@@ -79,6 +81,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
         "units": units,
         "projection": projection,
         "features": grid[-1] * ("x" in given),
+        "wide_state": wide_state,
     }
     return problem, {slot: layout(slot, axes) for slot, axes in _tables.axes(kind).items()}
 

@@ -56,6 +56,15 @@ class Libraries:
         """True once for each obstacle, whatever the threads do."""
         return self._told.setdefault(obstacle, mine := object()) is mine
 
+    def check_bfloat16(self) -> None:
+        """Warns once if the CPU library has given up some of the processor's instructions."""
+        if (problem := self.cpu.ln_bfloat16_problem().decode()) and self.is_news(problem):
+            warnings.warn(
+                f"ln-layers is using slower instructions for its bfloat16 products: {problem}.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
     def fall_back(self, framework: str, what: str, obstacle: str) -> None:
         """Warns once, or under `require` raises."""
         if self.mode == "require":
@@ -96,6 +105,7 @@ def _open_into(found: Libraries) -> None:
         )
     reinstall = "reinstall ln-layers with pip's --no-cache-dir"
     found.cpu, found.instruction_set = _open(CPU_LIBRARY, f"Install g++ and make, then {reinstall}")
+    found.cpu.ln_bfloat16_problem.restype = ctypes.c_char_p
     try:
         cure = f"Put nvcc 12 or 13 on PATH, then {reinstall}"
         found.cuda, found.cuda_architectures = _open(CUDA_LIBRARY, cure)

@@ -90,14 +90,14 @@ def input_side(
 def recurrent_side(
     xp: Ops, inputs: StepInputs, options: CellOptions, math: Math | None = None
 ) -> list[Tensor]:
-    """The new states, where `xw` is the result of `input_side`."""
+    """The new states, each in the dtype of the old. `xw` is the result of `input_side`."""
     kind, dtype = KINDS[options.cell], xp.dtype(inputs.hu)
     equations = _equations(xp, inputs, options, math)
     hu, *states = [xp.cast(t, wide(dtype)) for t in (inputs.hu, *inputs.states)]
     sides = getattr(equations, kind.placement)(inputs.xw, hu)
     new = getattr(equations, kind.family)(*sides, *states)
     new[0] = _zone_out(xp, states[0], new[0], inputs.zoneout)
-    return [xp.cast(state, dtype) for state in new]
+    return [xp.cast(state, xp.dtype(old)) for state, old in zip(new, inputs.states, strict=True)]
 
 
 def step(
@@ -114,7 +114,7 @@ def projected_step(
     """An LSTM's new states, where h is project(the cell's output), and that output."""
     h, c = inputs.states
     # An LSTM reads h only through hu, so c can stand in for it.
-    output, new_c = cell(inputs._replace(states=[c, c], zoneout=None))
+    output, new_c = cell(inputs._replace(states=[xp.cast(c, xp.dtype(h)), c], zoneout=None))
     old, new = (xp.cast(t, wide(xp.dtype(h))) for t in (h, project(output)))
     return [xp.cast(_zone_out(xp, old, new, inputs.zoneout), xp.dtype(h)), new_c], output
 

@@ -8,12 +8,12 @@ import math
 from typing import NamedTuple
 
 from ln_layers._backend import Ops
-from ln_layers._types import Tensor, wide
+from ln_layers._types import Tensor
 
 
 def _row_norms(xp: Ops, parts: list[Tensor]) -> Tensor:
     """Without overflow or underflow, so that the scale of the loss does not matter."""
-    values = xp.cast(xp.stop_gradient(xp.concat(parts, 1)), wide(xp.dtype(parts[0])))
+    values = xp.stop_gradient(xp.concat(parts, 1))
     largest = xp.amax(abs(values), (1,))
     units = values / xp.where(largest > 0, largest, 1.0)
     return largest * xp.sum(units * units, 1)[:, None] ** 0.5
@@ -42,8 +42,7 @@ class Guard(NamedTuple):
             largest, *dstates = gradients
             size, bound = _row_norms(xp, dstates), growth * xp.stop_gradient(largest)
             factor = xp.where(size > bound, bound / xp.where(size > 0, size, 1.0), 1.0)
-            scaled = [xp.cast(xp.cast(d, xp.dtype(factor)) * factor, xp.dtype(d)) for d in dstates]
-            return [largest, *scaled]
+            return [largest, *(d * factor for d in dstates)]
 
         return xp.alter_gradients([ledger, *states], backward, not self.optional)
 

@@ -65,7 +65,14 @@ def sequence(
     def ordered(value: Tensor) -> Tensor:
         return xp.flip(value, 0) if options.reverse else value
 
-    timed = _timed(xp, inputs) | (handles or {})
+    def widened(value: Tensor) -> Tensor:
+        return None if value is None else xp.cast(value, wide(dtype))
+
+    # In 16 bits a slow unit would stall, and so would the sum of a kernel's gradient.
+    dtype, state_dtypes = xp.dtype(inputs.xw), [xp.dtype(state) for state in inputs.states]
+    factors = "recurrent_kernel", "projection_kernel", "dropout"
+    inputs = inputs._replace(**{name: widened(getattr(inputs, name)) for name in factors})
+    timed = _timed(xp, inputs) | {name: widened(value) for name, value in (handles or {}).items()}
     timed["xw"] = cells.input_side(xp, inputs._replace(xw=timed["xw"]), cell, math)
     timed = {name: ordered(swapped(value)) for name, value in timed.items()}
     # The last state is as wide as the cell, which a projected h is not.
@@ -73,7 +80,9 @@ def sequence(
     if inputs.projection_kernel is not None:
         widths[-1] = xp.size(inputs.projection_kernel, 0)
     batch = xp.size(timed["xw"], 1)
-    initial = [xp.reshape(s, [batch, n]) for s, n in zip(inputs.states, widths, strict=True)]
+    initial = [
+        widened(xp.reshape(s, [batch, n])) for s, n in zip(inputs.states, widths, strict=True)
+    ]
     given, last = _scan(xp, inputs._replace(states=initial), cell, options, math, timed)
     history, *unprojected = given or [last[0][None]]
 
@@ -85,6 +94,8 @@ def sequence(
         outputs = xp.where(shown if given else shown[-1:], history, 0.0)
     # The sum is over one step, or over none for an empty sequence.
     y = swapped(outputs) if options.return_sequences else xp.sum(outputs[-1:], 0)
+    y = xp.cast(y, dtype)
+    last = [xp.cast(state, own) for state, own in zip(last, state_dtypes, strict=True)]
     if not handles:
         return Results(y, last, {})
     h_in = xp.concat([initial[0][None], history], 0)[:-1]
@@ -97,7 +108,7 @@ def sequence(
         operands["projection_in"] = (
             xp.where(timed["live"], output, 0.0) if "live" in timed else output
         )
-    return Results(y, last, {name: swapped(ordered(value)) for name, value in operands.items()})
+    return Results(y, last, {k: xp.cast(swapped(ordered(v)), dtype) for k, v in operands.items()})
 
 
 def _timed(xp: Ops, inputs: SequenceInputs) -> dict[str, Tensor]:
@@ -164,9 +175,10 @@ def _scan(
     def guarded(carry: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         *states, ledger = carry
         ledger, *limited = guard.limit(ledger, states)
-        new = unless_masked(advance(limited, now)[0], states, now)
+        new, unprojected = advance(limited, now)
+        new = unless_masked(new, states, now)
         ledger, output = guard.admit(ledger, new[:1])
-        return [*new, ledger], [output]
+        return [*new, ledger], [output, *unprojected]
 
     def loop(body: Callable, carry: list[Tensor], outputs: int) -> tuple:
         if not is_one(xp.size(timed["xw"], 0)):
@@ -182,7 +194,7 @@ def _scan(
         return history, last
     h = inputs.states[0]
     ledger = xp.zeros([xp.size(h, 0), 1], wide(xp.dtype(h)), like=h)
-    (*last, ledger), history = loop(guarded, [*inputs.states, ledger], 1)
+    (*last, ledger), (y, *unprojected) = loop(guarded, [*inputs.states, ledger], max(outputs, 1))
     ledger, *last = guard.admit(ledger, last)
-    y, *last = guard.first_pass_only(ledger, [*history, *last])
-    return [y], last
+    y, *last = guard.first_pass_only(ledger, [y, *last])
+    return [y, *unprojected], last

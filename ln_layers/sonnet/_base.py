@@ -12,7 +12,7 @@ from ln_layers._backends import tensorflow as xp
 from ln_layers._fixed import FixedWeights
 from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._spec import MATRICES, CellSpec, with_options
-from ln_layers._types import wide
+from ln_layers._types import state_dtypes, wide
 
 Initializer: TypeAlias = snt.initializers.Initializer | None
 
@@ -155,6 +155,5 @@ class Base(FixedWeights, snt.Module):
 
     def initial_state(self, batch_size: Any) -> Any:
         """A state of zeros."""
-        return self._state(
-            [tf.zeros([batch_size, n], self._dtype) for n in self._spec.state_widths]
-        )
+        pairs = zip(self._spec.state_widths, state_dtypes(self._dtype.name), strict=False)
+        return self._state([tf.zeros([batch_size, width], dtype) for width, dtype in pairs])

@@ -84,6 +84,7 @@ class Plan:
     ) -> None:
         shape, self.dtype, _ = given[0]
         self.is_cell, self.given = options is None, [each[0] for each in given]
+        self.roles = *roles, "what forward saved"
         options = options or SequenceOptions(time_major=True, return_sequences=False)
         self.call = calls.layer_call(spec.cell_options(), options)
         params = {name: f"params{i}" for i, name in enumerate(_tables.KINDS[spec.kind].params)}
@@ -119,9 +120,11 @@ class Plan:
         # A cell's y is its new h, so both go to one tensor.
         self.outputs = self.call.outputs[self.is_cell :]
         self.shapes = [(() if n == "y" else lead) + self.layouts[n].shape for n in self.outputs]
+        self.upstream = [(shape, self.dtype, True) for shape in self.shapes]
         with torch.inference_mode(False):  # Autograd may save it in a later call.
             self.no_dy = [torch.zeros(self.shapes[0], dtype=self.dtype)] if self.is_cell else []
         self.saved_shape = self.layouts["saved"].shape
+        self.kept = *given, (self.saved_shape, torch.uint8, True)
         largest = max(map(math.prod, self.given)) * self.dtype.itemsize
         self.is_large = max(largest, math.prod(self.saved_shape)) >= 2 << 20
         self.forward_names = [*self.names, *self.outputs, "saved", "y"]
@@ -168,6 +171,21 @@ class Plan:
         call = self._caller(Kernel("layer_backward", self.call.options, outputs), names)
         return call, places, [self.given[i] for i in places]
 
+    def fits(self, upstream: Sequence[Tensor]) -> bool:
+        return [*map(_LAYOUT, upstream)] == self.upstream
+
+    def check_kept(self, tensors: list[Tensor]) -> None:
+        """A hook for saved tensors, or a cast of the module, may have changed them since."""
+        if (found := tuple(map(_LAYOUT, tensors))) == self.kept:
+            return
+        for role, tensor, now, before in zip(self.roles, tensors, found, self.kept, strict=True):
+            if now != before:
+                raise ValueError(
+                    f"{role} must still be {before[1]} with shape {tuple(before[0])} on the CPU, "
+                    f"as in the forward pass, got {now[1]} with shape {tuple(now[0])} on "
+                    f"{tensor.device}"
+                )
+
     def backward(
         self, inputs: list, gammas: Tensor, saved: Tensor, upstream: list, needs: tuple
     ) -> list:
@@ -209,20 +227,27 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Tensor) -> tuple:
         plan, needs, (saved, *tensors) = ctx.plan, ctx.needs_input_grad[1:], ctx.saved_tensors
         tensors += ctx.unwatched
+        plan.check_kept([*tensors, saved])
         entering = [*plan.no_dy, *upstream]
-        if torch.is_grad_enabled() or not is_open() or not all(map(_has_memory, upstream)):
-            return None, *plan.general_backward(tensors, saved, entering, needs)
-        # A hook for saved tensors may have given them back in another layout.
-        tensors, entering = [*map(Tensor.contiguous, tensors)], [*map(Tensor.contiguous, entering)]
-        return None, *plan.backward(tensors, ctx.gammas, saved.contiguous(), entering, needs)
+        if not torch.is_grad_enabled() and is_open() and plan.fits(upstream):
+            every = _in_memory([*tensors, saved, *entering])
+            if every is not None:
+                tensors, (saved, *entering) = every[: len(tensors)], every[len(tensors) :]
+                return None, *plan.backward(tensors, ctx.gammas, saved, entering, needs)
+        return None, *plan.general_backward(tensors, saved, entering, needs)
 
 
-def _has_memory(gradient: Tensor) -> bool:
-    return (
-        type(gradient) in _PLAIN
-        and not gradient._is_zerotensor()
-        and not torch._C._functorch.is_legacy_batchedtensor(gradient)
-    )
+def _in_memory(tensors: list[Tensor]) -> list[Tensor] | None:
+    """The tensors, each with its values in order at its address. None if one cannot be so."""
+    if not _PLAIN.issuperset(map(type, tensors)) or any(map(Tensor.is_neg, tensors)):
+        return None
+    try:
+        # A tensor of zeros has no address, and nor has a weight that a sharding library has freed.
+        if not all(map(Tensor.data_ptr, tensors)):
+            return None
+    except RuntimeError:  # It is sparse, or mapped.
+        return None
+    return tensors if all(map(Tensor.is_contiguous, tensors)) else [t.contiguous() for t in tensors]
 
 
 @functools.lru_cache(maxsize=512)
@@ -240,16 +265,13 @@ def _plan(
 
 
 def run(
-    cell: Description, options: SequenceOptions | None, flags: tuple, tensors: list
+    cell: Description, options: SequenceOptions | None, flags: tuple, given: list
 ) -> Sequence[Tensor] | None:
     """y unless it is a cell, and the new states. None if the call must go the general way."""
-    # The input and the states may be views whose memory holds the negated values.
-    if not _PLAIN.issuperset(map(type, tensors)) or any(map(Tensor.is_neg, tensors[:3])):
+    if (tensors := _in_memory(given)) is None:
         return None
     if (plan := _plan(cell, options, flags, tuple(map(_LAYOUT, tensors)))) is None:
         return None
-    if not all(map(Tensor.is_contiguous, tensors)):
-        tensors = [tensor.contiguous() for tensor in tensors]
     if torch.is_grad_enabled() and any(map(_NEEDS_GRADIENT, tensors)):
         for i in plan.flags:  # A rollout may fill its buffer again before backward.
             tensors[i] = tensors[i].clone()

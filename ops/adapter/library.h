@@ -15,6 +15,8 @@ namespace ln {
 struct Library {
   void* handle = nullptr;
   std::string obstacle = "no kernel library was loaded";
+  // Python's first-use check of a layer on this device. It gives null, or what is wrong.
+  const char* (*check)(const void* problem, const char* device) = nullptr;
 };
 inline Library cpu_library, gpu_library;
 
@@ -24,6 +26,10 @@ extern "C" LN_API void ln_adapter_use_library(int gpu, const char* path, const c
   Library& library = gpu ? gpu_library : cpu_library;
   library.handle = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : nullptr;
   if (!library.handle) library.obstacle = path ? dlerror() : obstacle;
+}
+
+extern "C" LN_API void ln_adapter_use_check(int gpu, decltype(Library::check) check) {
+  (gpu ? gpu_library : cpu_library).check = check;
 }
 
 // Declares the class that stands for the C function ln_<name>_v2 in the templates here.
@@ -81,6 +87,8 @@ class Function {
 
 // After its size, a tensors struct holds only pointers, so a field is known by its position.
 #define LN_SLOT(Tensors, field) static_cast<int>(offsetof(Tensors, field) / sizeof(void*))
+
+inline constexpr int kNoSlot = -1;  // for a tensor that the kernel is not given
 
 template <class Tensors>
 struct Slots {

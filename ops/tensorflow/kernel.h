@@ -27,7 +27,9 @@ class Kernel : public tf::OpKernel {
     typename Op::Kernel::Problem problem;
     OP_REQUIRES_OK(tensors, planner_.Describe(plan, problem));
     Slots slots;
-    for (int i = 0; i < num_inputs(); ++i) slots[plan.input_slots[i]] = tensors->input(i).data();
+    for (int i = 0; i < num_inputs(); ++i) {
+      if (plan.input_slots[i] != Plan::kNone) slots[plan.input_slots[i]] = tensors->input(i).data();
+    }
     for (int i = 0; i < num_outputs(); ++i) {
       OP_REQUIRES_OK(tensors, Allocate(plan, i, tensors, slots));
     }

@@ -106,7 +106,7 @@ inline tf::TensorShape Shape(absl::Span<const int64_t> sizes) {
 
 // Inputs and outputs are declared in the order of the op's definition.
 struct Plan {
-  static constexpr int kNone = -1;
+  static constexpr int kNone = kNoSlot;
 
   struct Output {
     int slot;  // kNone if the kernel does not write it
@@ -120,8 +120,9 @@ struct Plan {
   };
 
   bool gpu = false;
+  const char* device = "";
   absl::InlinedVector<tf::TensorShape, 20> input_shapes;
-  absl::InlinedVector<int, 20> input_slots;
+  absl::InlinedVector<int, 20> input_slots;  // kNone if the kernel does not read it
   absl::InlinedVector<Output, 10> outputs;
 
   const tf::TensorShape& NextShape() const { return input_shapes[input_slots.size()]; }
@@ -152,7 +153,9 @@ class Planner {
   using Problem = typename Op::Kernel::Problem;
 
   Planner(tf::OpKernelConstruction* node, bool gpu)
-      : function(Function<typename Op::Kernel>::On(gpu)), gpu_(gpu) {
+      : function(Function<typename Op::Kernel>::On(gpu)),
+        gpu_(gpu),
+        device_(node->device()->name()) {
     OP_REQUIRES_OK(node, Checked([&] { op_ = std::make_unique<Op>(Attributes(node)); }));
     OP_REQUIRES(
         node, function.run,
@@ -161,7 +164,7 @@ class Planner {
   }
 
   absl::Status Describe(Plan& plan, Problem& problem) const {
-    plan.gpu = gpu_;
+    plan.gpu = gpu_, plan.device = device_.c_str();
     return Checked([&] { problem = op_->Describe(plan); });
   }
 
@@ -169,6 +172,7 @@ class Planner {
 
  private:
   const bool gpu_;
+  const std::string device_;
   std::unique_ptr<Op> op_;
 };
 

@@ -2,14 +2,17 @@
 //
 // Each field of the problem is an attribute of its name, an i64 or an f64. A missing one is zero,
 // so stored programs outlive a new field. The i32 arrays `inputs` and `outputs` give each buffer's
-// slot in the tensors struct. One more result, the last, is the workspace.
+// slot in the tensors struct. One more result, the last, is the workspace. Each buffer's type
+// and size are checked against the problem.
 #ifndef LN_OPS_XLA_HANDLER_H_
 #define LN_OPS_XLA_HANDLER_H_
 
+#include <sstream>
 #include <type_traits>
 
 #include "ops/adapter/library.h"
 #include "ops/adapter/pool.h"
+#include "ops/fields.h"
 #include "ops/huge_pages.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -61,18 +64,40 @@ class Handler {
     return problem;
   }
 
-  // Fills in the slots that `name` lists, with address(i). Returns whether they are `count` valid
-  // ones.
-  template <class Address>
-  static bool Place(const ffi::Dictionary& attributes, const char* name, size_t count,
-                    Tensors& tensors, Address address) {
+  static std::string Misfit(const Problem& problem, int slot, const ffi::AnyBuffer& buffer,
+                            bool gpu) {
+    constexpr ffi::DataType kTypes[] = {ffi::F32, ffi::F64, ffi::F16, ffi::BF16};  // by `dtype`
+    if (problem.dtype < 0 || problem.dtype >= std::size(kTypes)) return "";  // The kernel says so.
+    auto [letter, elements] = ExtentOf(Kernel{}, problem, slot);
+    // On a GPU, a layer never touches what it would have saved.
+    if (!letter || (letter == 'b' && gpu)) return "";
+    ffi::DataType type = kTypes[problem.dtype];
+    if (letter == 'b') elements *= ffi::ByteWidth(type), type = ffi::U8;
+    if (letter == 'f') type = ffi::PRED;
+    if (letter == 'P' && type != ffi::F64) type = ffi::F32;
+    if (buffer.element_type() == type && buffer.element_count() == elements) return "";
+    std::ostringstream text;
+    text << "ln_layers_" << Kernel::kName << " needs " << elements << " of " << type << " in slot "
+         << slot << ", got " << buffer.element_count() << " of " << buffer.element_type();
+    return text.str();
+  }
+
+  // Fills in the `count` slots that `name` lists, with buffer(i). Returns what is wrong, or "".
+  template <class Buffer>
+  static std::string Place(const ffi::Dictionary& attributes, const char* name, size_t count,
+                           const Problem& problem, bool gpu, Tensors& tensors, Buffer buffer) {
+    constexpr char kUnknown[] = "this program was compiled by a newer ln-layers";
     const auto slots = attributes.get<ffi::Span<const int32_t>>(name);
-    if (!slots || slots->size() != count) return false;
+    if (!slots || slots->size() != count) return kUnknown;
     for (size_t i = 0; i < count; ++i) {
-      if ((*slots)[i] < 1 || (*slots)[i] >= Tensors::kCount) return false;
-      tensors[(*slots)[i]] = address(i);
+      const int slot = (*slots)[i];
+      if (slot == kNoSlot) continue;
+      if (slot < 1 || slot >= Tensors::kCount) return kUnknown;
+      const ffi::AnyBuffer given = buffer(i);
+      if (std::string fault = Misfit(problem, slot, given, gpu); !fault.empty()) return fault;
+      tensors[slot] = given.untyped_data();
     }
-    return true;
+    return "";
   }
 
   static ffi::Error Result(const Function<Kernel>& function, int status) {
@@ -87,21 +112,22 @@ class Handler {
                         ffi::RemainingRets outputs, const ffi::Dictionary& attributes) {
     const Function<Kernel>& function = Function<Kernel>::On(gpu);
     if (!function.run) return ffi::Error::Internal(function.library.obstacle);
-    const auto input = [&](size_t i) { return inputs.get<ffi::AnyBuffer>(i)->untyped_data(); };
+    const auto input = [&](size_t i) { return *inputs.get<ffi::AnyBuffer>(i); };
     const auto output = [&](size_t i) {
       const ffi::AnyBuffer buffer = **outputs.get<ffi::AnyBuffer>(i);
       if (!gpu) AdviseHugePages(buffer.untyped_data(), buffer.size_bytes());
-      return buffer.untyped_data();
+      return buffer;
     };
     Tensors tensors;
-    if (!Place(attributes, "inputs", inputs.size(), tensors, input) ||
-        !Place(attributes, "outputs", outputs.size() - 1, tensors, output)) {
-      return ffi::Error::InvalidArgument("this program was compiled by a newer ln-layers");
+    const Problem problem = ReadProblem(attributes);
+    std::string fault = Place(attributes, "inputs", inputs.size(), problem, gpu, tensors, input);
+    if (fault.empty()) {
+      fault = Place(attributes, "outputs", outputs.size() - 1, problem, gpu, tensors, output);
     }
+    if (!fault.empty()) return ffi::Error::InvalidArgument(fault);
     const ffi::AnyBuffer workspace = **outputs.get<ffi::AnyBuffer>(outputs.size() - 1);
     runtime.workspace = workspace.untyped_data();
     runtime.workspace_bytes = workspace.size_bytes();
-    const Problem problem = ReadProblem(attributes);
     return Result(function, function.run(&problem, &tensors, &runtime));
   }
 

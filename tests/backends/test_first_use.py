@@ -1,12 +1,15 @@
 """The first-use check and the fallback on JAX and PyTorch, with the CPU standing in for a GPU."""
 
+import subprocess
+import sys
+
 import pytest
 
 import ln_layers
 from ln_layers import _backends
 from ln_layers._native import checks
 from ln_layers._native.libraries import libraries
-from tests.backends.support import BACKEND, kernels_used, normal, sampled_on
+from tests.backends.support import BACKEND, framework, kernels_used, normal, sampled_on
 
 pytestmark = pytest.mark.skipif(BACKEND == "tensorflow", reason="tests/install has TensorFlow's")
 
@@ -23,7 +26,9 @@ def native(monkeypatch):
     return native
 
 
-@pytest.mark.parametrize(("part", "dtype"), [("step", "float32"), ("sequence", "bfloat16")])
+@pytest.mark.parametrize(
+    ("part", "dtype"), [("step", "float32"), ("sequence", "bfloat16"), ("layer", "float16")]
+)
 @sampled_on("jax", 1)
 def test_working_kernels_pass(native, part, dtype):
     assert (
@@ -48,3 +53,44 @@ def test_a_wrong_kernel_gives_a_warning_and_standard_ops(native, monkeypatch):
     monkeypatch.setattr(libraries, "mode", "require")
     with pytest.raises(RuntimeError, match="LN_LAYERS_KERNELS is 'require'"):
         ln_layers.layer_norm(x)
+
+
+on_torch = pytest.mark.skipif(BACKEND != "torch", reason="once is enough, or it is PyTorch's own")
+
+
+@on_torch
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_norm_on_a_card_compiles_as_one_graph(native, dynamic):
+    x, gamma = normal(0, (2, 3, 20)), normal(1, (3, 20))
+
+    def norm(x):
+        return ln_layers.layer_norm(x, gamma, axis=(1, 2))
+
+    compiled = framework.compile(norm, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    assert framework.equal(compiled(x), norm(x))
+    assert [use.width for _, use, *_ in checks._verdicts] == [64]
+
+
+@on_torch
+def test_the_check_runs_in_a_thread_that_outlives_the_main_one():
+    script = """
+import threading
+from ln_layers._backends import torch as xp
+from ln_layers._native import checks
+
+def late():
+    threading.main_thread().join()
+    print(checks.obstacle(xp, checks.Use("norm"), "float32", xp.native.CPU))
+
+threading.Thread(target=late).start()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "None\n", done.stderr
+
+
+def test_bfloat16_instructions_that_fail_give_one_warning(monkeypatch):
+    monkeypatch.setattr(libraries, "_told", {})
+    monkeypatch.setattr(libraries.cpu, "ln_bfloat16_problem", lambda: b"amx_bf16 is wrong")
+    with pytest.warns(RuntimeWarning, match="slower instructions .* amx_bf16 is wrong") as caught:
+        ln_layers.layer_norm(ln_layers.layer_norm(normal(0, (2, 5), "bfloat16")))
+    assert sum("ln-layers" in str(warning.message) for warning in caught) == 1

@@ -76,3 +76,15 @@ def test_wrappers_of_keras_own_layers_are_left_alone():
     mask = keras.ops.convert_to_tensor(PADDED > 0)
     backwards = RNN(GRUCell(4), True, go_backwards=True)
     assert backwards.compute_mask(None, mask) is mask
+
+
+@pytest.mark.parametrize("sequences", [True, False])
+def test_an_unrolled_loop_masks_as_the_fused_one(sequences):
+    options = {"go_backwards": True, "zero_output_for_mask": True, "return_sequences": sequences}
+    cell, x = ln_layers.LayerNormGRUCell(4), keras.random.normal((2, 3, 5), seed=0)
+    mask = keras.ops.convert_to_tensor([[True, True, False], [False, True, True]])
+    unrolled, fused = (
+        keras.ops.convert_to_numpy(keras.layers.RNN(cell, unroll=u, **options)(x, mask=mask))
+        for u in (True, False)
+    )
+    np.testing.assert_allclose(unrolled, fused, atol=1e-5)

@@ -167,6 +167,8 @@ def test_bfloat16_products_use_the_best_instructions_of_the_processor(library):
     best = best if "avx512_bf16" in flags else "none"
     library.c.ln_bfloat16_instructions.restype = ctypes.c_char_p
     assert library.c.ln_bfloat16_instructions().decode() == os.environ.get("LN_TEST_PAIRS", best)
+    library.c.ln_bfloat16_problem.restype = ctypes.c_char_p
+    assert library.c.ln_bfloat16_problem().decode() == os.environ.get("LN_TEST_PAIRS_PROBLEM", "")
 
 
 @every_dtype

@@ -65,6 +65,15 @@ def test_no_bad_access_or_undefined_behaviour(tmp_path, machine_targets, which):
     run_tests(library, targets, "test_cpu or thread_count or bfloat16")
     if wide := [target for target in targets if target != "baseline"]:  # AMX needs wide panels.
         run_tests(library, wide, "bfloat16", LN_EMULATE_AMX="1", LN_TEST_PAIRS="amx_bf16")
+        # Instructions that fail their first-use check give way to the next best.
+        wrong = "a test product gave the wrong answer on amx_bf16"
+        for fault, left, problem in [
+            ("2", "avx512_bf16", wrong),
+            ("1", "none", f"{wrong} and on avx512_bf16"),
+        ]:
+            expected = {"LN_TEST_PAIRS": left, "LN_TEST_PAIRS_PROBLEM": problem}
+            chosen = "best_instructions or (random_sequences and bfloat16 and gru_sum)"
+            run_tests(library, wide, chosen, LN_EMULATE_AMX="1", LN_EMULATE_FAULT=fault, **expected)
 
 
 def test_teams_have_no_data_race(tmp_path, machine_targets):

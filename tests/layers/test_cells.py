@@ -59,7 +59,8 @@ def test_a_masked_rnn_matches_float64(kind, options, path):
         tape.watch([x, states])
         outputs = layer(x, initial_state=states, mask=tf.constant(mask))
     sources = [x, states, cell.kernel, cell.recurrent_kernel, cell.recurrent_norm.gamma]
-    gradients = tape.gradient(list(outputs), sources, [dy, *states])
+    upstream = [tf.cast(d, y.dtype) for d, y in zip([dy, *states], outputs, strict=True)]
+    gradients = tape.gradient(list(outputs), sources, upstream)
 
     x, kernel = reference.f64(x), reference.f64(cell.kernel)
     y, last, backward = reference.sequence(

@@ -20,10 +20,11 @@ def arguments(op):
         "zoneout": [],
         "input_offset": [ones(3)],
         "carry": [],
+        "wide_states": [],
     }
     if op.startswith("cell_step"):
         step = {**cell, "xw": ones([2, 3]), "hu": ones([2, 3])}
-        return step if op == "cell_step" else {**step, "dnew_states": state}
+        return step if op == "cell_step" else step | {"dnew_states": state, "wide_dnew_states": []}
     cell |= {"xw": ones([2, 4, 3]), "recurrent_kernel": ones([1, 3]), "dropout": [], "mask": []}
     cell |= {"reset": [], "projection_kernel": []}
     if op.startswith("layer"):
@@ -31,8 +32,10 @@ def arguments(op):
         cell |= {"x": ones([2, 4, 5]), "kernel": ones([5, 3])}
         saved = tf.zeros(2 * 4 * 7 * 4, tf.uint8)
         upstream = {"dy": ones([2, 4, 1]), "dnew_states": state, "saved": saved}
+        upstream["wide_dnew_states"] = []
         return cell if op == "layer" else cell | upstream
     saved = {"saved_products": ones(24), "saved_h": ones(8), "saved_c": ones(0)}
+    saved |= {"wide_saved_c": [], "wide_dlast_states": []}
     return (
         cell
         if op == "sequence"

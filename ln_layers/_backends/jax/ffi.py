@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import NamedSharding, PartitionSpec
 
-from ln_layers._backends.jax import cache_keys, switches
+from ln_layers._backends.jax import cache_keys, lowering, switches
 from ln_layers._native import abi, compiler, layouts
 from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
@@ -148,7 +148,8 @@ def _mapped(kernel: Kernel, size: int, mapped: dict[str, bool], tensors: Tensors
 
 @functools.partial(jax.jit, static_argnums=0)
 def run(kernel: Kernel, tensors: Tensors) -> Tensors:
-    function = jax.custom_batching.custom_vmap(functools.partial(_sharded, kernel))
+    native = functools.partial(_sharded, kernel)
+    function = jax.custom_batching.custom_vmap(functools.partial(lowering.run, native, kernel))
     all_mapped = dict.fromkeys(kernel.outputs, True)
     function.def_vmap(
         lambda size, flags, given: (_mapped(kernel, size, flags[0], given), all_mapped)

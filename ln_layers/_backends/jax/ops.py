@@ -97,7 +97,7 @@ def alter_gradients(
     identity = derivatives.reverse_only(
         lambda given: given, lambda given: (given, {0: given[0]}), transpose, message
     )
-    outputs = identity(derivatives.mapped_alike(dict(enumerate(tensors))))
+    outputs = identity(derivatives.mapped_alike(dict(enumerate(manual.varying(tensors, tensors)))))
     return [outputs[name] for name in names]
 
 

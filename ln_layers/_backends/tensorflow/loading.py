@@ -1,6 +1,5 @@
 """Loads the adapter, compiling it against the running TensorFlow. No device is initialised."""
 
-import concurrent.futures
 import dataclasses
 import functools
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ln_layers._native import compiler
+from ln_layers._native import compiler, threads
 from ln_layers._native.libraries import UnavailableError, libraries, setting
 
 _RELEASE = tuple(map(int, tf.__version__.split(".")[:2]))
@@ -86,13 +85,12 @@ def _load_into(kernels: Kernels) -> None:
     if libraries.obstacle:
         raise UnavailableError(libraries.obstacle)
     path = compiler.find(ops_adapter())
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        # XLA ignores kernels registered after its first compilation, so this cannot wait for use.
-        xla = pool.submit(_xla_library, kernels.xla_wanted, announce=path is not None)
-        path = path or compiler.build(ops_adapter())
+    # XLA ignores kernels registered after its first compilation, so this cannot wait for use.
+    xla = threads.start(_xla_library, kernels.xla_wanted, path is not None)
+    path = path or compiler.build(ops_adapter())
     kernels.ops, kernels.adapter_path = _load_adapter(ops_adapter(), path)
     try:
-        _, kernels.xla_path = _load_adapter(xla_adapter(), xla.result())
+        _, kernels.xla_path = _load_adapter(xla_adapter(), xla())
         kernels.xla_obstacle = None
     except UnavailableError as error:
         kernels.xla_obstacle = str(error)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from ln_layers import _private
 from ln_layers._backend import Device
+from ln_layers._backends.tensorflow import landing
 from ln_layers._backends.tensorflow import native_matmul as native_matmul
 from ln_layers._backends.tensorflow.devices import CPU as CPU
 from ln_layers._backends.tensorflow.devices import device as device
@@ -22,6 +23,7 @@ from ln_layers._native import checks
 from ln_layers._native.libraries import libraries
 
 sequence = layer = over_time
+landing.watch(gpu=True)
 
 
 def obstacle() -> str | None:

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from ln_layers._backends.tensorflow import gradients, ops
 from ln_layers._backends.tensorflow.loading import kernels
-from ln_layers._backends.tensorflow.signatures import Named, Signature, listed, only
-from ln_layers._native import calls
+from ln_layers._backends.tensorflow.signatures import Named, Signature, joined, listed, only, parted
+from ln_layers._native import calls, checks
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import sequence as standard_sequence
 from ln_layers._tables import KINDS
@@ -39,7 +39,7 @@ def _for_op(inputs: StepInputs | SequenceInputs | LayerInputs, cell: CellOptions
     named = {
         k: listed(v) if k in inputs._field_defaults else v for k, v in inputs._asdict().items()
     }
-    return {**named, "params": [inputs.params[name] for name in _parameter_names(cell)]}
+    return parted({**named, "params": [inputs.params[name] for name in _parameter_names(cell)]})
 
 
 def _from_op(kind: Any, named: Named, cell: CellOptions) -> Any:
@@ -69,11 +69,12 @@ def _sequence_options(op: tf.Operation) -> SequenceOptions:
 
 def _by_input(results: Any) -> Named:
     """A gradient op's results under the names of the inputs that they belong to."""
-    return {name.removeprefix("d"): value for name, value in results._asdict().items()}
+    return {name.removeprefix("d"): value for name, value in joined(results._asdict()).items()}
 
 
 def step(inputs: StepInputs, cell: CellOptions) -> list[tf.Tensor]:
-    return list(kernels.ops.ln_layers_cell_step(**_for_op(inputs, cell), **_attributes(cell)))
+    new, wide = kernels.ops.ln_layers_cell_step(**_for_op(inputs, cell), **_attributes(cell))
+    return [*new, *wide]
 
 
 def over_time(
@@ -84,25 +85,25 @@ def over_time(
 ) -> tuple[tf.Tensor, list[tf.Tensor]]:
     """If nothing was saved, a gradient first runs the op again."""
     whole = isinstance(inputs, LayerInputs)
-    y, last, *_ = (kernels.ops.ln_layers_layer if whole else kernels.ops.ln_layers_sequence)(
+    results = (kernels.ops.ln_layers_layer if whole else kernels.ops.ln_layers_sequence)(
         **_for_op(inputs, cell),
         **_attributes(cell),
         **options._asdict(),
         save=training or gradients.could_be_recorded(),
+        **{"is_the_check": checks.is_checking()} if whole else {},
     )
-    return y, list(last)
+    return results.y, joined(results._asdict())["new_states" if whole else "last_states"]
 
 
 @gradients.register("LnLayersCellStep")
 def _step_gradient(op: tf.Operation, *dnew: Any) -> list[tf.Tensor | None]:
     inputs, cell = _STEP_INPUTS.read(op, op.inputs), _cell_options(op)
-    results = kernels.ops.ln_layers_cell_step_grad(
-        **inputs, **_attributes(cell), dnew_states=gradients.filled(list(dnew), list(op.outputs))
-    )
+    upstream = {"dnew_states": gradients.filled(list(dnew), list(op.outputs))}
+    results = kernels.ops.ln_layers_cell_step_grad(**parted(inputs | upstream), **_attributes(cell))
     named = _by_input(results) | {"input_offset": _offset_gradient(op, _STEP_INPUTS, results.dxw)}
     if KINDS[cell.cell].family == "lstm" and not inputs["zoneout"]:
         # h then acts only through hu, and adding its zeros would cost an op.
-        named["states"] = [None, *results.dstates[1:]]
+        named["states"] = [None, *named["states"][1:]]
     return _STEP_INPUTS.flatten(op, named)
 
 
@@ -134,15 +135,15 @@ def _for_backward(
     if not op.get_attr("save"):
         # Waiting for dy keeps a deep stack from recomputing every layer at once.
         with tf.control_dependencies([found["dy"]]):
-            results = forward(**arguments, save=True)._asdict()
-    return arguments | found | {k: v for k, v in results.items() if k.startswith("saved")}
+            results = forward(**parted(arguments), save=True)._asdict()
+    return arguments | found | {k: v for k, v in results.items() if "saved" in k}
 
 
 @gradients.register("LnLayersLayer")
 def _layer_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
     forward = kernels.ops.ln_layers_layer
     arguments = _for_backward(op, upstream, forward, _LAYER_INPUTS, _LAYER_OUTPUTS)
-    named = _by_input(kernels.ops.ln_layers_layer_grad(**arguments))
+    named = _by_input(kernels.ops.ln_layers_layer_grad(**parted(arguments)))
     named["input_offset"] = [named["input_offset"]] * len(arguments["input_offset"])
     return _LAYER_INPUTS.flatten(op, named)
 
@@ -152,7 +153,7 @@ def _sequence_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | Non
     forward = kernels.ops.ln_layers_sequence
     arguments = _for_backward(op, upstream, forward, _SEQUENCE_INPUTS, _SEQUENCE_OUTPUTS)
     arguments["dlast_states"] = arguments.pop("dnew_states")
-    results = kernels.ops.ln_layers_sequence_grad(**arguments)
+    results = kernels.ops.ln_layers_sequence_grad(**parted(arguments))
     projections = zip(results.projection_in, results.dprojected, strict=True)
     named = _by_input(results) | {
         "recurrent_kernel": calls.kernel_gradient(ops, results.h_in, results.dhu),

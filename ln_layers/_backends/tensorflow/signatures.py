@@ -21,6 +21,21 @@ def only(tensors: list[tf.Tensor]) -> tf.Tensor | None:
     return tensors[0] if tensors else None
 
 
+def parted(arguments: Named) -> Named:
+    """An op's arguments. A list has one dtype, so a c that is wider than h has one of its own."""
+    lists = {name: value for name, value in arguments.items() if name.endswith("states")}
+    count = len(lists["states"]) - (lists["states"][-1].dtype != lists["states"][0].dtype)
+    own = {name: value[:count] for name, value in lists.items()}
+    return arguments | own | {f"wide_{name}": value[count:] for name, value in lists.items()}
+
+
+def joined(results: Named) -> Named:
+    """The inverse of `parted`, for inputs or outputs."""
+    lists = [name for name in results if name.endswith("states") and not name.startswith("wide_")]
+    rest = {k: v for k, v in results.items() if k.removeprefix("wide_") not in lists}
+    return rest | {name: [*results[name], *results[f"wide_{name}"]] for name in lists}
+
+
 def _count(word: str) -> str:
     """The attribute that gives the length of this tensor's list, or "" if it is not a list."""
     name = word.rstrip("?")
@@ -50,7 +65,9 @@ class Signature:
         for text in CALLS[call]:
             # The sequence op has both saved states, even for a kind with one.
             words = re.sub(r"saved_states\??", "saved_h saved_c", text).split()
-            yield Signature(" ".join(f"{word.rstrip('?')}:{_count(word)}" for word in words))
+            own = [f"{word.rstrip('?')}:{_count(word)}" for word in words]
+            wide = [f"wide_{word}:num_wide" for word in words if word.endswith(("states", "_c"))]
+            yield Signature(" ".join(own + wide))
 
     def _length(self, op: tf.Operation, name: str) -> int:
         value = op.get_attr(self.lengths[name])
@@ -58,17 +75,23 @@ class Signature:
 
     def read(self, op: tf.Operation, flat: Iterable[Any]) -> Named:
         values = iter(flat)
-        return {
-            name: list(itertools.islice(values, self._length(op, name))) if length else next(values)
-            for name, length in self.lengths.items()
-        }
+        return joined(
+            {
+                name: list(itertools.islice(values, self._length(op, name)))
+                if length
+                else next(values)
+                for name, length in self.lengths.items()
+            }
+        )
 
     def flatten(self, op: tf.Operation, named: Named) -> list[Any]:
         """With None for whatever `named` lacks."""
         flat: list[Any] = []
         for name, length in self.lengths.items():
             if length:
-                flat += named.get(name) or [None] * self._length(op, name)
+                count, whole = self._length(op, name), named.get(name.removeprefix("wide_"))
+                first = self._length(op, "states") if name.startswith("wide_") else 0
+                flat += whole[first : first + count] if whole else [None] * count
             else:
                 flat.append(named.get(name))
         return flat

@@ -37,7 +37,8 @@ class _Kernel(torch.autograd.Function):
             return
         outputs = dict(zip(call.outputs + call.saved, output, strict=True))
         kept = call.kept(*ctx.plan.named(tensors), outputs)
-        ctx.kept, ctx.shapes = tuple(kept), {name: outputs[name].shape for name in call.outputs}
+        ctx.kept = tuple(kept)
+        ctx.outputs = {name: (outputs[name].shape, outputs[name].dtype) for name in call.outputs}
         ctx.save_for_backward(*kept.values())
         ctx.set_materialize_grads(False)  # Zeros for the saved outputs would be large.
 
@@ -49,7 +50,9 @@ class _Kernel(torch.autograd.Function):
         # A norm's saved sum has a gradient too, in a second derivative.
         pairs = zip(call.outputs + call.saved, upstream, strict=True)
         given = {name: gradient for name, gradient in pairs if gradient is not None}
-        given |= {n: like.new_zeros(shape) for n, shape in ctx.shapes.items() if n not in given}
+        for name, (shape, dtype) in ctx.outputs.items():
+            if name not in given:
+                given[name] = like.new_zeros(shape, dtype=dtype)
         needs = zip(names, ctx.needs_input_grad[1:], strict=True)
         sources = {n: "x" if n == "residual" else n for n, needed in needs if needed}
         found = gradients(call, kept, given, list(dict.fromkeys(sources.values())))

@@ -1,11 +1,13 @@
 """The time loop of standard ops: Python's, or for an export, one that takes any length."""
 
+import contextlib
 import linecache
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
+
+from ln_layers._native import threads
 
 Tensors = list[torch.Tensor]
 
@@ -41,12 +43,19 @@ def scan(
     # Indexing instead would give each step a gradient the size of the whole sequence.
     steps = zip(*[value.unbind() for value in timed.values()], strict=True)
     history = []
-    for now in steps:
-        carry, output = body(carry, dict(zip(timed, now, strict=True)))
-        history.append(output)
+    with _without_autocast(carry[0].device.type):
+        for now in steps:
+            carry, output = body(carry, dict(zip(timed, now, strict=True)))
+            history.append(output)
     if not history:
         return carry, [like[None][:0] for like in carry[:outputs]]
     return carry, [torch.stack(each) for each in zip(*history, strict=True)]
+
+
+def _without_autocast(device: str) -> contextlib.AbstractContextManager:
+    """It would cast the kernel at every step, and keep each copy for the gradient."""
+    is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.autocast(device, enabled=False) if is_on else contextlib.nullcontext()
 
 
 def _symbolic(body: Callable, carry: Tensors, timed: dict[str, torch.Tensor]) -> tuple:
@@ -77,8 +86,7 @@ def _scripted(
         own = [value.detach().clone() for value in (*carry, *(v[0] for v in timed.values()))]
         return torch.jit.trace(flat, (*own, *closed), check_trace=False)
 
-    with ThreadPoolExecutor(1) as pool:  # A thread can have only one trace under way.
-        step = pool.submit(trace).result()
+    step = threads.start(trace)()  # A thread can have only one trace under way.
     names = {"carry": ("carry{}, ", carry), "closed": ("closed{}, ", closed)}
     names |= {"timed": ("timed{}, ", [*timed]), "now": ("timed{}[t], ", [*timed])}
     source = _SCRIPT.format(

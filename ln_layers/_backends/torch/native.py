@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from ln_layers import _migrations
+from ln_layers import _backends, _migrations
 from ln_layers._backend import Device
 from ln_layers._backends.torch import autograd, operator, ops, switches
-from ln_layers._native import calls
+from ln_layers._functions import choice
+from ln_layers._native import calls, layouts
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Use
+from ln_layers._native.layouts import Layout
 from ln_layers._native.libraries import libraries
 
 CPU = Device("cpu", "cpu")
@@ -35,7 +37,20 @@ def _exported(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         )
     options, outputs = tuple(stored["options"].items()), tuple(stored["outputs"])
     fields = stored["part"], options, outputs, tuple(stored["saved"])
-    return autograd.differentiable(Call(*fields), stored["inputs"], tensors)
+    restored, named = Call(*fields), dict(zip(stored["inputs"], tensors, strict=True))
+    if restored.part == "layer" and not _lands_well(restored, named):
+        found = restored.on_standard_ops(ops, named, guarded=True)
+        return [found[name] for name in outputs]
+    return autograd.differentiable(restored, stored["inputs"], tensors)
+
+
+def _lands_well(call: Call, tensors: Tensors) -> bool:
+    """A layer's call is traced only for a CPU, so a card that it is moved to is not yet checked."""
+    if (on := device(x := tensors["x"])).kind != "cuda":
+        return True
+    given = {name: Layout(tuple(t.shape), operator.dtype(t)) for name, t in tensors.items()}
+    use = Use.of_layer(layouts.describe(call.forward(save=False), given)[0])
+    return choice.has_kernel(_backends.named("torch"), use, operator.dtype(x), on)
 
 
 @torch.compiler.allow_in_graph

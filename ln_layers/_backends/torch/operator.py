@@ -118,6 +118,13 @@ def check(library: Any, status: int) -> None:
         raise _ERRORS.get(status, RuntimeError)(library.ln_last_error().decode())
 
 
+def check_memory(name: str, tensor: torch.Tensor) -> None:
+    """Of a contiguous tensor. Sharding libraries free a weight's storage, and keep its shape."""
+    needed = tensor.storage_offset() * tensor.itemsize + tensor.nbytes
+    if tensor.nbytes and (held := tensor.untyped_storage().nbytes()) < needed:
+        raise ValueError(f"{name} must have a storage of {needed} bytes, got {held}")
+
+
 def advise_huge_pages(tensor: torch.Tensor) -> None:
     """Faulting a large output in by small pages costs several times what the norm does."""
     if tensor.is_cpu and tensor.nbytes >= _HUGE_BYTES:
@@ -141,6 +148,8 @@ def _prepare(library: Any, problem: Any, runtime: Any, like: torch.Tensor) -> No
 def _call(library: Any, runtime: Any, call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     kernel, names, fields, shapes = _cached_plan(call, _layouts(tensors))
     inputs, outputs = [tensor.contiguous() for tensor in tensors], _allocate(shapes, tensors[0])
+    for name, tensor in zip(names, inputs, strict=False):
+        check_memory(name, tensor)
     for output in outputs:
         advise_huge_pages(output)
     if "kind" in fields:  # A gradient always gets the whole batch that forward had.

@@ -1,0 +1,92 @@
+"""Chooses between a custom call and standard ops when a program is lowered.
+
+A trace is shared by every use of its function. Only the lowering knows whether the program is for
+`jax.export`, which takes no custom calls, and on which platform it will run.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.interpreters import mlir
+
+from ln_layers import _backends
+from ln_layers._backends.jax import devices, ops
+from ln_layers._functions import choice
+from ln_layers._native import layouts
+from ln_layers._native.calls import Call, Tensors
+from ln_layers._native.checks import Use
+from ln_layers._native.layouts import Kernel, Layout
+
+_kernel = Primitive("ln_layers_kernel")
+_kernel.multiple_results = True
+
+
+def run(native: Callable[[Tensors], Tensors], kernel: Kernel, tensors: Tensors) -> Tensors:
+    names = tuple(tensors)
+
+    def flat(*values: jax.Array) -> list[jax.Array]:
+        outputs = native(dict(zip(names, values, strict=True)))
+        return [outputs[name] for name in kernel.outputs]
+
+    traced = jax.make_jaxpr(flat)(*tensors.values())
+    outputs = _kernel.bind(*tensors.values(), native=traced, kernel=kernel, names=names)
+    return dict(zip(kernel.outputs, outputs, strict=True))
+
+
+def _forward(call: Call, tensors: Tensors, shapes: dict[str, Layout]) -> Tensors:
+    if "residual" in tensors:
+        tensors = tensors | {"x": tensors["x"] + tensors["residual"]}
+    # `_backward` reads nothing that was saved. A kernel that did would find NaN.
+    return {
+        name: jnp.full(shape, 255 if dtype == "uint8" else jnp.nan, dtype)
+        for name, (shape, dtype, _) in shapes.items()
+        if name.startswith(("saved", "stats"))
+    } | call.on_standard_ops(ops, tensors)
+
+
+def _backward(call: Call, kernel: Kernel, tensors: Tensors, shapes: dict[str, Layout]) -> Tensors:
+    wanted = [name[1:] for name in kernel.outputs if name.startswith("d")]
+    # A norm's beta is not kept, and the products inside a sequence are no inputs.
+    primals = {n: tensors.get(n, jnp.zeros(*shapes[f"d{n}"][:2])) for n in wanted}
+    upstream = {name: tensors[f"d{name}"] for name in call.outputs}
+
+    def forward(values: Tensors) -> tuple[Tensors, Tensors]:
+        found = call.on_standard_ops(ops, tensors | values, guarded=True)
+        return {name: found[name] for name in upstream}, found
+
+    _, pull, operands = jax.vjp(forward, primals, has_aux=True)
+    return operands | {f"d{name}": value for name, value in pull(upstream)[0].items()}
+
+
+def _on_standard_ops(kernel: Kernel, tensors: Tensors, shapes: dict[str, Layout]) -> list:
+    part, direction = kernel.name.split("_")
+    states = [f"new_{name}" for name in sorted(tensors) if name.startswith("states")]
+    call = Call(part, kernel.options, (*["y"] * (part != "step"), *states))
+    if direction == "forward":
+        found = _forward(call, tensors, shapes)
+    else:
+        found = _backward(call, kernel, tensors, shapes)
+    return [found[name] for name in kernel.outputs]
+
+
+def _lower(context: Any, *values: Any, native: Any, kernel: Kernel, names: tuple) -> Any:
+    given = {n: Layout(a.shape, a.dtype.name) for n, a in zip(names, context.avals_in, strict=True)}
+    (problem, shapes), module = layouts.describe(kernel, given), context.module_context
+    stays_native = not module.lowering_parameters.for_export
+    # A layer's call is traced only for a CPU, so this card has not been checked.
+    if stays_native and "x" in given and "kind" in problem and "cuda" in module.platforms:
+        xp, use = _backends.named("jax"), Use.of_layer(problem)
+        stays_native = choice.has_kernel(xp, use, given["x"].dtype, devices.first_card())
+
+    def standard(*inputs: jax.Array) -> list:
+        return _on_standard_ops(kernel, dict(zip(names, inputs, strict=True)), shapes)
+
+    return mlir.lower_fun(jaxpr_as_fun(native) if stays_native else standard)(context, *values)
+
+
+_kernel.def_impl(lambda *values, native, **_: jaxpr_as_fun(native)(*values))
+_kernel.def_abstract_eval(lambda *_, native, **__: native.out_avals)
+mlir.register_lowering(_kernel, _lower)
