@@ -1,4 +1,5 @@
 import collections
+import gc
 import os
 import random
 import subprocess
@@ -28,16 +29,23 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(f"The sampled cases are those of LN_TEST_SEED={SEED}")
 
 
+def pytest_collection_finish():
+    """The frameworks' imports leave millions of objects, which each full collection would visit."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     """Marks all but `count` cases of a `sampled(count)` test as slow.
 
-    Those that stay follow the seed, and use as many values of its parameters as they can.
+    Those that stay follow the seed, and use as many values of its parameters as they can. Cases
+    that are marked with different values of `among` are sampled apart.
     """
     tests = collections.defaultdict(list)
     for item in items:
-        if item.get_closest_marker("sampled") and not item.get_closest_marker("slow"):
-            tests[item.function].append(item)
+        if (mark := item.get_closest_marker("sampled")) and not item.get_closest_marker("slow"):
+            tests[item.function, mark.kwargs.get("among")].append(item)
 
     def values(item):
         return {(name, id(value)) for name, value in item.callspec.params.items()}

@@ -1,7 +1,6 @@
-"""Every Keras class and option against the float64 reference, on whichever backend Keras has."""
+"""What pairs/ lacks, against float64: training's random masks, extreme values and Keras' loop."""
 
 import contextlib
-import inspect
 
 import keras
 import numpy as np
@@ -31,74 +30,10 @@ from tests.support.stepped import STEPPED
 SHAPE = BATCH, STEPS, _ = 5, 4, 7
 UNITS = 6
 POLICIES = ["float64", "float32", "mixed_float16", "mixed_bfloat16"]
-# Each class, and the kernel that it must run.
-TABLE = {
-    **dict.fromkeys([ln_layers.FusedLayerNorm, ln_layers.FusedRMSNorm], "norm"),
-    ln_layers.FusedAddLayerNorm: "norm",
-    **dict.fromkeys(CELLS.values(), "step"),
-    **dict.fromkeys(LAYERS.values(), "sequence"),
-}
 
 
 def assert_same(actual, expected, tolerance):
     keras.tree.map_structure(lambda a, b: assert_close(a, b, tolerance), actual, expected)
-
-
-def test_every_public_class_is_in_the_table():
-    public = (getattr(ln_layers, name) for name in ln_layers.__all__)
-    assert set(filter(inspect.isclass, public)) == set(TABLE)
-
-
-@pytest.mark.parametrize(("cls", "part"), TABLE.items(), ids=[cls.__name__ for cls in TABLE])
-def test_the_kernels_are_used_except_under_standard_ops(cls, part):
-    layer = cls() if part == "norm" else cls(UNITS)
-    layer = keras.layers.RNN(layer) if part == "step" else layer
-    x = normal(0, SHAPE, "float32")
-
-    def call(x):
-        return layer([x, x] if cls is ln_layers.FusedAddLayerNorm else x)
-
-    call(x)
-    kernel = "norm" if part == "norm" else "layer"
-    assert kernels_used(call, x) == {f"{kernel}_forward", f"{kernel}_backward"}
-    with ln_layers.standard_ops():
-        assert kernels_used(call, x) == set()
-
-
-@both_paths
-@pytest.mark.parametrize(
-    ("cls", "policy", "options"),
-    [
-        *[(ln_layers.FusedLayerNorm, policy, {}) for policy in POLICIES],
-        (ln_layers.FusedLayerNorm, "float64", {"axis": 1, "center": False}),
-        (ln_layers.FusedLayerNorm, "float64", {"axis": (0, 2), "scale": False}),
-        (ln_layers.FusedRMSNorm, "float64", {"axis": (1, 2)}),
-        (ln_layers.FusedRMSNorm, "mixed_bfloat16", {}),
-        (ln_layers.FusedAddLayerNorm, "float64", {}),
-        (ln_layers.FusedAddLayerNorm, "float32", {"return_sum": True}),
-    ],
-    ids=lambda value: getattr(value, "__name__", str(value)),
-)
-@sampled_on("jax", 5)
-def test_norms(cls, policy, options, path):
-    pair, rms = cls is ln_layers.FusedAddLayerNorm, cls is ln_layers.FusedRMSNorm
-    layer = randomized(cls(dtype=policy, **options), [SHAPE, SHAPE] if pair else SHAPE)
-    dtype = layer.compute_dtype
-    inputs = [normal(seed, SHAPE, dtype) for seed in range(1 + pair)]
-    upstream = [normal(9 + seed, SHAPE, dtype) for seed in range(1 + ("return_sum" in options))]
-    with path():
-        actual = differentiate(layer, lambda *x: layer(list(x) if pair else x[0]), inputs, upstream)
-
-    weights = [layer.scale, None] if rms else [layer.gamma, layer.beta]
-    total, values = sum(map(array, inputs)), [w if w is None else array(w) for w in weights]
-    y, backward = reference.norm(total, *values, layer.axis, layer.epsilon, rms)
-    dx, *dweights = backward(array(upstream[0]))
-    expected = (
-        [y, total][: len(upstream)],
-        [dx + sum(map(array, upstream[1:]))] * len(inputs),
-        {id(w): d for w, d in zip(weights, dweights, strict=True) if w is not None},
-    )
-    assert_same(actual, expected, TOLERANCE[dtype])
 
 
 @both_paths
@@ -190,15 +125,6 @@ def test_all_four_options_with_a_gradient_that_grows(kind, sequences, path, monk
 
 
 @both_paths
-@both_cells
-@pytest.mark.parametrize("cells", [CELLS, STEPPED], ids=["fused", "stepped"])
-def test_cells(cells, kind, path, monkeypatch):
-    cell = cells[kind](UNITS, zoneout=0.25, input_offset=True, dropconnect=0.5, dtype="float64")
-    layer = keras.layers.RNN(cell, return_sequences=True, return_state=True, dtype="float64")
-    check_sequence(layer, monkeypatch, path)
-
-
-@both_paths
 @every_form
 @sampled_on("jax", 4)
 def test_each_form_with_masks_resets_noise_and_the_guard(kind, form, path, monkeypatch):
@@ -207,13 +133,6 @@ def test_each_form_with_masks_resets_noise_and_the_guard(kind, form, path, monke
     layer = LAYERS[kind](UNITS, return_state=True, dtype="float64", **options, **form)
     flags = steps_flagged(np.random.default_rng(0))
     assert check_sequence(layer, monkeypatch, path, training=True, gain=12, **flags) > 0
-
-
-@every_form
-def test_each_form_runs_the_kernels_in_float32(kind, form, monkeypatch):
-    layer = LAYERS[kind](UNITS, return_state=True, go_backwards=True, **form)
-    check_sequence(layer, monkeypatch, contextlib.nullcontext)
-    assert "layer_backward" in kernels_used(layer, normal(0, SHAPE, "float32"))
 
 
 @every_form

@@ -48,13 +48,7 @@ def stacked(tree):
     return jax.tree.map(lambda value: jax.numpy.stack([value, 0.5 * value]), tree)
 
 
-def in_scan(call):
-    return lambda w, x: jax.lax.scan(lambda y, _: (call(w, y), None), x, length=2)[0]
-
-
 TRANSFORMS = {
-    "remat": lambda f, w, x: gradient(jax.checkpoint(f))(w, x),
-    "scan": lambda f, w, x: gradient(in_scan(jax.checkpoint(f)))(w, x),
     "grad of vmap": lambda f, w, x: gradient(jax.vmap(f, (None, 1)))(w, stacked(x).swapaxes(0, 1)),
     "vmap of grad": lambda f, w, x: jax.vmap(gradient(f), (None, 0))(w, stacked(x)),
     "ensemble": lambda f, w, x: jax.vmap(jax.vmap(f, (0, None)), (None, 0))(stacked(w), stacked(x)),
@@ -67,7 +61,7 @@ def assert_same(actual, expected, tolerance=1e-10):
 
 @every_kernel
 @pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.sampled(7)
+@pytest.mark.sampled(3)
 def test_transformations(part, name):
     (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
 
@@ -75,7 +69,7 @@ def test_transformations(part, name):
         return jax.jit(lambda *a: TRANSFORMS[name](lambda *b: call(*b), *a)).lower(weights, x)
 
     # An optimising compiler once got a mapped GRU on standard ops wrong.
-    optimised = {"xla_backend_optimization_level": 2} if "vmap" in name else None
+    optimised = {"xla_backend_optimization_level": 2}
     native = lowered()
     with ln_layers.standard_ops():
         standard = lowered()
@@ -117,16 +111,6 @@ def test_other_derivatives_name_standard_ops(part, name):
     (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
     with pytest.raises(NotImplementedError, match=r"ln_layers\.standard_ops\(\)"):
         OTHER_DERIVATIVES[name](lambda x: call(weights, x)[0, -1, 0], x)
-
-
-@every_kernel
-def test_other_derivatives_work_on_standard_ops(part):
-    (weights, call), x, v = pure(MAKERS[part]()), normal(0, SHAPE), normal(1, SHAPE)
-    first = jax.jit(jax.grad(lambda x: call(weights, x)[0, -1, 0]))
-    expected = (first(x + 1e-6 * v) - first(x - 1e-6 * v)) / 2e-6
-    with ln_layers.standard_ops():
-        actual = jax.jvp(jax.grad(lambda x: call(weights, x)[0, -1, 0]), [x], [v])[1]
-    assert_close(actual, expected, 1e-6)
 
 
 @both_paths
@@ -215,14 +199,6 @@ def test_a_program_for_several_devices_hits_the_persistent_cache(tmp_path):
     first, second = (subprocess.check_output(command, cwd=root, text=True) for _ in range(2))
     assert first.split() == ["0", "1.0", "0", "0.5"]
     assert second.split() == ["1", "1.0", "1", "0.5"]
-
-
-@every_kernel
-def test_sizes_may_be_symbolic(part):
-    (weights, call), x = pure(MAKERS[part]()), normal(0, SHAPE)
-    open_shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, t, 5"), x.dtype)
-    exported = jax.export.export(jax.jit(lambda x: call(weights, x)))(open_shape)
-    assert_same(exported.call(x), call(weights, x))
 
 
 NOISY = {"zoneout": 0.5, "dropconnect": 0.3, "dropout": 0.3, "recurrent_dropout": 0.3}

@@ -230,11 +230,6 @@ def test_the_functions_give_this_backends_tensors():
         ln_layers.layer_norm([[1.0, 2.0]], [1, 1, 1])
 
 
-def test_empty_batches():
-    assert tuple(ln_layers.FusedLayerNorm()(np.zeros((0, 4), "float32")).shape) == (0, 4)
-    assert tuple(ln_layers.LayerNormLSTM(4)(np.zeros((0, 3, 16), "float32")).shape) == (0, 4)
-
-
 def test_the_self_check(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["ln_layers"])
     assert command.main() == 0

@@ -19,24 +19,11 @@ from tests.backends.test_modules import assert_same  # noqa: E402
 from tests.support import docs  # noqa: E402
 from tests.support.runtimes import onnx_op_counts  # noqa: E402
 
-both_exporters = pytest.mark.parametrize("dynamo", [True, False], ids=["default", "torchscript"])
-
-
-class Flat(torch.nn.Module):
-    def __init__(self, rnn):
-        super().__init__()
-        self.rnn = rnn
-
-    def forward(self, x, mask, reset, h, c=None):
-        return tuple(leaves(self.rnn(x, h if c is None else (h, c), mask=mask, reset=reset)))
-
 
 def export(model, inputs, path, dynamo, axes=None):
     names = [f"input{i}" for i in range(len(inputs))]
     options = {}
-    if axes and dynamo:
-        options["dynamic_shapes"] = [dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes]
-    elif axes:
+    if axes:
         options["dynamic_axes"] = dict(zip(names, axes, strict=True))
     options |= {"input_names": names, "dynamo": dynamo, "external_data": False, "verbose": False}
     torch.onnx.export(model.eval(), inputs, path, **options)
@@ -46,30 +33,6 @@ def served(path, *inputs):
     session = onnxruntime.InferenceSession(path)
     names = [given.name for given in session.get_inputs()]
     return session.run(None, dict(zip(names, (x.numpy() for x in leaves(inputs)), strict=True)))
-
-
-@both_exporters
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        ("lstm", {"bidirectional": True, "proj_size": 4}),
-        ("gru", {"num_layers": 2, "batch_first": True}),
-    ],
-    ids=str,
-)
-def test_onnx_takes_any_batch_and_length(kind, options, dynamo, tmp_path):
-    model = Flat(randomized(STACKS[kind](FEATURES, 6, **options)))
-
-    def inputs(steps, batch):
-        x = normal(0, *(steps, batch)[:: -1 if model.rnn.batch_first else 1], FEATURES).float()
-        states = [normal(1, 2, batch, n).float() for n in model.rnn._spec.state_widths]
-        return x, x[..., 0] > -0.5, x[..., 1] > 0.5, *states
-
-    axes = [[0, 1]] * 3 + [[1]] * len(model.rnn._spec.state_widths)
-    export(model, inputs(4, 3), path := tmp_path / "model.onnx", dynamo, axes)
-    for sizes in (9, 5), (1, 1):
-        assert_same(served(path, *inputs(*sizes)), model(*inputs(*sizes)), 2e-5)
-    assert onnx_op_counts(path)["LayerNormalization"] == {"lstm": 6, "gru": 4}[kind]
 
 
 @pytest.mark.parametrize(("cls", "dynamo"), [(STACKS["lstm"], True), (CELLS["lstm"], False)])
@@ -97,6 +60,7 @@ def test_the_documented_export_and_its_8_bit_weights(tmp_path, monkeypatch):
     lstm = docs.run("docs/deployment.md", "From PyTorch")["lstm"]
     docs.run("docs/deployment.md", "8-bit weights")
     x, (whole, small) = torch.randn(3, 70, 80), (tmp_path / f"{n}.onnx" for n in ("model", "small"))
+    assert onnx_op_counts(whole)["LayerNormalization"] == 6
     assert small.stat().st_size < 0.35 * whole.stat().st_size
     assert_same(served(whole, x), lstm(x), 1e-4)
     y, expected = served(small, x)[0], lstm(x)[0].detach().numpy()

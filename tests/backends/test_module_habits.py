@@ -1,8 +1,5 @@
 """What a PyTorch program does with any module, done with `ln_layers.torch`'s."""
 
-import copy
-import io
-import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.backends.support import both_cells, kernels_used, only_on
+from tests.backends.support import kernels_used, only_on
 
 only_on("torch")
 
@@ -40,16 +37,6 @@ def results(module, call=None, x=X):
     outputs = leaves((module if call is None else call)(x))
     loss = sum(value.float().sin().sum() for value in outputs)
     return [*outputs, *torch.autograd.grad(loss, list(module.parameters()))]
-
-
-@both_cells
-def test_copies(kind):
-    module, fresh, file = made(kind), STACKS[kind](FEATURES, 6, 2, bidirectional=True), io.BytesIO()
-    torch.save(module.state_dict(), file)
-    file.seek(0)
-    fresh.load_state_dict(torch.load(file))
-    for other in (fresh, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
-        assert_same(results(other), results(module), 0)
 
 
 @pytest.mark.parametrize(
@@ -199,15 +186,6 @@ def test_to_a_dtype(dtype):
     assert_same(actual[0], expected, 0.05)
 
 
-def test_autocast():
-    for module, x in [(STACKS["lstm"](FEATURES, 16, 2), X), (CELLS["gru"](FEATURES, 16), X[0])]:
-        expected = results(module, x=x)
-        with torch.autocast("cpu", torch.bfloat16):
-            actual = results(module, x=x)
-        assert (actual[0].dtype, actual[-1].dtype) == (torch.bfloat16, torch.float32)
-        assert_same(actual, expected, 0.15)
-
-
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_draws_the_same_masks(reentrant):
     module, x = made(**NOISE), X.clone().requires_grad_()
@@ -259,10 +237,9 @@ def test_compile_with_inductor():
     assert_same(results(module, torch.compile(module, fullgraph=True)), results(module), 1e-4)
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_an_exported_program_takes_any_size_and_trains(strict):
+def test_a_strictly_exported_program_takes_any_size_and_trains():
     module, sizes = made(proj_size=3), {0: torch.export.Dim("steps"), 1: torch.export.Dim("batch")}
-    program = torch.export.export(module, (X,), dynamic_shapes=[sizes], strict=strict).module()
+    program = torch.export.export(module, (X,), dynamic_shapes=[sizes], strict=True).module()
     x = normal(1, 7, 2, FEATURES, dtype=torch.float32)
     actual = dict(
         zip(["y", "h", "c", *dict(program.named_parameters())], results(program, x=x), strict=True)

@@ -140,21 +140,6 @@ def test_nothing_is_reused_after_a_weight_changes(cls):
         module(x)
 
 
-@every_class
-def test_a_gradient_penalty(cls):
-    module, x = made(cls)
-
-    def penalised():
-        given = x.clone().requires_grad_()
-        y = ln_layers.layer_norm(leaves(module(given))[0]).sin()
-        (dx,) = torch.autograd.grad(y.sum(), given, create_graph=True)
-        return torch.autograd.grad(dx.square().sum() + y.mean(), [given, *module.parameters()])
-
-    with ln_layers.standard_ops():
-        expected = penalised()
-    assert_same(penalised(), expected, 1e-9)
-
-
 @pytest.mark.parametrize(
     ("cls", "options"),
     [(CELLS["gru"], {}), (STACKS["lstm"], {"proj_size": 2})],

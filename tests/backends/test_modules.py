@@ -2,10 +2,9 @@
 
 import doctest
 
-import numpy as np
 import pytest
 
-from tests.backends.support import LAYERS, both_cells, kernels_used, only_on
+from tests.backends.support import LAYERS, both_cells, only_on
 
 only_on("torch")
 
@@ -13,9 +12,8 @@ import torch  # noqa: E402
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence  # noqa: E402
 
 import ln_layers.torch  # noqa: E402
-from tests.backends import modules  # noqa: E402
 from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, randomized  # noqa: E402
-from tests.support.compare import assert_close, random_mask  # noqa: E402
+from tests.support.compare import assert_close  # noqa: E402
 
 BATCH, STEPS = 5, 4
 NOISE = {"lstm": 0.03, "gru": 0.1}
@@ -35,48 +33,6 @@ def random_state(module, *batch, seed=1):
     widths = module._spec.state_widths
     states = [normal(seed + i, count, *batch, width) for i, width in enumerate(widths)]
     return tuple(states) if len(states) > 1 else states[0]
-
-
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        ("lstm", {"num_layers": 3, "bidirectional": True}),
-        ("gru", {"num_layers": 2, "bidirectional": True, "batch_first": True, "zoneout": 0.25}),
-        ("lstm", {"num_layers": 2, "bidirectional": True, "proj_size": 3, "input_offset": True}),
-        ("lstm", {"norm_placement": "gates", "cell_clip": 1.2, "batch_first": True}),
-        ("lstm", {"bias": False, "normalize_input": False, "normalize_carry": True}),
-        ("gru", {"norm_placement": "sum", "num_layers": 2, "norm_epsilon": 0.1}),
-        ("gru", {"bias": False}),
-    ],
-    ids=str,
-)
-def test_outputs_and_gradients_match_float64(kind, options):
-    module, rng = made(kind, **options), np.random.default_rng(0)
-    flags = {"mask": random_mask(rng, BATCH, STEPS)}
-    if not module.bidirectional:
-        flags["reset"] = rng.random((BATCH, STEPS)) < 0.3
-
-    def laid(value):
-        return value if module.batch_first else value.transpose(0, 1)
-
-    x, hx = normal(0, BATCH, STEPS, FEATURES), random_state(module, BATCH)
-    inputs = [value.requires_grad_() for value in (x, *leaves(hx))]
-    y, last = module(laid(x), hx, **{name: laid(torch.tensor(v)) for name, v in flags.items()})
-    outputs = [laid(y), *leaves(last)]
-    upstream = [normal(7 + i, *value.shape) for i, value in enumerate(outputs)]
-    gradients = torch.autograd.grad(outputs, [*inputs, *module.parameters()], upstream)
-    x, *states = (value.detach().numpy() for value in inputs)
-    dy, *dstates = (value.numpy() for value in upstream)
-    assert_same([outputs, gradients], modules.stack(module, x, states, dy, dstates, **flags))
-
-
-@both_cells
-def test_the_kernels_are_used(kind):
-    x = normal(0, STEPS, BATCH, FEATURES)
-    used = kernels_used(lambda x: made(kind)(x)[0], x)
-    assert used == {"layer_forward", "layer_backward"}
-    cell = CELLS[kind](FEATURES, 6).double()
-    assert kernels_used(lambda x: leaves(cell(x[0]))[0], x) == used
 
 
 @both_cells

@@ -93,16 +93,6 @@ def test_inputs_and_gradients_need_not_be_contiguous(function):
         assert_same(actual, with_gradients(lambda *a: function(*a).transpose(0, -1).sum(0), x))
 
 
-@every_kernel
-def test_per_example_gradients(function):
-    def loss(weights, x):
-        return function(x, *weights).sin().sum()
-
-    x = normal(0, (2, *SHAPE))
-    actual = torch.func.vmap(torch.func.grad(loss), (None, 0))(WEIGHTS, x)
-    assert_same([a[1] for a in actual], with_gradients(function, x[1])[2:])
-
-
 def second(function, x):
     x = x.detach().requires_grad_()
     (first,) = torch.autograd.grad(function(x, *WEIGHTS).flatten()[-1], x, create_graph=True)

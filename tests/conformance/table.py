@@ -1,4 +1,4 @@
-"""Every public layer, cell and Sonnet module. Each suite in this folder runs all that apply."""
+"""Every public layer, cell and Sonnet module, for the stored files and this folder's tests."""
 
 import dataclasses
 from collections.abc import Callable

@@ -1,6 +1,5 @@
-"""Each way of differentiating gives on the native ops what it gives on standard ops."""
+"""Derivatives that tests/backends/pairs lacks: traced, in training, and those that are refused."""
 
-import contextlib
 import functools
 
 import keras
@@ -9,11 +8,12 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
-from tests.conformance.table import RARER, SHAPE, TABLE, each
+from tests.conformance.table import PLAIN, SHAPE, TABLE, each
 from tests.support.tf_helpers import (
     LAYERS,
     assert_all_close,
     both_cells,
+    both_paths,
     normal,
     outputs_and_gradients,
     random_loss,
@@ -34,14 +34,6 @@ def penalty(call, x, weights):
     return outputs_and_gradients(first_gradients, [x], weights)
 
 
-def jacobians(call, x, weights, vectorize=True):
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(x)
-        y = call(x)[:, -1, :2]
-    options = {"experimental_use_pfor": vectorize}
-    return [tape.jacobian(y, weights[0], **options), tape.batch_jacobian(y, x, **options)]
-
-
 def forward_mode(call, x, weights):
     primals = [x, *weights]
     tangents = [normal(i, primal.shape) for i, primal in enumerate(primals)]
@@ -50,68 +42,39 @@ def forward_mode(call, x, weights):
     return accumulator.jvp(y)
 
 
-def mapped(function, x, vectorize):
-    if vectorize:
-        return tf.vectorized_map(function, x[:, None])
-    return tf.nest.map_structure(lambda *rows: tf.stack(rows), *map(function, x[:, None]))
-
-
-def per_example_outputs(call, x, weights, vectorize=True):
-    return mapped(call, x, vectorize)
-
-
-def per_example_gradients(call, x, weights, vectorize=True):
-    return mapped(lambda row: outputs_and_gradients(call, [row], weights), x, vectorize)
-
-
 def recomputed(call, x, weights):
     return outputs_and_gradients(tf.recompute_grad(call), [x], weights)
 
 
-VECTORIZED = (jacobians, per_example_outputs, per_example_gradients)
-
-
-def compare(method, call, weights, graph, steps=SHAPE[1]):
-    x = normal(1, SHAPE)[:, :steps]
+def compare(method, call, weights, graph):
+    run = functools.partial(method, call, normal(1, SHAPE), weights)
     with ln_layers.standard_ops():
-        expected = method(call, x, weights, *[False] * (method in VECTORIZED))
+        expected = run()
     assert all(np.any(value) for value in tf.nest.flatten(expected))
-
-    def run():
-        return method(call, x, weights)
-
     assert_all_close((tf.function(run, autograph=False) if graph else run)(), expected, 1e-9)
 
 
-@each(TABLE, slow=RARER)
-@pytest.mark.parametrize("graph", [False, True], ids=["eager", "graph"])
+@each(PLAIN)
 @pytest.mark.parametrize("method", [penalty, forward_mode, recomputed])
-@pytest.mark.sampled(12)
-def test_derivatives(entry, method, graph):
-    if method is forward_mode and graph and not entry.is_norm:
+@pytest.mark.sampled(3)
+def test_derivatives_in_a_graph(entry, method):
+    if method is forward_mode and not entry.is_norm:
         pytest.skip("TensorFlow has no forward mode through a traced loop")
     module, call = entry.make()
-    if not entry.is_guarded or method is recomputed:
-        return compare(method, call, variables(module), graph)
-    for path in (contextlib.nullcontext, ln_layers.standard_ops):
-        run = functools.partial(method, call, normal(1, SHAPE), variables(module))
-        with path(), pytest.raises((NotImplementedError, LookupError), match="max_gradient_growth"):
-            (tf.function(run, autograph=False) if graph else run)()
+    compare(method, call, variables(module), graph=True)
 
 
-@each(TABLE, slow=RARER)
-@pytest.mark.parametrize("graph", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_jacobians(entry, graph):
+@each([entry for entry in TABLE if entry.is_guarded])
+@both_paths
+@pytest.mark.parametrize(
+    ("method", "graph"), [(penalty, True), (penalty, False), (forward_mode, False)]
+)
+@pytest.mark.sampled(3)
+def test_a_stated_guard_has_no_other_derivative(entry, method, graph, path):
     module, call = entry.make()
-    compare(jacobians, call, variables(module), graph, steps=2)
-
-
-@each(TABLE, slow=RARER)
-def test_vectorized_map(entry):
-    module, call = entry.make()
-    # TensorFlow cannot vectorise the gradient of the loop around a cell, stock or ours.
-    method = per_example_outputs if entry.is_stepped else per_example_gradients
-    compare(method, call, variables(module), graph=False)
+    run = functools.partial(method, call, normal(1, SHAPE), variables(module))
+    with path(), pytest.raises((NotImplementedError, LookupError), match="max_gradient_growth"):
+        (tf.function(run, autograph=False) if graph else run)()
 
 
 @both_cells

@@ -1,4 +1,3 @@
-import copy
 from pathlib import Path
 
 import keras
@@ -7,15 +6,17 @@ import tensorflow as tf
 
 import ln_layers
 from tests.conformance import converted, stored
-from tests.conformance.table import KERAS, SHAPE, SONNET, each, keras_model
-from tests.support.tf_helpers import assert_all_close, normal, run_python
+from tests.conformance.table import SHAPE
+from tests.support.tf_helpers import assert_all_close, run_python
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def test_every_format_round_trips_through_a_fresh_process(tmp_path):
-    stored.write(tmp_path, "all")
-    assert run_python("-m", "tests.conformance.stored", "check", tmp_path, "all").split()[-1] == "9"
+@pytest.mark.parametrize("entries", ["0.4", pytest.param("all", marks=pytest.mark.slow)])
+def test_every_format_round_trips_through_a_fresh_process(entries, tmp_path):
+    stored.write(tmp_path, entries)
+    printed = run_python("-m", "tests.conformance.stored", "check", tmp_path, entries)
+    assert printed.split()[-1] == "9"
 
 
 @pytest.mark.parametrize("version", ["0.1", "0.2", "0.3", "0.4"])
@@ -76,18 +77,3 @@ def test_a_checkpoint_holds_the_cells_of_a_stack(tmp_path):
     tf.train.Checkpoint(saved).write(tmp_path / "stack")
     tf.train.Checkpoint(restored).read(tmp_path / "stack").assert_consumed()
     assert_all_close(restored.get_weights(), saved.get_weights(), 0)
-
-
-@each(KERAS)
-def test_clone_model(entry):
-    model, x = keras_model(entry, "float64"), normal(1, SHAPE)
-    clone = keras.models.clone_model(model)
-    clone.set_weights(model.get_weights())
-    assert clone.layers[-1].get_config() == model.layers[-1].get_config()
-    assert_all_close(clone(x), model(x), 0)
-
-
-@each(SONNET)
-def test_deep_copy(entry):
-    (module, call), x = entry.make(), normal(1, SHAPE)
-    assert_all_close(entry.call(copy.deepcopy(module), x), call(x), 0)

@@ -12,7 +12,6 @@ import ln_layers
 from tests.conformance.table import SHAPE, TABLE, each
 from tests.support.tf_helpers import (
     assert_all_close,
-    native_ops,
     normal,
     outputs_and_gradients,
     variables,
@@ -44,18 +43,6 @@ def test_the_docstring_examples_run(public):
     results = doctest.DocTestRunner().run(examples)
     assert results.attempted > 0
     assert results.failed == 0
-
-
-@each(TABLE)
-def test_the_native_op_is_used_except_under_standard_ops(entry):
-    module, call = entry.make()
-
-    def run():
-        return outputs_and_gradients(call, [normal(1, SHAPE)], variables(module))
-
-    assert set(native_ops(run)) == {entry.op, entry.op + "Grad"}
-    with ln_layers.standard_ops():
-        assert not native_ops(run)
 
 
 @each(TABLE)

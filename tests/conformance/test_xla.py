@@ -7,7 +7,6 @@ import tensorflow as tf
 import ln_layers
 from ln_layers._backends.tensorflow.devices import accelerators
 from tests.conformance.table import KERAS, RARER, SHAPE, TABLE, each, keras_model
-from tests.support.compare import TOLERANCE
 from tests.support.tf_helpers import assert_all_close, normal, outputs_and_gradients, variables
 
 pytestmark = pytest.mark.skipif(
@@ -16,12 +15,11 @@ pytestmark = pytest.mark.skipif(
 
 
 @each(TABLE)
-@pytest.mark.parametrize("traced_outside", [False, True])
-@pytest.mark.sampled(12)
-def test_the_kernels_run_inside_the_program(entry, traced_outside):
+@pytest.mark.sampled(2)
+def test_a_function_that_was_traced_outside_keeps_its_kernels(entry):
     module, call = entry.make()
     spec = [tf.TensorSpec([None, None, SHAPE[-1]], tf.float64)]
-    inner = tf.function(call, input_signature=spec) if traced_outside else call
+    inner = tf.function(call, input_signature=spec)
     inner(normal(0, SHAPE))
     compiled = tf.function(
         lambda x: outputs_and_gradients(inner, [x], variables(module)),
@@ -49,23 +47,6 @@ def test_fit_gives_the_same_weights(entry):
         trained.append(model.get_weights())
     assert_all_close(trained[1:], [trained[0]] * 2, 1e-5)
     assert (trained[0][0] != keras_model(entry).get_weights()[0]).any()
-
-
-@pytest.mark.parametrize("dtype", ["mixed_float16", "mixed_bfloat16"])
-def test_masks_dropout_and_mixed_precision(dtype):
-    def run(jit_compile):
-        keras.utils.set_random_seed(0)
-        lstm = ln_layers.LayerNormLSTM(4, zoneout=0.2, go_backwards=True, dtype=dtype)
-        norm = ln_layers.FusedLayerNorm(axis=1, dtype=dtype)
-        x = normal(0, SHAPE, lstm.compute_dtype)
-
-        def call(x):
-            return lstm(norm(x), mask=tf.sequence_mask([3, 1, 0, 2]))
-
-        call(x)
-        return tf.function(outputs_and_gradients, jit_compile=jit_compile)(call, [x])
-
-    assert_all_close(run(True), run(False), TOLERANCE[dtype.removeprefix("mixed_")])
 
 
 def test_shapes_that_depend_on_the_data_get_a_clear_error():

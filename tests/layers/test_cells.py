@@ -6,22 +6,17 @@ import pytest
 import tensorflow as tf
 from keras.layers import RNN
 
-import ln_layers
-from tests.support import reference
-from tests.support.compare import STATES, TOLERANCE, random_mask
+from tests.support.compare import STATES
 from tests.support.tf_helpers import (
     CELLS,
     assert_all_close,
     both_cells,
-    both_paths,
     native_ops,
     normal,
-    offset_of,
     op_counts,
     outputs_and_gradients,
     random_loss,
     randomize,
-    reference_params,
     variables,
 )
 
@@ -34,49 +29,6 @@ def built(kind, units=5, features=3, dtype="float64", **options):
 
 def random_states(kind, dtype="float64"):
     return [normal(5 + i, (4, 5), dtype) for i in range(STATES[kind])]
-
-
-@both_paths
-@both_cells
-@pytest.mark.parametrize(
-    "options",
-    [
-        *[{}, {"normalize_input": False}, {"use_bias": False}, {"zoneout": 0.25}],
-        *[{"dtype": dtype} for dtype in ("float32", "mixed_float16", "mixed_bfloat16")],
-    ],
-    ids=str,
-)
-def test_a_masked_rnn_matches_float64(kind, options, path):
-    cell = built(kind, **options)
-    layer = RNN(cell, return_sequences=True, return_state=True, dtype=cell.dtype_policy)
-    dtype, mask = cell.compute_dtype, random_mask(np.random.default_rng(0), 4, 3)
-    x, dy, states = (
-        normal(0, (4, 3, 3), dtype),
-        normal(1, (4, 3, 5), dtype),
-        random_states(kind, dtype),
-    )
-    with path(), tf.GradientTape() as tape:
-        tape.watch([x, states])
-        outputs = layer(x, initial_state=states, mask=tf.constant(mask))
-    sources = [x, states, cell.kernel, cell.recurrent_kernel, cell.recurrent_norm.gamma]
-    upstream = [tf.cast(d, y.dtype) for d, y in zip([dy, *states], outputs, strict=True)]
-    gradients = tape.gradient(list(outputs), sources, upstream)
-
-    x, kernel = reference.f64(x), reference.f64(cell.kernel)
-    y, last, backward = reference.sequence(
-        kind,
-        x @ kernel + offset_of(cell),
-        cell.recurrent_kernel,
-        states,
-        reference_params(cell),
-        mask,
-        zoneout=cell.zoneout,
-    )
-    d = backward(dy, states)
-    dkernels = [np.einsum("bsi,bsg->ig", x, d["xw"]), d["recurrent_kernel"]]
-    expected = [y, last, d["xw"] @ kernel.T, d["states"], dkernels, d["params"]["recurrent_gamma"]]
-    assert_all_close([outputs, gradients], expected, 5 * TOLERANCE[dtype])
-    assert {w.dtype for w in cell.weights} == {cell.variable_dtype}
 
 
 @pytest.mark.parametrize(
@@ -100,34 +52,6 @@ def test_finite_differences_for_every_input_and_weight(kind, options):
         below = loss()
         variable.assign_add(step)
         np.testing.assert_allclose(tf.reduce_sum(gradient * step), (above - below) / 2, rtol=1e-6)
-
-
-@both_cells
-def test_every_way_of_running_gives_the_same_gradients(kind):
-    cell, x = built(kind), normal(0, (4, 6, 3))
-    looped, unrolled = (RNN(cell, True, unroll=u, dtype="float64") for u in (False, True))
-
-    def by_hand(x):
-        states, outputs = cell.get_initial_state(4), []
-        for step in tf.unstack(x, axis=1):
-            output, states = cell(step, states)
-            outputs.append(output)
-        return tf.stack(outputs, 1)
-
-    def run(function):
-        return outputs_and_gradients(function, [x], variables(cell))
-
-    with ln_layers.standard_ops():
-        expected = run(looped)
-    for function in (looped, unrolled, by_hand):
-        assert_all_close(run(function), expected, 1e-11)
-        assert_all_close(tf.function(run)(function), expected, 1e-11)
-    assert_all_close(run(tf.function(looped)), expected, 1e-11)
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(x)
-        loss = random_loss(looped(x))
-    for _ in range(2):
-        assert_all_close(tape.gradient(loss, [x, *variables(cell)]), expected[1:], 1e-11)
 
 
 @both_cells

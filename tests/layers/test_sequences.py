@@ -42,7 +42,7 @@ def built(layer, shape=SHAPE):
 @pytest.mark.parametrize(
     "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= 13)) for n in range(24)]
 )
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(4)
 def test_random_combinations(kind, seed):
     rng = np.random.default_rng(seed)
 

@@ -52,8 +52,9 @@ def test_scale_and_offset_at_call_time(shape):
 
 
 @both_cells
-@pytest.mark.parametrize("lengths", [None, [4, 0, 2], 2])
-def test_every_unroll_matches_float64(kind, lengths):
+@pytest.mark.parametrize("lengths", [[4, 0, 2], 2], ids=["a length of zero", "one for all"])
+@pytest.mark.sampled(2)
+def test_every_unroll_takes_odd_lengths(kind, lengths):
     core, unrolled = (kinds[kind](5, dtype=tf.float64) for kinds in (CORES, UNROLLED))
     template = core.initial_state(3)
     x, *states = inputs = [normal(0, (4, 3, 2)), *(normal(i, (3, 5)) for i in (1, 2))][
@@ -62,20 +63,19 @@ def test_every_unroll_matches_float64(kind, lengths):
 
     def run(module, unroll, lengths=lengths):
         def call(x, *states):
-            given = None if lengths is None else tf.constant(lengths)
-            return unroll(x, tf.nest.pack_sequence_as(template, states), given)
+            return unroll(x, tf.nest.pack_sequence_as(template, states), tf.constant(lengths))
 
         return results(module, tf.function(call), *inputs)
 
     actual = run(unrolled, unrolled)
-    each = None if lengths is None else np.broadcast_to(np.int32(lengths), 3)
+    each = np.broadcast_to(np.int32(lengths), 3)
     for unroll in (snt.dynamic_unroll, snt.static_unroll):
         assert_all_close(run(core, lambda *a, f=unroll: f(core, *a), each), actual, 1e-11)
 
     params = {"input_gamma": core.scale_i, "recurrent_gamma": core.scale_h, "bias": core.b}
     if kind == "lstm":
         params |= {"state_gamma": core.scale_c, "state_beta": core.offset_c}
-    mask = None if lengths is None else np.arange(4) < each[:, None]
+    mask = np.arange(4) < each[:, None]
     y, last, _ = reference.sequence(
         kind, np.swapaxes(x @ core.w_i + core.x_offset, 0, 1), core.w_h, states, params, mask
     )
