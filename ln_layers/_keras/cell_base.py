@@ -16,10 +16,10 @@ from ln_layers._fixed import FixedWeights
 from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
-from ln_layers._keras.cell_parts import Absent, Holder
-from ln_layers._keras.norms import FusedLayerNorm
+from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
+from ln_layers._keras.wide_state import UncastState
 from ln_layers._spec import MATRICES, OPTIONS, CellSpec, with_options
-from ln_layers._types import Tensor
+from ln_layers._types import Tensor, state_dtypes, wide
 
 # Each role's path of attributes. The norms only hold weights, where Addons' files have them.
 _PATHS = {
@@ -41,9 +41,14 @@ def drawing(mean: np.ndarray, deviation: float) -> Callable:
     return lambda shape, dtype=None: noise(shape, dtype) + keras.ops.convert_to_tensor(mean, dtype)
 
 
+def _in_float32(draw: Callable) -> Callable:
+    """The orthogonal initializer's QR has no 16 bits."""
+    return lambda shape, dtype=None: keras.ops.cast(draw(shape, dtype="float32"), dtype)
+
+
 @with_options(but=("max_gradient_growth",))
-class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
-    _part = "step"
+class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.Layer):
+    _part, _state_argument = "step", "states"
     _ATTRIBUTES = {"input_offset": "kernel_offset", "carry": "state_carry"}  # noqa: RUF012
     _family: str
 
@@ -66,7 +71,7 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
             common = {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
             if attribute == "gamma":  # A GRU's bias serves as its norms' betas.
                 options: dict = {"epsilon": spec.norm_epsilon, "center": self._family == "lstm"}
-                setattr(self, name, FusedLayerNorm(**options, **common))
+                setattr(self, name, Norm(**options, **common))
             elif role in self._ATTRIBUTES:
                 setattr(self, name, Holder(attribute, spec.is_trained(role), **common))
         if not spec.normalize_input:
@@ -86,10 +91,10 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         except AttributeError:
             return None
 
-    def _norm(self, role: str) -> FusedLayerNorm:
+    def _norm(self, role: str) -> Norm:
         return getattr(self, self._place(role).partition(".")[0])
 
-    def _gate_norms(self) -> list[FusedLayerNorm]:
+    def _gate_norms(self) -> list[Norm]:
         gammas = (role for role in self._roles() if role.endswith("gamma"))
         return [self._norm(role) for role in gammas if role != "state_gamma"]
 
@@ -108,10 +113,11 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         shapes, bias = spec.shapes(features), _initial.of(spec, "bias", features)
 
         def weight(role: str, prefix: str, initializer: Any = None) -> keras.Variable:
+            draw = initializer or getattr(self, f"{prefix}_initializer")
             return self.add_weight(
                 name=role,
                 shape=shapes[role],
-                initializer=initializer or getattr(self, f"{prefix}_initializer"),
+                initializer=draw if self.dtype == wide(self.dtype) else _in_float32(draw),
                 regularizer=getattr(self, f"{prefix}_regularizer"),
                 constraint=getattr(self, f"{prefix}_constraint"),
                 autocast=False,
@@ -134,9 +140,8 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
                 holder = getattr(self, self._ATTRIBUTES[role])
                 holder.initial = self._initial_value(role, features)
                 holder.build()
-        self._copy_with(self.kernel)
 
-    def _default_beta(self, norm: FusedLayerNorm, features: int) -> _initial.Normal:
+    def _default_beta(self, norm: Norm, features: int) -> _initial.Normal:
         """The gates' betas share the bias' noise, and its mean too if there is no bias."""
         if norm not in (norms := self._gate_norms()):
             return _initial.of(self._spec, "state_beta", features)
@@ -164,6 +169,10 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
             return None
         return self.activation, self.recurrent_activation
 
+    def get_initial_state(self, batch_size: Any = None) -> list[Tensor]:
+        pairs = zip(self._spec.state_widths, state_dtypes(self.compute_dtype), strict=False)
+        return [keras.ops.zeros((batch_size, width), dtype) for width, dtype in pairs]
+
     def call(self, inputs: Tensor, states: Any, training: Any = False) -> tuple[Any, Any]:
         old, x = keras.tree.flatten(states), as_float(self, inputs)
         noise = self._noise(x, training, old[0] if old else None)
@@ -175,13 +184,15 @@ class CellBase(NativeLayer, CellNoise, FixedWeights, keras.layers.Layer):
         store["form"] = np.array(self._form(), "float32")
 
     def load_own_variables(self, store: Any) -> None:
-        arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
-        form = arrays.pop("form", None)
-        carry = None if form is None else _form.check(self._spec, form)
-        super().load_own_variables(arrays)
-        self._begin_loading()
-        if carry is not None:
-            self._fill("carry", carry)
+        parts = [part for part in self._layers if isinstance(part, Part)]
+        with Loading(self.weights, parts).step():
+            arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
+            form = arrays.pop("form", None)
+            carry = None if form is None else _form.check(self._spec, form)
+            super().load_own_variables(arrays)
+            self._begin_loading()
+            if carry is not None:
+                self._fill("carry", carry)
 
     def _foreign_names(self) -> Iterator[tuple[str, str]]:
         spec = self._spec

@@ -12,7 +12,7 @@ from ln_layers._backends import tensorflow as xp
 from ln_layers._fixed import FixedWeights
 from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._spec import MATRICES, CellSpec, with_options
-from ln_layers._types import wide
+from ln_layers._types import state_dtypes, wide
 
 Initializer: TypeAlias = snt.initializers.Initializer | None
 
@@ -92,7 +92,6 @@ class Base(FixedWeights, snt.Module):
         for role in self._spec.shapes(features):
             values, name = self._draw(role, features), _VARIABLES[role]
             setattr(self, name, tf.Variable(values, self._spec.is_trained(role), name=name))
-        self._copy_with(self.w_i)
 
     @snt.no_name_scope
     def _variable(self, role: str) -> tf.Variable | None:
@@ -114,8 +113,6 @@ class Base(FixedWeights, snt.Module):
     @snt.no_name_scope
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(_migrations.sonnet_state(state, self._family))
-        if "w_i" in state:
-            self._copy_with(self.w_i)
 
     def _prepare(self, inputs: Any, is_training: Any) -> tuple[recurrent.Cell, Any, Any]:
         """The cell, the inputs and the noise."""
@@ -158,6 +155,5 @@ class Base(FixedWeights, snt.Module):
 
     def initial_state(self, batch_size: Any) -> Any:
         """A state of zeros."""
-        return self._state(
-            [tf.zeros([batch_size, n], self._dtype) for n in self._spec.state_widths]
-        )
+        pairs = zip(self._spec.state_widths, state_dtypes(self._dtype.name), strict=False)
+        return self._state([tf.zeros([batch_size, width], dtype) for width, dtype in pairs])

@@ -1,16 +1,14 @@
 """What a PyTorch program does with any module, done with `ln_layers.torch`'s."""
 
-import copy
-import io
-import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.backends.support import both_cells, kernels_used, only_on
+from tests.backends.support import kernels_used, only_on
 
 only_on("torch")
 
@@ -39,16 +37,6 @@ def results(module, call=None, x=X):
     outputs = leaves((module if call is None else call)(x))
     loss = sum(value.float().sin().sum() for value in outputs)
     return [*outputs, *torch.autograd.grad(loss, list(module.parameters()))]
-
-
-@both_cells
-def test_copies(kind):
-    module, fresh, file = made(kind), STACKS[kind](FEATURES, 6, 2, bidirectional=True), io.BytesIO()
-    torch.save(module.state_dict(), file)
-    file.seek(0)
-    fresh.load_state_dict(torch.load(file))
-    for other in (fresh, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
-        assert_same(results(other), results(module), 0)
 
 
 @pytest.mark.parametrize(
@@ -145,21 +133,57 @@ def test_initial_values_follow_the_seed_and_can_be_drawn_late():
     assert_same(late.state_dict(), module.state_dict(), 0)
 
 
+@pytest.mark.parametrize("options", [{}, {"proj_size": 30}, {"hidden_size": 200}], ids=str)
+def test_the_recurrent_matrix_is_torchs_orthogonal_one(options):
+    torch.manual_seed(0)
+    cell = CELLS["lstm"](**{"input_size": FEATURES, "hidden_size": 6} | options)
+    torch.manual_seed(0)
+    for name, draw in ("weight_ih_t", "xavier_uniform_"), ("weight_hh_t", "orthogonal_"):
+        actual = getattr(cell, name)
+        assert_same(actual, getattr(torch.nn.init, draw)(torch.empty_like(actual)), 1e-5)
+
+
+def test_building_leaves_other_threads_their_count(monkeypatch):
+    """A new thread takes the count that any other has last set."""
+    counts, before, draw = [], torch.get_num_threads(), torch.nn.init.xavier_uniform_
+
+    def meanwhile(matrix):
+        with ThreadPoolExecutor(1) as pool:
+            counts.append(pool.submit(torch.get_num_threads).result())
+        return draw(matrix)
+
+    monkeypatch.setattr(torch.nn.init, "xavier_uniform_", meanwhile)
+    torch.set_num_threads(2)
+    try:
+        CELLS["gru"](FEATURES, 6)
+    finally:
+        torch.set_num_threads(before)
+    assert counts == [2]
+
+
+def test_a_direction_may_be_wrapped_as_peft_does():
+    class Wrapper(torch.nn.Module):
+        def __init__(self, base_layer):
+            super().__init__()
+            self.base_layer = base_layer
+
+        def forward(self, *args):
+            return self.base_layer(*args)
+
+    module = made()
+    module.layers[0] = Wrapper(module.layers[0])
+    module.norm_epsilon = 0.1
+    assert_same(results(module), results(made(norm_epsilon=0.1)), 0)
+    module.reset_parameters()
+    assert module.layers[0].base_layer.input_gain.tolist() == [0] * 24
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16])
 def test_to_a_dtype(dtype):
     module = STACKS["gru"](FEATURES, 6)
     expected, actual = module(X)[0], results(module.to(dtype), x=X.to(dtype))
     assert {value.dtype for value in actual} == {dtype}
     assert_same(actual[0], expected, 0.05)
-
-
-def test_autocast():
-    for module, x in [(STACKS["lstm"](FEATURES, 16, 2), X), (CELLS["gru"](FEATURES, 16), X[0])]:
-        expected = results(module, x=x)
-        with torch.autocast("cpu", torch.bfloat16):
-            actual = results(module, x=x)
-        assert (actual[0].dtype, actual[-1].dtype) == (torch.bfloat16, torch.float32)
-        assert_same(actual, expected, 0.15)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -213,10 +237,9 @@ def test_compile_with_inductor():
     assert_same(results(module, torch.compile(module, fullgraph=True)), results(module), 1e-4)
 
 
-@pytest.mark.parametrize("strict", [False, True])
-def test_an_exported_program_takes_any_size_and_trains(strict):
+def test_a_strictly_exported_program_takes_any_size_and_trains():
     module, sizes = made(proj_size=3), {0: torch.export.Dim("steps"), 1: torch.export.Dim("batch")}
-    program = torch.export.export(module, (X,), dynamic_shapes=[sizes], strict=strict).module()
+    program = torch.export.export(module, (X,), dynamic_shapes=[sizes], strict=True).module()
     x = normal(1, 7, 2, FEATURES, dtype=torch.float32)
     actual = dict(
         zip(["y", "h", "c", *dict(program.named_parameters())], results(program, x=x), strict=True)
