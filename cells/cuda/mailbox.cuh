@@ -1,8 +1,8 @@
 // How values travel between the resident kernel's teams and its multipliers.
 //
 // A letter is a float whose last bit is the parity of the turn. Readers poll for that bit, which
-// needs no grid barrier and no fence. Each row has one mailbox for its factor and one for its
-// results, cleared before each launch. One of each is enough, since a row takes turns:
+// needs no grid barrier and no fence. A row's mailbox has one place for each letter of its factor
+// and its results, cleared before each launch. That is enough, since a row takes turns:
 //  - a team sends only after a barrier, by which all its threads have their results. So every block
 //    has read the last factor. That is why a masked row takes its turn like any other;
 //  - a block sends results only after it has read some of that factor, and so after that barrier.
@@ -37,20 +37,16 @@ class Postmark {
 };
 
 struct Mail {
-  uint32_t* letters;   // [groups, group_rows, factor_width + result_width]
+  uint32_t* letters;   // [B, factor_width + result_width]
   uint32_t* arrivals;  // [blocks], not 0 once that block has started
   // If null, a wait that expires ends the kernel with an error. Otherwise it sets this, and the
   // kernel runs on to its end with meaningless results.
   uint32_t* gave_up;
 
-  // The factor's mailbox of a group's row number `index`. That of its results follows.
-  LN_DEVICE uint32_t* Of(const ResidentPlan& plan, int group, int index) const {
-    uint32_t* const first = plan.local ? reinterpret_cast<uint32_t*>(shared_memory + plan.mail_at)
-                                       : letters + group * plan.group_rows * Stride(plan);
-    return first + index * Stride(plan);
-  }
-  static LN_DEVICE int Stride(const ResidentPlan& plan) {
-    return plan.factor_width + plan.result_width;
+  // A row's mailbox: its factor, then its results. In a local plan, rows count within the block.
+  LN_DEVICE uint32_t* Of(const ResidentPlan& plan, int row) const {
+    return (plan.local ? reinterpret_cast<uint32_t*>(shared_memory + plan.mail_at) : letters) +
+           row * plan.MailboxLetters();
   }
 
   // The whole block calls this first.
@@ -60,8 +56,8 @@ struct Mail {
       return;
     }
 #pragma unroll 1
-    for (int i = threadIdx.x; i < plan.group_rows * Stride(plan); i += blockDim.x) {
-      Of(plan, 0, 0)[i] = 0;
+    for (int i = threadIdx.x; i < plan.group_rows * plan.MailboxLetters(); i += blockDim.x) {
+      Of(plan, 0)[i] = 0;
     }
     __syncthreads();
   }
@@ -93,7 +89,7 @@ struct Mail {
         poll(postmark);
         arrived = __all_sync(0xffffffff, postmark.Matches());
       } while (!arrived & (++polls % 256 != 0));
-    } while (!arrived && !__all_sync(0xffffffff, GivesUp(polls)));
+    } while (!arrived && !Uniform(GivesUp(polls)));
   }
 
  private:
@@ -115,9 +111,9 @@ class MailboxLink {
   static constexpr bool kMayProject = false;
 
   // `first` is the thread's first unit.
-  LN_DEVICE MailboxLink(const Mail& mail, const ResidentPlan& plan, unsigned row, unsigned first)
+  LN_DEVICE MailboxLink(const Mail& mail, const ResidentPlan& plan, uint32_t* mailbox, unsigned first)
       : mail_(mail), plan_(plan) {
-    uint32_t* const mailbox = mail.Of(plan, row % plan.groups, row / plan.groups) + first % kWarp;
+    mailbox += first % kWarp;
     const unsigned tile_start = first - first % kWarp;
     factor_ = Pinned(mailbox + tile_start * (kDirection == kForward ? 1 : kGates));
     results_ = Pinned(mailbox + plan.factor_width + tile_start * kGates);

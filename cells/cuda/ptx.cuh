@@ -51,7 +51,11 @@ LN_DEVICE uint32_t OrXor(uint32_t bits, uint32_t a, uint32_t b) {
 }
 
 LN_DEVICE void Prefetch(const void* address) {
+#ifdef KNOB
+  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
+#else
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
 }
 
 // __syncthreads and __syncthreads_or for some of a block's warps. A block has 16 barriers.
@@ -65,7 +69,7 @@ LN_DEVICE bool SynchroniseAny(int barrier, int threads, bool flag) {
                : "+r"(any)
                : "r"(barrier), "r"(threads)
                : "memory");
-  return any;
+  return __all_sync(0xffffffff, any);  // So the compiler knows that it does not split a warp.
 }
 
 // The rest need sm_80.

@@ -8,7 +8,7 @@
 
 namespace ln::cuda {
 
-template <class Cell, Direction kDirection, int kFields, int kUnits, int kWarps>
+template <class Cell, Direction kDirection, int kFields, int kUnits>
 class RegisterShare {
   using Quad = Pack<float, 4>;
   static constexpr int kQuads = ParameterQuads(kKinds[Cell::kKind]);
@@ -97,7 +97,7 @@ class RegisterShare {
   }
 
   const Job& job_;
-  RowTeam<kWarps> team_;
+  RowTeam team_;
   const int first_;
   Quad* const parked_;
   float* const sums_;

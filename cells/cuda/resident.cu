@@ -16,7 +16,7 @@ struct Args {
 };
 
 template <class Kind, Direction kDirection, class Share>
-LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int first_row) {
+LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int team, int first_row) {
   const ResidentPlan& plan = a.plan;
   // A team's only row stays as long as it can. Several rows take turns, and hide each other's waits.
   const int stay = first_row + plan.AllTeams() < a.job.batch ? 1 : kLongestStay;
@@ -25,25 +25,22 @@ LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int first_row)
   if (kDirection == kBackward) share.StartGradients(false);
   a.mail.AwaitArrivals(plan);
 #pragma unroll 1
-  for (int turn = 0, row = first_row; turn <= a.job.steps;) {
+  for (int turn = 0, row = first_row, in_block = team; turn <= a.job.steps;) {
     const int count = std::min(stay, a.job.steps + 1 - turn);
-    MailboxLink<Kind::kGates, kDirection> link(a.mail, plan, row, share.First());
+    MailboxLink<Kind::kGates, kDirection> link(a.mail, plan, a.mail.Of(plan, plan.local ? in_block : row), share.First());
     VisitOf<Kind, kDirection, uint32_t> visit(a.job, share, row, turn, count);
     visit.MoveTo(0);
-    visit.Start(share, link);
-    visit.Settle(share);
 #pragma unroll 1
-    for (int i = 0;;) {
+    for (int i = 0; i < count; visit.MoveOn(++i)) {
       link.turn = (turn + i) & 1;
-      foresight.Look(row, turn + i);
-      visit.Run(share, cell, link);
-      if (++i == count) break;
-      visit.MoveOn(i);
       visit.Start(share, link);
+      foresight.Look(row, turn + i);
+      if (i == 0) visit.Settle(share);
+      visit.Run(share, cell, link);
     }
     visit.Leave(share);
-    row += plan.AllTeams();
-    if (row >= a.job.batch) row = first_row, turn += count;
+    row += plan.AllTeams(), in_block += plan.teams;
+    if (row >= a.job.batch) row = first_row, in_block = team, turn += count;
   }
   if (kDirection == kBackward) share.StoreGradients();
 }
@@ -69,12 +66,12 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Resident([[maybe_unused]] cons
   if constexpr (kUnits == kInMemory) {
     Member<float> me(a.whole_block);
     MemoryShare<Kind> share(a.job, me, me.SpareShared(), RoundUp(a.job.units, kMaxThreads), sums);
-    VisitRows<Kind, kDirection>(a, share, thread, first_row);
+    VisitRows<Kind, kDirection>(a, share, thread, team, first_row);
   } else {
-    RegisterShare<Kind, kDirection, kFields, kUnits, MostTeamWarps(kUnits)> share(
+    RegisterShare<Kind, kDirection, kFields, kUnits> share(
         a.job, thread, plan.team_threads,
         kFirstTeamBarrier + team, shared_memory + plan.teams_at + team * plan.team_words, sums);
-    VisitRows<Kind, kDirection>(a, share, thread, first_row);
+    VisitRows<Kind, kDirection>(a, share, thread, team, first_row);
   }
 #endif
 }
@@ -100,9 +97,9 @@ Kernel<Args> KernelFor(const LnCellProblem& p, Direction direction, const Reside
   return {"the resident kernel", function, plan.threads, plan.shared_bytes};
 }
 
-// On any card. The last of a group's mailboxes may be spare, and so up to half of them all.
+// In either direction, and on any card.
 int64_t MostLetters(const LnCellProblem& p) {
-  return 2 * p.batch * 2 * KindOf(p).gates * RoundUp(p.units, kTileColumns);
+  return p.batch * 2 * KindOf(p).gates * RoundUp(p.units, kTileColumns);
 }
 int64_t MostBlocks(const LnCellProblem& p) {
   return p.batch * (1 + KindOf(p).gates * CeilDiv(p.units, kTileColumns));
@@ -136,7 +133,7 @@ std::string ResidentLoop::Run(const LnCellTensors& t, void* stream, uint32_t* ga
   const ResidentPlan plan = Plan(job_.p, direction_);
   if (plan.obstacle) return plan.obstacle;
   job_.t = t;
-  const int64_t letters = plan.groups * plan.group_rows * (plan.factor_width + plan.result_width);
+  const int64_t letters = job_.batch * plan.MailboxLetters();
   if (!plan.local) Zero(mail_, (letters + plan.blocks) * sizeof *mail_, stream);
   const Args args = {job_, plan, {mail_, mail_ + letters, gave_up},
                      Teams::Contiguous(kMaxThreads, kMaxThreads),

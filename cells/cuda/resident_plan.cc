@@ -1,5 +1,8 @@
 #include "cells/cuda/resident_plan.h"
 
+#include <array>
+#include <map>
+#include <mutex>
 #include <vector>
 
 namespace ln::cuda {
@@ -13,6 +16,8 @@ constexpr int kMostRowsEach = 8;
 constexpr int kMostTiles = 32;
 
 int Ceil(int64_t a, int64_t b) { return static_cast<int>(CeilDiv(a, b)); }
+
+int Planes(const LnCellProblem& p) { return p.dtype == LN_FLOAT32 && !p.allow_tf32 ? 2 : 1; }
 
 // Tries every way to split a problem over a card.
 class Planner {
@@ -29,7 +34,7 @@ class Planner {
     plan_.factor_width = FactorParts(kind_, direction) * plan_.padded;
     plan_.result_width = kind_.gates * plan_.padded;
     plan_.columns = ResultParts(kind_, direction) * plan_.padded;
-    plan_.planes = p.dtype == LN_FLOAT32 && !p.allow_tf32 ? 2 : 1;
+    plan_.planes = Planes(p);
     const int all_tiles = plan_.columns / kTileColumns;
     for (int tiles = 1; tiles <= std::min(all_tiles, kMostTiles); ++tiles) {
       const int across = Ceil(all_tiles, tiles);
@@ -38,7 +43,6 @@ class Planner {
         if (local && across > 1) continue;
         plan_.local = local;
         plan_.splits = local ? 1 : FactorParts(kind_, direction);
-        
         plan_.group_blocks = plan_.splits * across;
         plan_.tiles = tiles;
         plan_.chunks = Ceil(plan_.factor_width / plan_.splits, kChunk);
@@ -60,7 +64,6 @@ class Planner {
       plan_.units_each = units_each;
       plan_.team_threads =
           fits_registers ? Ceil(p_.units, units_each * kWarp) * kWarp : kMaxThreads;
-      if (plan_.team_threads > MostTeamWarps(units_each) * kWarp) continue;
       for (plan_.teams = 1; plan_.teams <= kMostTeams; ++plan_.teams) {
         for (int rows_each = 1; rows_each <= kMostRowsEach; ++rows_each) {
           plan_.team_blocks = Ceil(p_.batch, plan_.teams * rows_each);
@@ -87,6 +90,7 @@ class Planner {
     plan.groups = plan.local ? plan.team_blocks : Ceil(p_.batch, plan.group_rows);
     plan.blocks = std::min(multiprocessors_, plan.groups * plan.group_blocks +
                                                  (plan.local ? 0 : plan.team_blocks));
+    // Every row of a tile has as many warps.
     plan.tile_rows = PowerOfTwo(plan.group_rows, std::min(kTileRows / plan.planes, plan.warps & -plan.warps));
     LayOut(plan, mixed);
     if (plan.shared_bytes > shared_bytes_) return;
@@ -114,19 +118,27 @@ class Planner {
     plan.team_words = TeamBytes(kind_, direction_, plan.units_each, plan.team_threads) / 16 +
                       static_cast<int>(in_memory / 4);
     plan.mail_at = std::max(end, plan.teams_at + plan.teams * plan.team_words);
-    const int mail = plan.local ? plan.group_rows * (plan.factor_width + plan.result_width) / 4 : 0;
+    const int mail = plan.local ? plan.group_rows * plan.MailboxLetters() / 4 : 0;
     plan.shared_bytes = size_t{16} * (plan.mail_at + mail);
   }
 
+  // A step's cycles, which only have to rank the splits. Fitted to the times of many on an H100.
   double Cycles(const ResidentPlan& plan) const {
-    const int tile_rows = kTileRows / plan.planes, rows = std::min(plan.group_rows, tile_rows);
-    const double trip = plan.local ? 600 : 700;
-    const double product = 400 + 28. * plan.tiles * plan.chunks * plan.planes +
-                           50. * (plan.patches_each - 1) * plan.warps +
-                           20. * rows * plan.chunks + 4. * rows * plan.tiles;
-    const double visit = 900 + 0.8 * (plan.teams * plan.team_threads + 300) * (1 + plan.units_each) * (1 + direction_) / 2;
-    return std::max({2 * trip + product + visit, Ceil(plan.group_rows, tile_rows) * (product + trip / 2),
-                     Ceil(p_.batch, plan.AllTeams()) * 2.5 * visit});
+    const int rows = std::min(plan.group_rows, plan.tile_rows), layers = plan.chunks * plan.planes;
+    const int rows_each = Ceil(p_.batch, plan.AllTeams());
+    const int team_warps = plan.teams * plan.team_threads / kWarp;
+    const bool crowded = plan.groups * plan.group_blocks + plan.team_blocks > plan.blocks;
+    const double product = 1000 + layers * (93 + 33. * plan.tiles) + 690 * (plan.patches_each - 1) +
+                           rows * (4.8 * plan.chunks + 0.83 * plan.tiles);
+    const double cell = (210 + plan.units_each * (140 + 8.1 * team_warps)) * (kind_.states > 1 ? 1 : 0.64);
+    // A step lasts a row's round trip, unless either role is busy for longer.
+    const double limits[] = {
+        (plan.local ? 840 : 2000) + 8.5 * plan.group_blocks + 280 * crowded + product + cell,
+        Ceil(plan.group_rows, plan.tile_rows) * product,
+        rows_each * (cell * (direction_ == kForward ? 4.9 : 10.3) + (rows_each > 1 ? 2100 : 0))};
+    double sum = 0;
+    for (const double limit : limits) sum += std::pow(limit, 4);
+    return std::pow(sum, 0.25);
   }
 
   const LnCellProblem& p_;
@@ -161,7 +173,14 @@ ResidentPlan PlanResident(const LnCellProblem& p, Direction direction, int field
 #ifdef LN_TUNE
   return Tuned(p, direction, fields, multiprocessors, shared_bytes);
 #endif
-  return Planner(p, direction, fields, multiprocessors, shared_bytes).best();
+  // The search takes longer than a short sequence. Never destroyed, as other threads may outlive it.
+  static std::mutex mutex;
+  static auto& plans = *new std::map<std::array<int64_t, 7>, ResidentPlan>;
+  const std::lock_guard lock(mutex);
+  const auto [found, is_new] = plans.try_emplace(
+      {p.kind, Planes(p), p.batch, p.units, direction, multiprocessors, int64_t(shared_bytes)});
+  if (is_new) found->second = Planner(p, direction, fields, multiprocessors, shared_bytes).best();
+  return found->second;
 }
 
 }  // namespace ln::cuda

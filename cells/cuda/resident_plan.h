@@ -21,8 +21,6 @@ constexpr int kPatchWords = kTileColumns * kChunk * 2 / 16;
 constexpr int kStagedRow = kChunk * 2 / 16 + 4, kPartialRow = kTileColumns / 4 + 1;
 // In place of a number of units for each thread's registers.
 constexpr int kInMemory = 0;
-// A sum over fewer warps is quicker, and a wider row does as well with two units a thread.
-constexpr int MostTeamWarps(int units_each) { return units_each == 1 ? 8 : kMostWarps; }
 // Barrier 0 is the whole block's.
 constexpr int kMultipliersBarrier = 1, kFirstTeamBarrier = 2, kMostTeams = 8;
 
@@ -52,6 +50,7 @@ struct ResidentPlan {
   // Places in shared memory, in 16-byte words. The staged factor is at 0.
   int scales_at = 0, partials_at = 0, weights_at = 0, teams_at = 0, team_words = 0, mail_at = 0;
 
+  constexpr int MailboxLetters() const { return factor_width + result_width; }
   constexpr int AllTeams() const { return team_blocks * teams; }
 };
 

@@ -100,12 +100,13 @@ class Multipliers {
     const int group = blockIdx.x / plan_.group_blocks;
     const int rows = Uniform((job_.batch - group + plan_.groups - 1) / plan_.groups);
     const int threads = Pinned(plan_.warps * kWarp);
-    const Route route = PlanRoute(mail_.Of(plan_, group, row_));
+    const int apart = plan_.local ? 1 : plan_.groups;  // the group's rows
+    const Route route = PlanRoute(mail_.Of(plan_, (plan_.local ? 0 : group) + row_ * apart));
     mail_.AwaitArrivals(plan_);
 #pragma unroll 1
     for (int turn = 1, first = 0; turn <= job_.steps;) {
       const bool has_row = first + row_ < rows;
-      const unsigned mailbox = first * Mail::Stride(plan_);
+      const unsigned mailbox = first * apart * plan_.MailboxLetters();
       if (has_row) Stage(route, mailbox, turn);
       Synchronise(kMultipliersBarrier, threads);
       Multiply(route);

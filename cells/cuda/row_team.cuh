@@ -9,7 +9,6 @@
 
 namespace ln::cuda {
 
-template <int kWarps>  // at most
 class RowTeam {
   static constexpr int kBuffer = kMaxSums * kMostWarps;
 
@@ -47,17 +46,16 @@ class RowTeam {
     buffer_ ^= kBuffer;
     if (lane % kLanes == 0) entries[thread_ / kWarp] = values[0];
     Synchronise(barrier_, threads_);
-    float sums[4] = {-0.f, -0.f, -0.f, -0.f};
-    LN_UNROLLED(i, kWarps / 4) {
-      const Pack<float, 4> four = reinterpret_cast<Pack<float, 4>*>(entries)[i];
-      sums[i] = (four.at[0] + four.at[1]) + (four.at[2] + four.at[3]);
-    }
-    const float total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    const auto eight_warps = [](const float* from) LN_INLINED {
+      const auto [x] = *reinterpret_cast<const Pack<float, 8>*>(from);
+      return ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+    };
+    float total = eight_warps(entries);
+    if (threads_ > 8 * kWarp) total += eight_warps(entries + 8);
     LN_UNROLLED(k, K) values[k] = K == 1 ? total : __shfl_sync(0xffffffff, total, k * kLanes);
   }
 
-  // The vote tells the compiler that the answer does not split a warp.
-  LN_DEVICE bool Any(bool flag) const { return __all_sync(0xffffffff, SynchroniseAny(barrier_, threads_, flag)); }
+  LN_DEVICE bool Any(bool flag) const { return SynchroniseAny(barrier_, threads_, flag); }
 
  private:
   const unsigned thread_;

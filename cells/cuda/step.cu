@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kMaxThreads, 1) CellStep(const Args a) {
   P* sums = static_cast<P*>(a.sums);
   if (kDirection == kBackward) sums += block * Kind::kParameters * a.job.units;
   if constexpr (kInRegisters) {
-    RegisterShare<Kind, kDirection, kFields, 1, kMostWarps> share(a.job, threadIdx.x, blockDim.x, 0,
+    RegisterShare<Kind, kDirection, kFields, 1> share(a.job, threadIdx.x, blockDim.x, 0,
                                                       shared_memory, sums);
     VisitRows<Kind, kDirection>(a, share);
   } else {

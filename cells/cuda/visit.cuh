@@ -75,9 +75,8 @@ class Visit {
     kIsState = 16,  // and holds h there, not zeros
     kZonedOut = 32,
     kWideState = 64,
-    // Going forward, for the tensors that the caller gave:
-    kSaves = 2048,
-    kSavesState = 4096,  // and the next bit for the next state
+    kSaves = 2048,  // the step has a place in saved_products, or going back in h_in
+    kSavesState = 4096,  // and in saved_states[0]. The next bit is for the next state
     // Going back:
     kFirst = 128,
     kLaterFlows = 256,  // the step after this one used its state
@@ -137,11 +136,14 @@ class Visit {
   // On leaving: the states or their gradients, which at last go to `results`.
   template <class Cell, class Share, class Results>
   LN_DEVICE void PutRow(Share& share, int field, const Results& results) const {
+    if (!last_) {
+      LN_UNROLLED(i, Cell::kStates) Put<1>(Storage<P>{}, share, field + i, job.running[i], row, true);
+      return;
+    }
     LN_UNROLLED(i, Cell::kStates) {
-      void* const to = last_ ? results[i] : job.running[i];
-      const bool wide = !last_ || (i == 1 && job.p.wide_state);
+      const bool wide = i == 1 && job.p.wide_state;
       WithStorage<P>(wide ? LN_FLOAT32 : job.p.dtype, [&, this](auto as) LN_INLINED {
-        Put<1>(as, share, field + i, to, row, to);
+        Put<1>(as, share, field + i, results[i], row, results[i]);
       });
     }
   }
@@ -178,8 +180,8 @@ class Visit {
   LN_DEVICE uint32_t TasksAt(int step, bool first) const {
     uint32_t tasks = FlagsAt(step);
     const uint32_t later = onward_ < 0 ? FlagsAt(step + 1) : 0;
+    if (tasks && (onward_ > 0 ? job.t.saved_products : job.t.h_in)) tasks |= kSaves;
     if (tasks && onward_ > 0) {
-      if (job.t.saved_products) tasks |= kSaves;
       LN_UNROLLED(i, 2) tasks |= job.t.saved_states[i] ? kSavesState << i : 0u;
     }
     if (tasks) tasks |= OutputTasks(step, tasks);

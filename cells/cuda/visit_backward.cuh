@@ -17,11 +17,11 @@ class BackwardVisit : public Visit<P, Index> {
   static constexpr int kGates = Cell::kGates, kStates = Cell::kStates, kXw = Cell::kXw,
                        kHu = Cell::kHu, kState = Cell::kState, kZoneout = Cell::kZoneout,
                        kDropout = Cell::kDropout, kGradient = Cell::kGradient;
-  static constexpr int kDy = kGradient + kStates, kProduct = kDy + 1;
+  static constexpr int kDy = kGradient + kStates, kProduct = kDy + 1, kOutgoing = kProduct + 1;
 
  public:
   using Base::job, Base::row;
-  static constexpr int kFields = kProduct + 1;
+  static constexpr int kFields = kOutgoing + 1;
 
   template <class Share>
   LN_DEVICE BackwardVisit(const Job& job, Share& share, int row, int turn, int count)
@@ -87,13 +87,12 @@ class BackwardVisit : public Visit<P, Index> {
       share.Any(false);  // In place of the sums' barriers.
       if (!Has(Base::kStep)) return;
       // These become the masked step's results.
-      share.ForEach([&](auto unit) LN_INLINED { LN_UNROLLED(i, kState + 1) unit[i] = 0; });
+      share.ForEach([&](auto unit) LN_INLINED { LN_UNROLLED(i, kState) unit[i] = 0; });
       link.template Send<kGates>(*this, share, kHu);
     }
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
       Base::template Put<kGates>(as, share, kXw, job.t.dxw, input_, true);
       Base::template Put<kGates>(as, share, kHu, job.t.dhu, input_, true);
-      Base::template Put<1>(as, share, kState, job.t.h_in, input_, !Link::kMayProject || job.t.h_in);
     });
   }
 
@@ -107,7 +106,7 @@ class BackwardVisit : public Visit<P, Index> {
   }
 
  private:
-  // Turns what was fetched into values.
+  // Turns what was fetched into values. h_in is written at once, which frees an LSTM's h.
   template <class As, class Share>
   LN_DEVICE void Unpack(As as, Share& share) const {
     share.ForEach([&, this](auto unit) LN_INLINED {
@@ -118,7 +117,9 @@ class BackwardVisit : public Visit<P, Index> {
         });
       }
       unit[kDy] = As::Value(unit[kDy]);
+      unit[kOutgoing] = Has(Base::kLive) ? unit[kState] * unit[kDropout] : 0;
     });
+    Base::template Put<1>(as, share, kOutgoing, job.t.h_in, input_, Has(Base::kSaves));
   }
 
   template <class Share>
@@ -127,7 +128,10 @@ class BackwardVisit : public Visit<P, Index> {
     share.ForEach([&, this](auto unit) LN_INLINED {
       P next[kStates];
       cell.Advance(unit, job, next);
-      unit[kState] = next[0];
+      unit[kOutgoing] = next[0];
+    });
+    WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
+      Base::template Put<1>(as, share, kOutgoing, job.t.h_in, input_, true);
     });
   }
 
@@ -182,7 +186,6 @@ class BackwardVisit : public Visit<P, Index> {
   LN_DEVICE void Conclude(Share& share, const Cell& cell) const {
     cell.Conclude(share, job);
     share.ForEach([&, this](auto unit) LN_INLINED {
-      unit[kState] *= unit[kDropout];
       unit[kGradient] += unit[kDy];
       LN_UNROLLED(i, kStates) unit[kGradient + i] = Has(Base::kReset) ? 0 : unit[kGradient + i];
     });

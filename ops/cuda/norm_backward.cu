@@ -56,19 +56,29 @@ class Accumulators {
     }
   }
 
-  // Adds up the teams' sums for each of `width` columns. Needs a barrier after the last Add.
-  LN_DEVICE void Write(const Teams& teams, int width, P* sums) const {
+  // Adds up the teams' sums for each of `width` columns, a word at a time. The teams take turns at
+  // a lane's words. Needs a barrier after the last Add.
+  LN_DEVICE void Write(const Teams& teams, const Member<P>& me, int width, P* sums) const {
+    const bool aligned = reinterpret_cast<uintptr_t>(sums) % sizeof(Sums) == 0;
+    const int first = teams.interleaved ? me.lane * teams.rows : me.lane;
+    const int apart = teams.interleaved ? 1 : teams.lanes;
 #pragma unroll 1
-    for (int column = threadIdx.x; column < width; column += blockDim.x) {
-      const int pack = column / V, lane = pack % teams.lanes;
-      const int value = pack / teams.lanes * V + column % V;
-      P sum = 0;
-#pragma unroll 1
-      for (int row = 0; row < teams.rows; ++row) {
-        const int thread = teams.interleaved ? lane * teams.rows + row : row * teams.lanes + lane;
-        sum += At(value, thread).at[value % kPerWord];
+    for (unsigned value = me.row * kPerWord; value < N * V; value += teams.rows * kPerWord) {
+      const int column = (value / V * teams.lanes + me.lane) * V + value % V;
+      if (column >= width) return;
+      Sums total = At(value, first);
+#pragma unroll 4
+      for (int row = 1; row < teams.rows; ++row) {
+        const Sums word = At(value, first + row * apart);
+#pragma unroll
+        for (int i = 0; i < kPerWord; ++i) total.at[i] += word.at[i];
       }
-      sums[column] = sum;
+      if (aligned) {
+        Store(sums + column, total);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kPerWord; ++i) sums[column + i] = total.at[i];
+      }
     }
   }
 
@@ -168,8 +178,8 @@ __global__ void __launch_bounds__((kThreadBound<T, kTile>),
   __syncthreads();
   const int width = Mine::SegmentWidth(plan, segment);
   const int64_t first = 2 * plan.width * slice + int64_t{segment} * plan.segment_width;
-  if (a.dgamma) dgamma.Write(plan.teams, width, a.dgamma + first);
-  if (a.dbeta) dbeta.Write(plan.teams, width, a.dbeta + first);
+  if (a.dgamma) dgamma.Write(plan.teams, me, width, a.dgamma + first);
+  if (a.dbeta) dbeta.Write(plan.teams, me, width, a.dbeta + first);
 }
 
 template <class P>
@@ -229,7 +239,7 @@ void Backward(const LnNormProblem& p, const LnNormBackwardTensors& t, const LnRu
                                plan.teams.threads(), BackwardSharedBytes(plan, sizeof(P)));
   // One wave of blocks: a second would run with most of the device idle.
   const int64_t slices =
-      std::clamp<int64_t>(kernel.ResidentBlocks() / plan.segments, 1, buffers.max_slices);
+      std::clamp<int64_t>(getenv("SLICES") ? atoi(getenv("SLICES")) : kernel.ResidentBlocks() / plan.segments, 1, buffers.max_slices);
   Args<T> args = {plan,
                   Phase::kWholeRows,
                   p.rms != 0,

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from tests.cuda.sequence_checks import check_one_nan, check_scaled_weights, check_slow_state
 from tests.support import abi
 from tests.support.abi_checks import check_matmul, check_norm, check_sequence, check_step
 
@@ -109,7 +110,7 @@ def empty():
 
 
 def steps(dtype):
-    """A warp, a block, several units a thread, and scratch in opt-in and in global memory."""
+    """A warp, a block, several units a thread, and fields in opt-in and in global memory."""
     options = itertools.cycle(
         {"normalize_input": i, "normalize_carry": c, "zoneout": z, "offset": int(c)}
         for i, c, z in itertools.product((True, False), (True, False), (None, "scalar", "each"))
@@ -119,6 +120,8 @@ def steps(dtype):
     for kind in abi.DEFAULT_KINDS:
         yield step(kind, 3, 40, dtype, normalize_input=False, spread=1e3)
         yield step(kind, 3, 40, dtype, input_offset=True)
+    for units in (40, 513):
+        yield step("lstm", 3, units, dtype, wide_state=True)
 
 
 def sequences(dtype, count=16, kinds=abi.DEFAULT_KINDS):
@@ -130,7 +133,7 @@ def sequences(dtype, count=16, kinds=abi.DEFAULT_KINDS):
         options = {name: bool(rng.integers(2)) for name in switches}
         options["zoneout"] = (None, "scalar", "each")[seed % 3]
         options |= {"mask": seed % 4 > 0, "save": seed % 7 != 6, "offset": int(rng.integers(2))}
-        options["input_offset"] = seed % 2 == 0
+        options |= {"input_offset": seed % 2 == 0, "wide_state": seed % 3 != 1}
         options["max_gradient_growth"] = (0, 1.5, 0, 1, 100)[seed % 5]
         units = int(rng.choice([12, 33, 70]))
         yield sequence(kind, 6, int(rng.integers(1, 7)), units, dtype, seed=seed, **options)
@@ -152,14 +155,15 @@ def other_forms():
     for kind, units in itertools.product(abi.OTHER_KINDS, (3, 33, 513, 1400, 10000)):
         yield step(kind, 3, units, next(dtypes), input_offset=True, zoneout="each")
     for kind in abi.OTHER_KINDS:
+        yield step(kind, 3, 70, "float64")
         yield step(kind, 3, 70, rows={"xw": (0, 1e25)})
         yield step(kind, 3, 70, rows={"hu": (1e4, 1), "xw": (0, 0)})
     for dtype in ("float32", "bfloat16"):
         yield from sequences(dtype, 4, abi.OTHER_KINDS)
-    for dtype in ("float32", "float64", "float16"):
+    for dtype in abi.DTYPES:
         for case in sequences(dtype, 4, ("lstm", "lstm_gates")):
             projection = (5, 40)[case.keywords["seed"] % 2]
-            yield partial(case, projection=projection, cell_clip=0.75 * (dtype != "float16"))
+            yield partial(case, projection=projection, cell_clip=0.75 * ("16" not in dtype))
     for batch, steps in [(0, 2), (3, 0)]:
         yield sequence("lstm_sum", batch, steps, 8, projection=3)
 
@@ -190,6 +194,11 @@ def guarded():
     yield sequence("gru", 8, 70, 4, "float64", max_gradient_growth=2, mask=True, reverse=True)
 
 
+def slow_states():
+    for kind, dtype in itertools.product(abi.DEFAULT_KINDS, ("bfloat16", "float16")):
+        yield partial(check_slow_state, kind=kind, dtype=dtype, steps=1000)
+
+
 def resident(case):
     return partial(case, recurrence="resident")
 
@@ -217,16 +226,37 @@ def resident_edges():
         yield resident(sequence(kind, 3, 3, 20, spread=1e25, mask=True))
         yield resident(sequence(kind, 1, 1, 1, "float16"))
         yield resident(sequence(kind, 19, 3, 5, mask=True, reset=True, dropout=True))
+        yield resident(partial(check_one_nan, kind=kind, batch=5, units=40))
+    arithmetics = [("float32", False), ("float32", True), ("bfloat16", False)]
+    for (dtype, tf32), scale in itertools.product(arithmetics, (1e-20, 1e20)):
+        options = {"dtype": dtype, "scale": scale, "allow_tf32": tf32}
+        yield resident(partial(check_scaled_weights, kind="lstm", **options))
+
+
+def resident_stays():
+    """More steps than a row stays at its team for, with a guard that has many to catch up on."""
+    for kind, growth, reverse in [("lstm", 1, False), ("gru", 2, True), ("lstm", 30, True)]:
+        options = {"mask": True, "reset": True, "normalize_carry": False, "reverse": reverse}
+        yield resident(sequence(kind, 3, 70, 9, max_gradient_growth=growth, **options))
+    yield from map(resident, slow_states())
 
 
 def resident_widths():
-    """Two and four units a thread, and more than registers hold."""
-    options = {"mask": True, "dropout": True, "max_gradient_growth": 1.5}
-    for kind, units in itertools.product(abi.DEFAULT_KINDS, (257, 513, 1025)):
-        dtype = {257: "float32", 513: "bfloat16", 1025: "float16"}[units]
-        yield resident(sequence(kind, 2, 2, units, dtype, seed=1, **options))
-    for kind in abi.OTHER_KINDS:
-        yield resident(sequence(kind, 2, 2, 257, "bfloat16", input_offset=True, **options))
+    """Each kind with two units a thread, and with more than registers hold."""
+    options = {"mask": True, "dropout": True, "max_gradient_growth": 1.5, "wide_state": True}
+    for kind, (units, dtype) in itertools.product(abi.KINDS, [(513, "bfloat16"), (1025, "float16")]):
+        yield resident(sequence(kind, 2, 2, units, dtype, seed=1, input_offset=True, **options))
+    for kind in abi.DEFAULT_KINDS:
+        yield resident(sequence(kind, 2, 2, 257, seed=1, **options))
+
+
+def resident_batches():
+    """On a real card, these fill its blocks with teams, and its teams with rows."""
+    options = {"mask": True, "reset": True, "normalize_carry": False, "max_gradient_growth": 1.5}
+    sizes = [(32, 128), (128, 256), (64, 512), (40, 1024), (150, 200), (600, 100), (1100, 64)]
+    dtypes = itertools.cycle(["float16", "float32", "bfloat16"])
+    for (batch, units), kind in itertools.product(sizes, abi.DEFAULT_KINDS):
+        yield resident(sequence(kind, batch, 3, units, next(dtypes), wide_state=True, **options))
 
 
 def large_sequences():
@@ -254,6 +284,7 @@ GROUPS = {
             layers,
             hard_cell_rows,
             guarded,
+            slow_states,
         )
     },
 }
@@ -261,7 +292,7 @@ GROUPS = {
 
 RESIDENT_GROUPS = {
     group.__name__: list(group())
-    for group in (resident_sequences, resident_forms, resident_edges, resident_widths)
+    for group in (resident_sequences, resident_forms, resident_edges, resident_stays, resident_widths, resident_batches)
 }
 
 

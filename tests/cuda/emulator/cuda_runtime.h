@@ -76,7 +76,6 @@ cudaError_t AllowShared(void* function, int bytes);
 int BlocksPerMultiprocessor(int threads, size_t shared_bytes);
 int Architecture();
 
-enum MmaType { kFloat16, kBfloat16, kTf32 };
 // One lane's operands.
 struct Fragments {
   float* c;
@@ -84,13 +83,14 @@ struct Fragments {
 };
 
 [[noreturn]] void Fail(const char* what);
-void Barrier(int line);
+// Returns whether any of the threads set its flag.
+bool Barrier(int barrier, int threads, bool flag, int line);
 // Lane i gets the value of lane (i & keep) ^ flip.
 uint64_t Shuffle(unsigned mask, uint64_t value, int keep, int flip, int line);
 // A warp whose vote fails is taken to be polling, and sleeps until NoteStore is called.
 bool All(unsigned mask, bool value, int line);
 void NoteStore();
-void Mma(MmaType type, const Fragments& mine);
+void Mma(const Fragments& mine);
 
 template <class T>
 T ShuffleAs(unsigned mask, T value, int keep, int flip, int line) {
@@ -152,7 +152,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void (*)(
   return cudaSuccess;
 }
 
-inline void __syncthreads(int line = __builtin_LINE()) { emulator::Barrier(line); }
+inline void __syncthreads(int line = __builtin_LINE()) { emulator::Barrier(0, blockDim.x, false, line); }
 
 [[noreturn]] inline void __trap() { emulator::Fail("a thread trapped"); }
 

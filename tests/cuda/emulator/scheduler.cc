@@ -26,6 +26,7 @@ namespace emulator {
 namespace {
 
 constexpr size_t kStackBytes = 128 << 10;
+constexpr unsigned kBarriers = 16;
 
 // Where a thread has stopped.
 struct Stop {
@@ -98,7 +99,7 @@ bool Exchange(Thread* const (&lanes)[kWarp]) {
   if (stop.kind == Stop::kMma) {
     const Fragments* fragments[kWarp];
     for (unsigned lane = 0; lane < kWarp; ++lane) fragments[lane] = lanes[lane]->fragments;
-    MultiplyFragments(MmaType(stop.operand), fragments);
+    MultiplyFragments(fragments);
   } else if (stop.kind == Stop::kShuffle) {
     const unsigned keep = stop.operand / kWarp, flip = stop.operand % kWarp;
     for (unsigned lane = 0; lane < kWarp; ++lane) {
@@ -132,11 +133,10 @@ class Block {
     for (const unsigned warp : InOrder(warps_.size(), order)) {
       if (done_ || warps_[warp].stopped || (warps_[warp].polled_at == stores && !force)) continue;
       RunWarp(warp, order);
+      if (warps_[warp].stopped) Arrive(warp);
       moved = true;
       if (--budget == 0) break;
     }
-    if (std::all_of(warps_.begin(), warps_.end(), [](Warp& warp) { return warp.stopped; }))
-      Release();
     return moved;
   }
 
@@ -146,22 +146,43 @@ class Block {
     uint64_t polled_at = 0;
   };
 
-  void Release() {
-    if (done_) return;
-    const Stop stop = pool[first_thread_].stop;
-    done_ = stop.kind == Stop::kExit;
+  Thread& ThreadOf(unsigned warp, unsigned lane = 0) const {
+    return pool[first_thread_ + warp * kWarp + lane];
+  }
+
+  // Releases the barrier that this warp has stopped at, if it is the last to come.
+  void Arrive(unsigned last) {
+    const Stop stop = ThreadOf(last).stop;
+    std::vector<unsigned> waiting;
+    unsigned stopped = 0, exited = 0;
     for (unsigned warp = 0; warp < warps_.size(); ++warp) {
-      if (pool[first_thread_ + warp * kWarp].stop != stop) Fail("warps diverged at a barrier");
-      warps_[warp] = {done_, 0};
+      if (!warps_[warp].stopped) continue;
+      const Stop other = ThreadOf(warp).stop;
+      ++stopped, exited += other.kind == Stop::kExit;
+      if (stop.kind == Stop::kExit || other.kind == Stop::kExit) continue;
+      if (other.operand % kBarriers != stop.operand % kBarriers) continue;
+      if (other != stop) Fail("warps diverged at a barrier");
+      waiting.push_back(warp);
+    }
+    done_ = exited == warps_.size();
+    if (waiting.empty() || waiting.size() < stop.operand / kBarriers) {
+      if (stopped == warps_.size() && !done_) Fail("warps diverged, and none can go on");
+      return;
+    }
+    bool any = false;
+    for (const unsigned warp : waiting) {
+      for (unsigned lane = 0; lane < kWarp; ++lane) any |= ThreadOf(warp, lane).sent;
+    }
+    for (const unsigned warp : waiting) {
+      for (unsigned lane = 0; lane < kWarp; ++lane) ThreadOf(warp, lane).received = any;
+      warps_[warp] = {};
     }
   }
 
   void RunWarp(unsigned warp, int order) {
     const unsigned count = std::min(kWarp, blockDim.x - warp * kWarp);
     Thread* lanes[kWarp];
-    for (unsigned lane = 0; lane < count; ++lane) {
-      lanes[lane] = &pool[first_thread_ + warp * kWarp + lane];
-    }
+    for (unsigned lane = 0; lane < count; ++lane) lanes[lane] = &ThreadOf(warp, lane);
     const std::vector<unsigned> turns = InOrder(count, order);
     do {
       for (const unsigned lane : turns) {
@@ -237,7 +258,12 @@ void Fail(const char* what) {
   std::abort();
 }
 
-void Barrier(int line) { Pause({Stop::kBarrier, line, 0}); }
+bool Barrier(int barrier, int threads, bool flag, int line) {
+  if (unsigned(barrier) >= kBarriers || threads <= 0 || threads % kWarp) Fail("a bad barrier");
+  current->sent = flag;
+  Pause({Stop::kBarrier, line, int(threads / kWarp * kBarriers + barrier)});
+  return current->received;
+}
 
 uint64_t Shuffle(unsigned mask, uint64_t value, int keep, int flip, int line) {
   if (mask != 0xffffffff || unsigned(flip) >= kWarp) Fail("an unsupported shuffle");
@@ -255,9 +281,9 @@ bool All(unsigned mask, bool value, int line) {
 
 void NoteStore() { ++stores; }
 
-void Mma(MmaType type, const Fragments& mine) {
+void Mma(const Fragments& mine) {
   current->fragments = &mine;
-  Pause({Stop::kMma, 0, type});
+  Pause({Stop::kMma, 0, 0});
 }
 
 }  // namespace emulator

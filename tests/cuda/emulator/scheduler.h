@@ -19,7 +19,7 @@ std::vector<unsigned> InOrder(unsigned count, int order);
 void RunBlocks(Kernel kernel, void* argument, unsigned first, unsigned count, size_t shared_bytes,
                int order, int delay = 0);
 
-void MultiplyFragments(MmaType type, const Fragments* const (&lanes)[kWarp]);
+void MultiplyFragments(const Fragments* const (&lanes)[kWarp]);
 
 }  // namespace emulator
 
