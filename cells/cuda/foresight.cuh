@@ -30,7 +30,8 @@ class Foresight {
     if (direction == kBackward) {
       offer(job.t.saved_products, gates * bytes, job.input);
       offer(job.t.saved_states[0], bytes, job.input);
-      if (states > 1) offer(job.t.saved_states[1], job.p.wide_state ? 4 * job.units : bytes, job.input);
+      if (states > 1)
+        offer(job.t.saved_states[1], job.p.wide_state ? 4 * job.units : bytes, job.input);
       if (job.p.return_sequences) offer(job.t.dy, bytes, job.output);
     }
     line_ = Pinned(line_), row_bytes_ = Pinned(row_bytes_), step_ = Pinned(step_);

@@ -11,7 +11,7 @@ namespace ln::cuda {
 template <class P, class Squares>
 LN_DEVICE P LengthFrom(Squares squares) {
   const P sum = squares(P{1});
-  if (LN_USUALLY((sum >= 1 / kFar<P>) & (sum <= kFar<P>))) return sum * OrdinaryRsqrt(sum);
+  if (LN_USUALLY((sum >= 1 / kFar<P>)&(sum <= kFar<P>))) return sum * OrdinaryRsqrt(sum);
   const P scaled = squares(sum < 1 ? kFar<P> : 1 / kFar<P>);
   const bool has_root = scaled > 0 && scaled < P{INFINITY};
   return (has_root ? scaled * rsqrt(scaled) : scaled) * (sum < 1 ? 1 / kFar<P> : kFar<P>);

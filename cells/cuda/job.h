@@ -12,7 +12,8 @@ namespace ln::cuda {
 
 enum Direction { kForward, kBackward };
 
-// The problem's numbers in a kernel's arithmetic. The host converts them, so they take no registers.
+// The problem's numbers in a kernel's arithmetic. The host converts them, so they take no
+// registers.
 template <class P>
 struct Numbers {
   explicit Numbers(const LnCellProblem& p)
@@ -41,9 +42,10 @@ struct Job {
   Job(const LnCellProblem& p, const LnCellTensors& t)
       : p(p), t(t), batch(p.batch), steps(p.steps), units(p.units), floats(p), doubles(p) {
     // The kernels count rows with int, and within a row index with it, up to 32 times the units.
-    for (const auto& [name, size, power] : {std::tuple("batch × steps", p.batch * std::max<int64_t>(p.steps, 1), 29),
-                                            {"units", p.units, 26},
-                                            {"projection", p.projection, 26}}) {
+    for (const auto& [name, size, power] :
+         {std::tuple("batch × steps", p.batch * std::max<int64_t>(p.steps, 1), 29),
+          {"units", p.units, 26},
+          {"projection", p.projection, 26}}) {
       if (size <= int64_t{1} << power) continue;
       throw Error(LN_INVALID_ARGUMENT, name + (" must be at most 2^" + std::to_string(power)) +
                                            " on a GPU, got " + std::to_string(size));

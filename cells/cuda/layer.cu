@@ -53,7 +53,8 @@ class Layer {
       own_.saved_products = own_.dhu = take(rows_, GateWidth(p));
       for (int i = 0; i < KindOf(p).states; ++i) {
         // Counted in T, of which a wide c takes more than one.
-        const int64_t width = i ? RecordWidth(p) - 2 * GateWidth(p) - OutputWidth(p) : OutputWidth(p);
+        const int64_t width =
+            i ? RecordWidth(p) - 2 * GateWidth(p) - OutputWidth(p) : OutputWidth(p);
         own_.new_states[i] = take(p.batch, width);
         own_.saved_states[i] = take(rows_, width);
       }

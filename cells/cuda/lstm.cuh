@@ -39,7 +39,8 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
   template <class Unit>
   LN_DEVICE void Advance(Unit unit, const Job& job, P (&next)[2]) const {
     next[0] = Kept(unit).Output(unit[kSquashed]);
-    next[1] = carries_norm_ ? Clip<Math>(Norm(unit), job.numbers<P>().clip) : Kept(unit).Raw(unit[kC]);
+    next[1] =
+        carries_norm_ ? Clip<Math>(Norm(unit), job.numbers<P>().clip) : Kept(unit).Raw(unit[kC]);
   }
 
   template <class Share>
@@ -59,9 +60,8 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
     });
     LN_UNROLLED(i, 2) means[i] = MeanOf<1>(job, means[i]);
     share.ForEach([&](auto unit) LN_INLINED {
-      const P draw =
-          state_[0].Gradient(unit[kDh], unit[kNormalised], means[0], means[1]) +
-          (carries_norm_ ? 0 : unit[kDc]);
+      const P draw = state_[0].Gradient(unit[kDh], unit[kNormalised], means[0], means[1]) +
+                     (carries_norm_ ? 0 : unit[kDc]);
       const Gates gates = Kept(unit);
       Keep(unit, gates.Backward(unit[kC], unit[kSquashed], 1, draw));
       unit[kDh] = 0;
@@ -82,8 +82,7 @@ class Cell<kKind, P, Family::kLstm> : public CellBase<Cell<kKind, P>, kKind, P, 
  private:
   template <class Unit>
   LN_DEVICE P Norm(Unit unit) const {
-    return unit[kNormalised] * unit.Parameter(kStateGamma) +
-           unit.Parameter(kStateBeta);
+    return unit[kNormalised] * unit.Parameter(kStateGamma) + unit.Parameter(kStateBeta);
   }
 
   template <class Unit>

@@ -111,7 +111,8 @@ class MailboxLink {
   static constexpr bool kMayProject = false;
 
   // `first` is the thread's first unit.
-  LN_DEVICE MailboxLink(const Mail& mail, const ResidentPlan& plan, uint32_t* mailbox, unsigned first)
+  LN_DEVICE MailboxLink(const Mail& mail, const ResidentPlan& plan, uint32_t* mailbox,
+                        unsigned first)
       : mail_(mail), plan_(plan) {
     mailbox += first % kWarp;
     const unsigned tile_start = first - first % kWarp;

@@ -23,7 +23,10 @@ class OutputVisit : Visit<P, uint64_t> {
 
  public:
   LN_DEVICE OutputVisit(const Args& a, Direction direction, int row)
-      : Base(a.job, direction, row, a.turn, 1), a_(a), units_(a.job.units), h_(Running(job.running[0], units_)) {}
+      : Base(a.job, direction, row, a.turn, 1),
+        a_(a),
+        units_(a.job.units),
+        h_(Running(job.running[0], units_)) {}
 
   LN_DEVICE void Forward() const {
     const LnCellTensors& t = job.t;
@@ -62,7 +65,8 @@ class OutputVisit : Visit<P, uint64_t> {
       if (Has(Base::kLive)) dh[j] = job.p.zoneout ? dh[j] * Kept(j) : 0;
       Store(a_.factor, row, j, dprojected);
       Store(t.dprojected, input_, j, dprojected);
-      Store(t.h_in, input_, j, Has(Base::kLive) ? Load(t.saved_states[0], input_, j) * Dropout(j) : 0);
+      Store(t.h_in, input_, j,
+            Has(Base::kLive) ? Load(t.saved_states[0], input_, j) * Dropout(j) : 0);
     }
   }
 
@@ -230,8 +234,8 @@ void ProjectedLoop::VisitOutputs(int turn, void* stream) const {
   const Teams teams = Teams::Contiguous(kUsualThreads);
   const auto function =
       direction_ == kForward ? FunctionFor<kForward>(p.dtype) : FunctionFor<kBackward>(p.dtype);
-  const Args args = {
-      outer_, turn, result_, factor_, static_cast<int>(cell_.p.units), cell_.running[1], teams};
+  const Args args = {outer_,           turn, result_, factor_, static_cast<int>(cell_.p.units),
+                     cell_.running[1], teams};
   Kernel<Args>("the projection's kernel", function, teams.threads(),
                teams.SharedBytes(WideBytes(p.dtype)))
       .Launch(std::min<int64_t>(p.batch, 1024), args, stream);

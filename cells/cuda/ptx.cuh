@@ -64,11 +64,12 @@ LN_DEVICE void Synchronise(int barrier, int threads) {
 }
 LN_DEVICE bool SynchroniseAny(int barrier, int threads, bool flag) {
   int any = flag;
-  asm volatile("{.reg .pred p; setp.ne.s32 p, %0, 0; bar.red.or.pred p, %1, %2, p; "
-               "selp.s32 %0, 1, 0, p;}"
-               : "+r"(any)
-               : "r"(barrier), "r"(threads)
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; setp.ne.s32 p, %0, 0; bar.red.or.pred p, %1, %2, p; "
+      "selp.s32 %0, 1, 0, p;}"
+      : "+r"(any)
+      : "r"(barrier), "r"(threads)
+      : "memory");
   return __all_sync(0xffffffff, any);  // So the compiler knows that it does not split a warp.
 }
 
@@ -118,10 +119,11 @@ LN_DEVICE uint32_t Halves(float low, float high) {
 //   a: (g, q), (g + 8, q), (g, q + 4), (g + 8, q + 4)      b: (q, g), (q + 4, g)
 //   c: (g, 2q), (g, 2q + 1), (g + 8, 2q), (g + 8, 2q + 1)
 LN_DEVICE void Mma(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
 }  // namespace ln::cuda

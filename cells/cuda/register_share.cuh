@@ -62,7 +62,8 @@ class RegisterShare {
   LN_DEVICE void ForEach(Body body) {
     LN_UNROLLED(slot, kUnits) {
       const int index = first_ + slot * kWarp;
-      body(Unit{*this, slot, first_, slot * kWarp, std::min(index, job_.units - 1), index < job_.units});
+      body(Unit{*this, slot, first_, slot * kWarp, std::min(index, job_.units - 1),
+                index < job_.units});
     }
   }
 
@@ -75,14 +76,16 @@ class RegisterShare {
   LN_DEVICE void StartGradients(bool resume) {
     ForEach([&, this](Unit unit) LN_INLINED {
       LN_UNROLLED(i, Cell::kParameters) {
-        gradients_[unit.slot][i] = resume && unit.present ? sums_[i * job_.units + unit.first + unit.offset] : 0;
+        gradients_[unit.slot][i] =
+            resume && unit.present ? sums_[i * job_.units + unit.first + unit.offset] : 0;
       }
     });
   }
   LN_DEVICE void StoreGradients() {
     ForEach([&, this](Unit unit) LN_INLINED {
       LN_UNROLLED(i, Cell::kParameters) {
-        if (unit.present) sums_[i * job_.units + unit.first + unit.offset] = gradients_[unit.slot][i];
+        if (unit.present)
+          sums_[i * job_.units + unit.first + unit.offset] = gradients_[unit.slot][i];
       }
     });
   }

@@ -18,7 +18,8 @@ struct Args {
 template <class Kind, Direction kDirection, class Share>
 LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int team, int first_row) {
   const ResidentPlan& plan = a.plan;
-  // A team's only row stays as long as it can. Several rows take turns, and hide each other's waits.
+  // A team's only row stays as long as it can. Several rows take turns, and hide each other's
+  // waits.
   const int stay = first_row + plan.AllTeams() < a.job.batch ? 1 : kLongestStay;
   const Kind cell(a.job);
   const Foresight foresight(a.job, kDirection, Kind::kGates, Kind::kStates, thread);
@@ -27,7 +28,8 @@ LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int team, int 
 #pragma unroll 1
   for (int turn = 0, row = first_row, in_block = team; turn <= a.job.steps;) {
     const int count = std::min(stay, a.job.steps + 1 - turn);
-    MailboxLink<Kind::kGates, kDirection> link(a.mail, plan, a.mail.Of(plan, plan.local ? in_block : row), share.First());
+    MailboxLink<Kind::kGates, kDirection> link(
+        a.mail, plan, a.mail.Of(plan, plan.local ? in_block : row), share.First());
     VisitOf<Kind, kDirection, uint32_t> visit(a.job, share, row, turn, count);
     visit.MoveTo(0);
 #pragma unroll 1
@@ -69,8 +71,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Resident([[maybe_unused]] cons
     VisitRows<Kind, kDirection>(a, share, thread, team, first_row);
   } else {
     RegisterShare<Kind, kDirection, kFields, kUnits> share(
-        a.job, thread, plan.team_threads,
-        kFirstTeamBarrier + team, shared_memory + plan.teams_at + team * plan.team_words, sums);
+        a.job, thread, plan.team_threads, kFirstTeamBarrier + team,
+        shared_memory + plan.teams_at + team * plan.team_words, sums);
     VisitRows<Kind, kDirection>(a, share, thread, team, first_row);
   }
 #endif
@@ -79,12 +81,14 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Resident([[maybe_unused]] cons
 template <int kKind, Direction kDirection>
 auto FunctionFor(int units_each) -> void (*)(Args) {
 #ifdef LN_TUNE
-  if constexpr (kKind > LN_TUNE) return nullptr; else {
+  if constexpr (kKind > LN_TUNE)
+    return nullptr;
+  else {
 #endif
-  if (units_each == kInMemory) return Resident<kKind, kDirection, kInMemory>;
-  return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
+    if (units_each == kInMemory) return Resident<kKind, kDirection, kInMemory>;
+    return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
 #ifdef LN_TUNE
-}
+  }
 #endif
 }
 
@@ -135,7 +139,9 @@ std::string ResidentLoop::Run(const LnCellTensors& t, void* stream, uint32_t* ga
   job_.t = t;
   const int64_t letters = job_.batch * plan.MailboxLetters();
   if (!plan.local) Zero(mail_, (letters + plan.blocks) * sizeof *mail_, stream);
-  const Args args = {job_, plan, {mail_, mail_ + letters, gave_up},
+  const Args args = {job_,
+                     plan,
+                     {mail_, mail_ + letters, gave_up},
                      Teams::Contiguous(kMaxThreads, kMaxThreads),
                      static_cast<float*>(sums_.data())};
   const Kernel<Args> kernel = KernelFor(job_.p, direction_, plan);

@@ -88,10 +88,11 @@ class Planner {
     if (plan.threads > kMaxThreads || available < plan.group_blocks) return;
     plan.group_rows = Ceil(p_.batch, plan.local ? plan.team_blocks : available / plan.group_blocks);
     plan.groups = plan.local ? plan.team_blocks : Ceil(p_.batch, plan.group_rows);
-    plan.blocks = std::min(multiprocessors_, plan.groups * plan.group_blocks +
-                                                 (plan.local ? 0 : plan.team_blocks));
+    plan.blocks = std::min(multiprocessors_,
+                           plan.groups * plan.group_blocks + (plan.local ? 0 : plan.team_blocks));
     // Every row of a tile has as many warps.
-    plan.tile_rows = PowerOfTwo(plan.group_rows, std::min(kTileRows / plan.planes, plan.warps & -plan.warps));
+    plan.tile_rows =
+        PowerOfTwo(plan.group_rows, std::min(kTileRows / plan.planes, plan.warps & -plan.warps));
     LayOut(plan, mixed);
     if (plan.shared_bytes > shared_bytes_) return;
     if (plan.team_blocks > multiprocessors_) {
@@ -107,12 +108,10 @@ class Planner {
 
   void LayOut(ResidentPlan& plan, bool mixed) const {
     const int layers = plan.chunks * plan.planes;
-    plan.patches_each = Ceil(layers * plan.tiles, plan.warps);
     plan.scales_at = plan.chunks * kTileRows * kStagedRow;
     plan.partials_at = plan.scales_at + plan.chunks * kTileRows / 4;
     plan.weights_at = plan.partials_at + layers * plan.tiles * kTileRows * kPartialRow;
-    const int end = plan.weights_at +
-                    plan.warps * (plan.patches_each - 1) * kPatchWords;
+    const int end = plan.weights_at + std::max(layers * plan.tiles - plan.warps, 0) * kPatchWords;
     plan.teams_at = mixed ? end : 0;
     const int64_t in_memory = plan.units_each ? 0 : fields_ * RoundUp(p_.units, kMaxThreads);
     plan.team_words = TeamBytes(kind_, direction_, plan.units_each, plan.team_threads) / 16 +
@@ -128,9 +127,11 @@ class Planner {
     const int rows_each = Ceil(p_.batch, plan.AllTeams());
     const int team_warps = plan.teams * plan.team_threads / kWarp;
     const bool crowded = plan.groups * plan.group_blocks + plan.team_blocks > plan.blocks;
-    const double product = 1000 + layers * (93 + 33. * plan.tiles) + 690 * (plan.patches_each - 1) +
+    const double product = 1000 + layers * (93 + 33. * plan.tiles) +
+                           690 * (Ceil(layers * plan.tiles, plan.warps) - 1) +
                            rows * (4.8 * plan.chunks + 0.83 * plan.tiles);
-    const double cell = (210 + plan.units_each * (140 + 8.1 * team_warps)) * (kind_.states > 1 ? 1 : 0.64);
+    const double cell =
+        (210 + plan.units_each * (140 + 8.1 * team_warps)) * (kind_.states > 1 ? 1 : 0.64);
     // A step lasts a row's round trip, unless either role is busy for longer.
     const double limits[] = {
         (plan.local ? 840 : 2000) + 8.5 * plan.group_blocks + 280 * crowded + product + cell,
@@ -173,7 +174,8 @@ ResidentPlan PlanResident(const LnCellProblem& p, Direction direction, int field
 #ifdef LN_TUNE
   return Tuned(p, direction, fields, multiprocessors, shared_bytes);
 #endif
-  // The search takes longer than a short sequence. Never destroyed, as other threads may outlive it.
+  // The search takes longer than a short sequence. Never destroyed, as other threads may outlive
+  // it.
   static std::mutex mutex;
   static auto& plans = *new std::map<std::array<int64_t, 7>, ResidentPlan>;
   const std::lock_guard lock(mutex);

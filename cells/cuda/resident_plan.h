@@ -12,8 +12,8 @@
 
 namespace ln::cuda {
 
-// A block's weights are cut into patches: a tile of columns by a chunk of the depth. Each warp
-// keeps one in registers, and its others in shared memory.
+// A block's weights are cut into patches: a tile of columns by a chunk of the depth. The warps
+// take turns at them. Each keeps its first in registers, and its others in shared memory.
 constexpr int kTileColumns = 32, kTileRows = 8, kChunk = 128;
 constexpr int kPatchWords = kTileColumns * kChunk * 2 / 16;
 // The 16-byte words of a row of a staged chunk, and of a patch's result. The padding avoids bank
@@ -29,16 +29,15 @@ struct ResidentPlan {
   int blocks = 0, threads = 0;
   size_t shared_bytes = 0;
 
-  // The product. The units are padded to whole tiles. A row of all the gates goes tile by tile, with
-  // each gate in turn. So does the result going back, with a split of the depth for each gate.
+  // The product. The units are padded to whole tiles. A row of all the gates goes tile by tile,
+  // with each gate in turn. So does the result going back, with a split of the depth for each gate.
   int padded = 0, columns = 0, factor_width = 0, result_width = 0;
   int planes = 0;  // of float16 that make up a number: 2 for float32 without TF32
 
   // The multipliers are the first `warps` of the first groups × group_blocks blocks.
   int groups = 0, group_blocks = 0, group_rows = 0, warps = 0;
-  int splits = 0;  // of the depth among a group's blocks. The team adds up their results
+  int splits = 0;             // of the depth among a group's blocks. The team adds up their results
   int tiles = 0, chunks = 0;  // in a block
-  int patches_each = 0;       // for a warp
   int tile_rows = 0;          // how many rows go through together: a power of two
 
   // The teams are in the last `team_blocks` blocks, from their thread `first_team_thread` on.

@@ -77,8 +77,7 @@ class Multipliers {
         row_(warp % plan.tile_rows),
         place_(warp / plan.tile_rows),
         row_warps_(plan.warps / plan.tile_rows),
-        first_patch_(warp * plan.patches_each),
-        patches_(std::min(plan.chunks * plan.planes * plan.tiles - first_patch_, plan.patches_each)),
+        patches_((Layers() * plan.tiles - warp + plan.warps - 1) / plan.warps),
         depth_(plan.factor_width / plan.splits) {
     const int rank = blockIdx.x % plan.group_blocks, split = rank % plan.splits;
     first_depth_ = split * depth_;
@@ -92,9 +91,9 @@ class Multipliers {
 #pragma unroll 1
     for (int i = 2 * patches_ - 1; i >= 0; --i) {
       held_[1] = held_[0];
-      held_[0] = LoadHalf(first_patch_ + i / 2, i % 2);
+      held_[0] = LoadHalf(Patch(i / 2), i % 2);
       if (i < 2) continue;
-      LN_UNROLLED(s, kSlices) Stored(i)[s * kWarp] = held_[0].slices[s];
+      LN_UNROLLED(s, kSlices) Stored(i / 2)[(i % 2 * kSlices + s) * kWarp] = held_[0].slices[s];
       if (Lane() == i) stored_unscale_ = held_[0].unscale;
     }
     const int group = blockIdx.x / plan_.group_blocks;
@@ -120,10 +119,11 @@ class Multipliers {
  private:
   static LN_DEVICE int Lane() { return threadIdx.x % kWarp; }
 
-  // The lane's words of the warp's half number i.
+  // The block's number for the warp's patch i.
+  LN_DEVICE int Patch(int i) const { return warp_ + i * plan_.warps; }
+  // The lane's first word of it, for i of at least 1.
   LN_DEVICE uint4* Stored(int i) const {
-    const int before = 2 * warp_ * (plan_.patches_each - 1) + i - 2;
-    return shared_memory + plan_.weights_at + before * kPatchWords / 2 + Lane();
+    return shared_memory + plan_.weights_at + Patch(i - 1) * kPatchWords + Lane();
   }
 
   // A tile of rows has a slot for each plane of each. Patches are numbered tile by tile, within a
@@ -152,7 +152,8 @@ class Multipliers {
     // Where a place in a row of letters is in the kernel, and how many of its gate's units remain.
     const auto locate = [&](unsigned place, unsigned gates) LN_INLINED {
       const int unit = place / (gates * kTileColumns) * kTileColumns + place % kTileColumns;
-      return Pair<int>{{static_cast<int>(place / kTileColumns % gates) * units + unit, units - unit}};
+      return Pair<int>{
+          {static_cast<int>(place / kTileColumns % gates) * units + unit, units - unit}};
     };
     const Pair<int> column = locate(first_column_ + in_block, kGates / kResultStride);
     const int columns = in_block < columns_ ? column.at[1] : 0;
@@ -203,14 +204,15 @@ class Multipliers {
     r.staged = PinnedShared(reinterpret_cast<Pair<uint32_t>*>(Staged(chunk, slot)) + Lane());
     r.staged_unscale = PinnedShared(Unscale(chunk + Lane() % 4, slot));
 
-    const int layer = first_patch_ / plan_.tiles, tile = first_patch_ % plan_.tiles;
+    const int layer = Patch(0) / plan_.tiles, tile = Patch(0) % plan_.tiles;
     r.patches = Uniform(patches_);
     r.factor = PinnedShared(Staged(layer / plan_.planes, Lane() / 4 % slots) + Lane() % 4);
-    r.factor_unscale = PinnedShared(reinterpret_cast<Pair<float>*>(Unscale(layer / plan_.planes, 0)) + Lane() % 4);
+    r.factor_unscale =
+        PinnedShared(reinterpret_cast<Pair<float>*>(Unscale(layer / plan_.planes, 0)) + Lane() % 4);
     r.partial = PinnedShared(Partial(tile, layer, Lane() % 4 * 2) + Lane() / 4);
     r.slots = Pinned(slots - Lane() % 4 * 2);
-    r.stored = PinnedShared(Stored(2));
-    const int patch = first_patch_ + Lane() / 2, its_layer = patch / plan_.tiles;
+    r.stored = PinnedShared(Stored(1));
+    const int patch = Patch(Lane() / 2), its_layer = patch / plan_.tiles;
     r.further = Pinned(Lane() % 2 ? (patch % plan_.tiles - tile) * Layers() + its_layer - layer
                                   : its_layer / plan_.planes - layer / plan_.planes);
 
@@ -218,7 +220,8 @@ class Multipliers {
     r.layers = Uniform(Layers());
     r.quads = Pinned(columns_ / 4 - quad);
     r.partials = PinnedShared(Partial(quad / kQuads, 0, slot) + quad % kQuads);
-    r.results = Pinned(mailbox + first_result_ + quad / kQuads * kResultStride * kTileColumns + quad % kQuads * 4);
+    r.results = Pinned(mailbox + first_result_ + quad / kQuads * kResultStride * kTileColumns +
+                       quad % kQuads * 4);
     return r;
   }
 
@@ -247,7 +250,8 @@ class Multipliers {
     const uint32_t* const from = route.letters + (mailbox + first * kChunk);
     uint32_t letters[N][4];
     mail_.Await(turn, [&](Postmark& postmark) LN_INLINED {
-      LN_UNROLLED(i, N) LoadRelaxed((i == N - 1 ? from - overshoot : from) + i * kChunk, letters[i]);
+      LN_UNROLLED(i, N)
+      LoadRelaxed((i == N - 1 ? from - overshoot : from) + i * kChunk, letters[i]);
       LN_UNROLLED(i, N) LN_UNROLLED(j, 4) postmark.Inspect(letters[i][j]);
     });
     float values[4 * N];
@@ -255,7 +259,8 @@ class Multipliers {
     const auto store = [&](int plane, float unscale) LN_INLINED {
       LN_UNROLLED(i, N) {
         route.staged[((first + i) * kTileRows + plane) * 2 * kStagedRow] = {
-            {Halves(values[4 * i], values[4 * i + 1]), Halves(values[4 * i + 2], values[4 * i + 3])}};
+            {Halves(values[4 * i], values[4 * i + 1]),
+             Halves(values[4 * i + 2], values[4 * i + 3])}};
       }
       if (Lane() < N) route.staged_unscale[first * kTileRows + plane] = unscale;
     };
@@ -273,11 +278,13 @@ class Multipliers {
                      [this](int half, int s) LN_INLINED { return held_[half].slices[s]; });
 #pragma unroll 1
     for (int i = 1; i < route.patches; ++i) {
-      const auto of_lane = [](auto value, int lane) LN_INLINED { return __shfl_sync(0xffffffff, value, lane); };
-      const uint4* const stored = route.stored + (i - 1) * kPatchWords;
+      const auto of_lane = [](auto value, int lane)
+                               LN_INLINED { return __shfl_sync(0xffffffff, value, lane); };
+      const uint4* const stored = route.stored + (i - 1) * plan_.warps * kPatchWords;
       MultiplyPatch<1>(route, of_lane(route.further, 2 * i), of_lane(route.further, 2 * i + 1),
                        {{of_lane(stored_unscale_, 2 * i), of_lane(stored_unscale_, 2 * i + 1)}},
-                       [&](int half, int s) LN_INLINED { return stored[(half * kSlices + s) * kWarp]; });
+                       [&](int half, int s)
+                           LN_INLINED { return stored[(half * kSlices + s) * kWarp]; });
     }
   }
 
@@ -301,7 +308,8 @@ class Multipliers {
     }
     if (plan_.planes == 2) LN_UNROLLED(c, 4) results[0].at[c] += results[1].at[c];
     LN_UNROLLED(r, 2) {
-      if (r < route.slots) route.partial[partials_on * kPartialQuads + r * kPartialRow] = results[r];
+      if (r < route.slots)
+        route.partial[partials_on * kPartialQuads + r * kPartialRow] = results[r];
     }
   }
 
@@ -325,7 +333,8 @@ class Multipliers {
       LN_UNROLLED(j, 4) letters[j] = Letter(sum.at[j], turn);
       StoreRelaxed(to, letters);
       const int apart = row_warps_ * kWarp;
-      quads -= apart, to += 4 * apart * kResultStride, partials += apart / kQuads * route.layers * kPartialQuads;
+      quads -= apart, to += 4 * apart * kResultStride,
+          partials += apart / kQuads * route.layers * kPartialQuads;
     }
   }
 
@@ -334,8 +343,8 @@ class Multipliers {
   const Mail& mail_;
   // The warp stages and sends one row of each tile, as number `place_` of that row's warps.
   const int warp_, row_, place_, row_warps_;
-  const int first_patch_, patches_;  // the warp's
-  const int depth_;                  // the block's, like those below
+  const int patches_;  // the warp's
+  const int depth_;    // the block's, like those below
   int first_depth_, first_column_, first_result_, columns_;
   Half held_[2] = {};
   float stored_unscale_ = 0;  // lane i has that of half i

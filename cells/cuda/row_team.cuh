@@ -37,7 +37,8 @@ class RowTeam {
       LN_UNROLLED(k, kept) {
         const float low = values[k], high = values[k + kept];
         const bool upper = lane & distance;
-        values[k] = (upper ? high : low) + __shfl_xor_sync(0xffffffff, upper ? low : high, distance);
+        values[k] =
+            (upper ? high : low) + __shfl_xor_sync(0xffffffff, upper ? low : high, distance);
       }
     }
     // Two buffers take turns, so one barrier is enough: a buffer is not written again until every

@@ -44,8 +44,8 @@ LN_DEVICE void SumOverRow(Share& share, P (&totals)[K], Body body) {
     LN_UNROLLED(k, K) terms[k] = -P{0};
     body(unit, terms);
     LN_UNROLLED(k, K) {
- if (unit.present) totals[k] += terms[k];
- }
+      if (unit.present) totals[k] += terms[k];
+    }
   });
   share.Sum(totals);
 }
@@ -65,7 +65,9 @@ class MemoryShare {
     LN_DEVICE P& operator[](int field) const {
       return share.fields_[field * share.padded_ + first + offset];
     }
-    LN_DEVICE P Parameter(int i) const { return ReadParameter<Cell>(share.job_, i, first + offset); }
+    LN_DEVICE P Parameter(int i) const {
+      return ReadParameter<Cell>(share.job_, i, first + offset);
+    }
 
     template <int N>
     LN_DEVICE void AddGradients(int from, const P (&terms)[N]) const {
@@ -90,9 +92,9 @@ class MemoryShare {
     // There is usually one, so unrolling would only add code.
 #pragma unroll 1
     for (int offset = 0; offset < padded_; offset += blockDim.x) {
- const int j = First() + offset;
- body(Unit{*this, First(), offset, std::min(j, job_.units - 1), j < job_.units});
-}
+      const int j = First() + offset;
+      body(Unit{*this, First(), offset, std::min(j, job_.units - 1), j < job_.units});
+    }
   }
 
   template <int K>

@@ -82,7 +82,8 @@ template <class P, bool kInRegisters>
 auto StepFunction(int32_t kind, Direction direction) {
   return WithKind(kind, [&](auto known) -> void (*)(Args) {
     constexpr int kKind = decltype(known)::value;
-    return direction == kForward ? CellStep<P, kKind, kForward, kInRegisters> : CellStep<P, kKind, kBackward, kInRegisters>;
+    return direction == kForward ? CellStep<P, kKind, kForward, kInRegisters>
+                                 : CellStep<P, kKind, kBackward, kInRegisters>;
   });
 }
 
@@ -101,7 +102,8 @@ Stepper::Stepper(const LnCellProblem& p, Direction direction, Arena& arena)
       padded_(static_cast<int>(RoundUp(p.units, teams_.threads()))),
       // Enough blocks to fill a GPU and no more, since each has buffers in the workspace.
       blocks_(std::min<int64_t>(p.batch, std::max((1 << 18) / padded_, 128))),
-      field_bytes_(in_registers_ ? 0 : int64_t{padded_} * FieldCount(p, direction) * WideBytes(p.dtype)),
+      field_bytes_(
+          in_registers_ ? 0 : int64_t{padded_} * FieldCount(p, direction) * WideBytes(p.dtype)),
       overflow_(
           arena.Take(teams_.SharedBytes(WideBytes(p.dtype)) + field_bytes_ <= kDefaultSharedBytes
                          ? 0
@@ -111,13 +113,16 @@ Stepper::Stepper(const LnCellProblem& p, Direction direction, Arena& arena)
 void Stepper::Launch(const Job& job, int turn, const void* result, void* factor,
                      void* stream) const {
   if (blocks_ == 0) return;
-  const size_t sum_bytes = in_registers_ ? kTeamSumBytes : teams_.SharedBytes(WideBytes(job.p.dtype));
+  const size_t sum_bytes =
+      in_registers_ ? kTeamSumBytes : teams_.SharedBytes(WideBytes(job.p.dtype));
   const bool fits = !overflow_ || sum_bytes + field_bytes_ <= MaxSharedBytes();
   const auto function = in_registers_ ? StepFunction<float, true>(job.p.kind, direction_)
-      : job.p.dtype == LN_FLOAT64 ? StepFunction<double, false>(job.p.kind, direction_)
-                                                  : StepFunction<float, false>(job.p.kind, direction_);
-  const Args args = {
-      job, turn, {job.p.dtype, result, factor}, teams_, padded_, fits ? nullptr : overflow_, sums_.data()};
+                        : job.p.dtype == LN_FLOAT64
+                            ? StepFunction<double, false>(job.p.kind, direction_)
+                            : StepFunction<float, false>(job.p.kind, direction_);
+  const Args args = {job,         turn,    {job.p.dtype, result, factor},
+                     teams_,      padded_, fits ? nullptr : overflow_,
+                     sums_.data()};
   Kernel<Args>("the cell's kernel", function, teams_.threads(),
                sum_bytes + (fits ? field_bytes_ : 0))
       .Launch(blocks_, args, stream);

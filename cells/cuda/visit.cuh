@@ -59,7 +59,8 @@ class Visit {
     using T = typename As::T;
     share.ForEach([&, this](auto unit) LN_INLINED {
       if (!(wanted & unit.present)) return;
-      LN_UNROLLED(i, kParts) Address<T>(tensor, at, unit.first, kParts, i)[unit.offset] = Narrow<T>(unit[field + i]);
+      LN_UNROLLED(i, kParts)
+      Address<T>(tensor, at, unit.first, kParts, i)[unit.offset] = Narrow<T>(unit[field + i]);
     });
   }
 
@@ -75,7 +76,7 @@ class Visit {
     kIsState = 16,  // and holds h there, not zeros
     kZonedOut = 32,
     kWideState = 64,
-    kSaves = 2048,  // the step has a place in saved_products, or going back in h_in
+    kSaves = 2048,       // the step has a place in saved_products, or going back in h_in
     kSavesState = 4096,  // and in saved_states[0]. The next bit is for the next state
     // Going back:
     kFirst = 128,
@@ -137,7 +138,8 @@ class Visit {
   template <class Cell, class Share, class Results>
   LN_DEVICE void PutRow(Share& share, int field, const Results& results) const {
     if (!last_) {
-      LN_UNROLLED(i, Cell::kStates) Put<1>(Storage<P>{}, share, field + i, job.running[i], row, true);
+      LN_UNROLLED(i, Cell::kStates)
+      Put<1>(Storage<P>{}, share, field + i, job.running[i], row, true);
       return;
     }
     LN_UNROLLED(i, Cell::kStates) {
@@ -159,12 +161,14 @@ class Visit {
     });
   }
 
-  LN_DEVICE bool OutputIsState(int step) const { return OutputTasks(step, FlagsAt(step)) & kIsState; }
+  LN_DEVICE bool OutputIsState(int step) const {
+    return OutputTasks(step, FlagsAt(step)) & kIsState;
+  }
 
   const bool first_, last_;  // of the row's stays
   const int onward_;
   int step_;
-  int input_, output_;       // rows of the tensors that are like xw, and like y
+  int input_, output_;  // rows of the tensors that are like xw, and like y
 
  private:
   LN_DEVICE bool IsWide(int state) const { return !first_ || (state == 1 && job.p.wide_state); }
@@ -173,7 +177,8 @@ class Visit {
   LN_DEVICE uint32_t FlagsAt(int step) const {
     if (step < 0 || step >= job.steps) return 0;
     const int at = job.input.At(row, step);
-    const uint32_t live = job.t.mask ? job.t.mask[at] : 1, reset = job.t.reset ? job.t.reset[at] : 0;
+    const uint32_t live = job.t.mask ? job.t.mask[at] : 1,
+                   reset = job.t.reset ? job.t.reset[at] : 0;
     return kStep | (live ? kLive : 0u) | (live && reset ? kReset : 0u);
   }
 
@@ -184,7 +189,7 @@ class Visit {
     if (tasks && onward_ > 0) {
       LN_UNROLLED(i, 2) tasks |= job.t.saved_states[i] ? kSavesState << i : 0u;
     }
-    if (tasks) tasks |= OutputTasks(step, tasks);
+    tasks |= OutputTasks(step, tasks);
     if (later & kLive) tasks |= later & kReset ? kLaterReset : kLaterFlows;
     if (first) tasks |= kFirst;
     if (job.p.zoneout) tasks |= kZonedOut;
@@ -198,7 +203,8 @@ class Visit {
   LN_DEVICE uint32_t OutputTasks(int step, uint32_t flags) const {
     const int first_live = RepeatsOutputs() ? job.first_live[row] : INT_MAX;
     if (!(onward_ > 0 ? job.t.y : job.t.dy)) return 0;
-    if (!job.p.return_sequences && step != job.steps - 1) return 0;
+    // With no steps, the extra visit writes the last output.
+    if (job.p.return_sequences ? !(flags & kStep) : step != job.steps - 1) return 0;
     return kOutput | (flags & kLive || step > first_live ? kIsState : 0u);
   }
 

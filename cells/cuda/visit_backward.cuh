@@ -45,15 +45,15 @@ class BackwardVisit : public Visit<P, Index> {
         // Loads come first: the compiler would not move one past a store to a field in memory.
         P got[kZoneout];
         const P product = link.Fetch(as, *this, unit, 1, 0);
-          LN_UNROLLED(g, kGates) {
-            got[kXw + g] = Base::Fetch(as, t.xw, input, unit, kGates, g);
-            got[kHu + g] = Base::Fetch(as, t.saved_products, input, unit, kGates, g);
-          }
-          LN_UNROLLED(i, kStates) {
-            Base::WithState(as, i, [&, this](auto state) LN_INLINED {
-              got[kState + i] = Base::Fetch(state, t.saved_states[i], input, unit);
-            });
-          }
+        LN_UNROLLED(g, kGates) {
+          got[kXw + g] = Base::Fetch(as, t.xw, input, unit, kGates, g);
+          got[kHu + g] = Base::Fetch(as, t.saved_products, input, unit, kGates, g);
+        }
+        LN_UNROLLED(i, kStates) {
+          Base::WithState(as, i, [&, this](auto state) LN_INLINED {
+            got[kState + i] = Base::Fetch(state, t.saved_states[i], input, unit);
+          });
+        }
         unit[kDy] = Has(Base::kIsState) ? Base::Fetch(as, t.dy, output_, unit) : 0;
         unit[kProduct] = product;
         LN_UNROLLED(i, kZoneout) unit[i] = got[i];

@@ -74,7 +74,8 @@ class ForwardVisit : public Visit<P, Index> {
       Receive(share, link, false);
       share.Any(false);  // In place of the sums' barriers.
     }
-    share.ForEach([&](auto unit) LN_INLINED { unit[kOutgoing] = unit[kState] * unit[Cell::kDropout]; });
+    share.ForEach([&](auto unit)
+                      LN_INLINED { unit[kOutgoing] = unit[kState] * unit[Cell::kDropout]; });
     link.template Send<1>(*this, share, kOutgoing);
     WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED { Emit(as, share); });
   }
@@ -88,7 +89,9 @@ class ForwardVisit : public Visit<P, Index> {
   template <class Share, class Link>
   static LN_DEVICE void Receive(Share& share, const Link& link, bool wanted) {
     link.template Receive<kGates>(share, kHu, wanted);
-    share.ForEach([&](auto unit) LN_INLINED { LN_UNROLLED(g, kGates) unit[kSaved + g] = unit[kHu + g]; });
+    share.ForEach([&](auto unit) LN_INLINED {
+      LN_UNROLLED(g, kGates) unit[kSaved + g] = unit[kHu + g];
+    });
   }
 
   template <class Share>
@@ -97,7 +100,8 @@ class ForwardVisit : public Visit<P, Index> {
     share.ForEach([&, this](auto unit) LN_INLINED {
       P next[kStates];
       cell.Advance(unit, job, next);
-      if (Has(Base::kZonedOut)) next[0] = Zoneout<Math>(unit[Cell::kZoneout], unit[kState], next[0]);
+      if (Has(Base::kZonedOut))
+        next[0] = Zoneout<Math>(unit[Cell::kZoneout], unit[kState], next[0]);
       LN_UNROLLED(i, kStates) unit[kState + i] = next[i];
     });
   }
@@ -105,12 +109,14 @@ class ForwardVisit : public Visit<P, Index> {
   template <class As, class Share>
   LN_DEVICE void Emit(As as, Share& share) const {
     const LnCellTensors& t = job.t;
-    share.ForEach([&, this](auto unit) LN_INLINED { unit[kOutgoing] = Has(Base::kIsState) ? unit[kState] : 0; });
+    share.ForEach([&, this](auto unit)
+                      LN_INLINED { unit[kOutgoing] = Has(Base::kIsState) ? unit[kState] : 0; });
     Base::template Put<1>(as, share, kOutgoing, t.y, output_, Has(Base::kOutput));
     Base::template Put<kGates>(as, share, kSaved, t.saved_products, input_, Has(Base::kSaves));
     LN_UNROLLED(i, kStates) {
       Base::WithState(as, i, [&, this](auto state) LN_INLINED {
-        Base::template Put<1>(state, share, kSavedState + i, t.saved_states[i], input_, Has(Base::kSavesState << i));
+        Base::template Put<1>(state, share, kSavedState + i, t.saved_states[i], input_,
+                              Has(Base::kSavesState << i));
       });
     }
   }

@@ -8,13 +8,15 @@
 namespace ln::cuda {
 
 template <class Cell, Direction kDirection, class Index = uint64_t>
-using VisitOf = std::conditional_t<kDirection == kForward, ForwardVisit<Cell, Index>, BackwardVisit<Cell, Index>>;
+using VisitOf = std::conditional_t<kDirection == kForward, ForwardVisit<Cell, Index>,
+                                   BackwardVisit<Cell, Index>>;
 
 // How many numbers a visit keeps for each unit.
 inline int FieldCount(const LnCellProblem& p, Direction direction) {
   return WithKind(p.kind, [&](auto kind) {
     using Any = Cell<decltype(kind)::value, float>;
-    return direction == kForward ? VisitOf<Any, kForward>::kFields : VisitOf<Any, kBackward>::kFields;
+    return direction == kForward ? VisitOf<Any, kForward>::kFields
+                                 : VisitOf<Any, kBackward>::kFields;
   });
 }
 

@@ -244,7 +244,9 @@ def resident_stays():
 def resident_widths():
     """Each kind with two units a thread, and with more than registers hold."""
     options = {"mask": True, "dropout": True, "max_gradient_growth": 1.5, "wide_state": True}
-    for kind, (units, dtype) in itertools.product(abi.KINDS, [(513, "bfloat16"), (1025, "float16")]):
+    for kind, (units, dtype) in itertools.product(
+        abi.KINDS, [(513, "bfloat16"), (1025, "float16")]
+    ):
         yield resident(sequence(kind, 2, 2, units, dtype, seed=1, input_offset=True, **options))
     for kind in abi.DEFAULT_KINDS:
         yield resident(sequence(kind, 2, 2, 257, seed=1, **options))
@@ -292,7 +294,14 @@ GROUPS = {
 
 RESIDENT_GROUPS = {
     group.__name__: list(group())
-    for group in (resident_sequences, resident_forms, resident_edges, resident_stays, resident_widths, resident_batches)
+    for group in (
+        resident_sequences,
+        resident_forms,
+        resident_edges,
+        resident_stays,
+        resident_widths,
+        resident_batches,
+    )
 }
 
 

@@ -28,7 +28,9 @@ class Sequence(CellTensors):
         xw, kernel, dy = (self.put(name, value) for name, value in self.values.items())
         for name, value in self.params.items():
             self.put(name, value, value.dtype.name)
-        zeros = [self.put("dnew_" + n, np.zeros(self.shapes[n]), self.dtypes[n]) for n in self.names]
+        zeros = [
+            self.put("dnew_" + n, np.zeros(self.shapes[n]), self.dtypes[n]) for n in self.names
+        ]
         self.output_states("new_")
         for name in ("y", "h_in"):
             self.output(name, dy.shape)
@@ -41,7 +43,9 @@ class Sequence(CellTensors):
         for name in ("y", "dxw", "dbias"):
             self.results[name] = self.library.memory.download(self.buffers[name])
         options = {"epsilon": self.problem.epsilon, "normalize_carry": False}
-        y, _, backward = reference.sequence(self.kind, xw, kernel, self.states, self.params, **options)
+        y, _, backward = reference.sequence(
+            self.kind, xw, kernel, self.states, self.params, **options
+        )
         return y, backward(dy, zeros)
 
 

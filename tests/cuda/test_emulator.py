@@ -11,9 +11,12 @@ from tests.cuda.test_trial import AUTO, prepare, problem, report
 
 FORWARD, BACKWARD = "ops/cuda/norm_forward.cu", "ops/cuda/norm_backward.cu"
 RESIDENT, MAILBOX = "cells/cuda/resident.cu", "cells/cuda/mailbox.cuh"
-MASKED = cases.resident(cases.sequence("gru", 4, 4, 70, "float16", mask=True))
-CROWDED = cases.resident(cases.sequence("lstm", 1, 2, 40))
+MASKED = cases.resident(cases.sequence("gru", 4, 4, 200, "float16", mask=True))
+CROWDED = cases.resident(cases.sequence("lstm", 1, 2, 200, "float16"))
+LOCAL = cases.resident(cases.sequence("lstm", 9, 3, 70, "float16"))
+PRODUCT, TEAM = "cells/cuda/resident_product.cuh", "cells/cuda/row_team.cuh"
 CARDS = {MASKED: {"multiprocessors": 56}, CROWDED: {"multiprocessors": 4, "crowded": 20000}}
+CARDS[LOCAL] = {"multiprocessors": 1}
 WRONG_RESULT = "AssertionError: check_"
 SANITIZED = ("heap-buffer-overflow", "misaligned address")
 
@@ -26,6 +29,11 @@ MUTANTS = {
     ),
     "one buffer for all sums": (
         ("cells/cuda/step.cu", "ops/cuda/reduce.cuh", "turn_ ^= 1;", ""),
+        cases.step("gru", 2, 100, "float64"),
+        WRONG_RESULT,
+    ),
+    "one buffer for a team's sums": (
+        ("cells/cuda/step.cu", TEAM, "buffer_ ^= kBuffer;", ""),
         cases.step("gru", 2, 100),
         WRONG_RESULT,
     ),
@@ -40,7 +48,7 @@ MUTANTS = {
         "heap-buffer-overflow",
     ),
     "no tail guard on a cell's row": (
-        ("cells/cuda/step.cu", "cells/cuda/visit.cuh", "if (unit.present) start", "start"),
+        ("cells/cuda/step.cu", "cells/cuda/visit.cuh", "wanted & unit.present", "wanted"),
         cases.sequence("gru", 3, 1, 8, dropout=True),
         "heap-buffer-overflow",
     ),
@@ -60,34 +68,59 @@ MUTANTS = {
         "diverged",
     ),
     "a wrong step tag": (
-        (RESIDENT, MAILBOX, "TagOf(letter) == turn", "TagOf(letter) + 1 >= turn"),
+        (
+            RESIDENT,
+            MAILBOX,
+            "return !(differences_ & 1);",
+            "return turn_ % 2 == 0 || !(differences_ & 1);",
+        ),
         MASKED,
         f"{WRONG_RESULT}|a thread trapped",
     ),
     "no send for a masked row": (
-        (RESIDENT, "cells/cuda/visit_backward.cuh", "if (step >= 0) link.", "if (live) link."),
+        (RESIDENT, "cells/cuda/visit_backward.cuh", "if (!Has(Base::kStep)) return;", "return;"),
         MASKED,
         "a thread trapped",
     ),
     "no barrier for a masked row": (
-        (RESIDENT, "cells/cuda/visit_forward.cuh", "__syncthreads();", ""),
+        (RESIDENT, "cells/cuda/visit_forward.cuh", "share.Any(false);", ""),
         MASKED,
         "a thread trapped",
     ),
     "no wait for the other blocks to start": (
-        (RESIDENT, RESIDENT, "a.mail.AwaitArrivals(blockIdx.x - rank, a.plan.group_blocks);", ""),
+        (RESIDENT, MAILBOX, "bool arrived = plan.local;", "bool arrived = true;"),
         CROWDED,
         "a thread trapped",
     ),
     "a swapped fragment": (
-        (
-            RESIDENT,
-            "cells/cuda/resident_product.cuh",
-            "word(0, column + 8), word(1, column),",
-            "word(1, column), word(0, column + 8),",
-        ),
+        (RESIDENT, PRODUCT, "word(1, 0), word(0, 1),", "word(0, 1), word(1, 0),"),
         MASKED,
         WRONG_RESULT,
+    ),
+    "no barrier after staging": (
+        (
+            RESIDENT,
+            PRODUCT,
+            "Synchronise(kMultipliersBarrier, threads);\n      Multiply",
+            "Multiply",
+        ),
+        LOCAL,
+        WRONG_RESULT,
+    ),
+    "no barrier before adding up the patches": (
+        (
+            RESIDENT,
+            PRODUCT,
+            "Multiply(route);\n      Synchronise(kMultipliersBarrier, threads);",
+            "Multiply(route);",
+        ),
+        LOCAL,
+        WRONG_RESULT,
+    ),
+    "a block's own mailboxes are not cleared": (
+        (RESIDENT, MAILBOX, "Of(plan, 0)[i] = 0;", ""),
+        LOCAL,
+        f"{WRONG_RESULT}|a thread trapped",
     ),
     "the default stream": (
         (

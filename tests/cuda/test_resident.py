@@ -42,10 +42,15 @@ def run_resident(library, group, orders=3):
 
 @pytest.mark.parametrize(
     ("group", "multiprocessors"),
-    [("resident_sequences", 4), ("resident_forms", 4), ("resident_edges", 5)],
+    [
+        ("resident_sequences", 4),
+        ("resident_forms", 4),
+        ("resident_edges", 5),
+        ("resident_stays", 2),
+    ],
 )
 def test_matches_float64_with_the_same_bits_in_every_order(emulator, group, multiprocessors):
-    """So few multiprocessors that a block has several tiles, and several rows."""
+    """So few multiprocessors that a block has both roles, and several teams."""
     group = cases.RESIDENT_GROUPS[group]
     assert emulator.run(run_resident, group, multiprocessors=multiprocessors) >= 3 * len(group)
 
@@ -63,18 +68,30 @@ def test_real_cards_limits_under_random_schedules(emulator, name):
 
 @pytest.mark.parametrize(
     ("case", "name"),
-    list(zip(cases.RESIDENT_GROUPS["resident_widths"], itertools.cycle(["L4", "A100", "H100"]))),
+    list(
+        zip(
+            cases.RESIDENT_GROUPS["resident_widths"],
+            itertools.cycle(["L4", "A100", "RTX 3060", "H100"]),
+        )
+    ),
     ids=lambda value: value if isinstance(value, str) else value.keywords["kind"],
 )
+@pytest.mark.sampled(4)
 def test_wide_rows(emulator, case, name):
     assert emulator.run(run_resident, [case], 1, **CARDS[name]) == 2
 
 
 @pytest.mark.parametrize("kind", abi.KINDS)
 def test_a_group_with_more_rows_than_a_tile(emulator, kind):
-    """The shared memory is so small that the card holds one copy of the weights."""
-    case = cases.resident(cases.sequence(kind, 19, 3, 75, mask=True, dropout=True))
-    assert emulator.run(run_resident, [case], **card(5, 40)) == 6
+    """The card holds one copy of the weights, and a team has several rows."""
+    case = cases.resident(cases.sequence(kind, 19, 3, 140, mask=True, dropout=True))
+    assert emulator.run(run_resident, [case], **card(5, 99)) == 6
+
+
+@pytest.mark.parametrize("kind", abi.DEFAULT_KINDS)
+def test_a_block_with_its_own_mailboxes_and_more_rows_than_teams(emulator, kind):
+    case = cases.resident(cases.sequence(kind, 19, 3, 70, "float16", mask=True, reset=True))
+    assert emulator.run(run_resident, [case], multiprocessors=1) == 6
 
 
 def count_loops(library, case):
@@ -94,8 +111,8 @@ def count_loops(library, case):
         ((3, 2, 40), {"cooperative": -1}, (0, 4)),
         ((3, 2, 40), {"failing_launch": 1}, (1, 2)),
         ((3, 2, 200), {}, (0, 4)),
-        ((9, 2, 40), {}, (0, 4)),
-        ((3, 2, 120), card(30, 32), (1, 2)),
+        ((140, 2, 40), {}, (0, 4)),
+        ((2, 2, 600, "float16"), card(30, 40), (1, 2)),
         ((3, 0, 40), {}, (0, 0)),
         ((0, 2, 40), {}, (0, 0)),
     ],
@@ -145,7 +162,7 @@ def test_the_library_says_which_loop_ran(emulator, options, settings, expected):
 @pytest.mark.parametrize("order", [0, 2])
 def test_a_block_that_other_work_keeps_off_the_card_is_waited_for(emulator, order):
     """The delay is several times the emulator's bound on any other wait."""
-    case = cases.resident(cases.sequence("lstm", 1, 2, 40))
+    case = cases.resident(cases.sequence("lstm", 1, 2, 200, "float16"))
     assert emulator.run(count_loops, case, crowded=20000, multiprocessors=4, order=order) == (2, 0)
 
 

@@ -81,7 +81,9 @@ def test_the_faster_loop_wins_for_its_class_alone(fresh):
 
 def test_a_crowded_card_is_not_taken_for_a_fault(fresh):
     """The delay is beyond the emulator's bound on a trial's waits."""
-    fresh.run(prepare, problem(batch=1), crowded=2000)
+    fresh.run(
+        prepare, problem(batch=1, units=160, dtype="float16"), crowded=2000, multiprocessors=4
+    )
     assert (fresh.run(report).count("ward resident ("), fresh.printed()) == (2, "")
 
 

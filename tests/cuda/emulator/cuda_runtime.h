@@ -152,7 +152,9 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, void (*)(
   return cudaSuccess;
 }
 
-inline void __syncthreads(int line = __builtin_LINE()) { emulator::Barrier(0, blockDim.x, false, line); }
+inline void __syncthreads(int line = __builtin_LINE()) {
+  emulator::Barrier(0, blockDim.x, false, line);
+}
 
 [[noreturn]] inline void __trap() { emulator::Fail("a thread trapped"); }
 
