@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from ln_layers import _backends
 from ln_layers._functions import noise
 from ln_layers._keras import structure
 from ln_layers._keras.cell_noise import CellNoise
@@ -43,9 +44,10 @@ def _stand_in(rnn: keras.layers.RNN, **changes: Any) -> Any:
 def _unrolled_with_a_mask(
     inner_loop: Callable, rnn: keras.layers.RNN, x: Tensor, states: Any, mask: Tensor, training: Any
 ) -> Any:
-    """Keras' loop would ignore `zero_output_for_mask` on JAX, and fail backwards on PyTorch."""
+    """Keras' loop would zero the wrong outputs, or none, and fail backwards on PyTorch."""
+    xp = _backends.of_keras()
     if rnn.go_backwards:
-        x, mask = keras.ops.flip(x, 1), keras.ops.flip(mask, 1)
+        x, mask = xp.flip(x, 1), xp.flip(mask, 1)
     plain = _stand_in(rnn, go_backwards=False, zero_output_for_mask=False)
     last, outputs, states = inner_loop(plain, x, states, mask, training)
     if not rnn.zero_output_for_mask:
@@ -53,7 +55,7 @@ def _unrolled_with_a_mask(
 
     def zeroed(y: Tensor, live: Tensor) -> Tensor:
         live = live[(..., *[None] * (len(y.shape) - len(live.shape)))]
-        return keras.ops.where(live, y, keras.ops.zeros_like(y))
+        return xp.where(live, y, 0.0)
 
     shown = mask if rnn.return_sequences else mask[:, -1:]
     return zeroed(last, mask[:, -1]), zeroed(outputs, shown), states

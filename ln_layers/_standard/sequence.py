@@ -33,9 +33,7 @@ def with_input_product(xp: Ops, inputs: LayerInputs) -> SequenceInputs:
     """x W for all steps at once, which is zero at the masked ones."""
     shared: dict[str, Any] = dict(zip(inputs._fields, inputs, strict=True))
     x, kernel = without_masked_steps(xp, shared.pop("x"), inputs.mask), shared.pop("kernel")
-    features, gates = xp.size(kernel, 0), xp.size(kernel, 1)
-    xw = xp.matmul(xp.reshape(x, [-1, features]), kernel)
-    return SequenceInputs(xw=xp.reshape(xw, [xp.size(x, 0), xp.size(x, 1), gates]), **shared)
+    return SequenceInputs(xw=xp.matmul(x, kernel), **shared)
 
 
 def without_masked_steps(xp: Ops, x: Tensor, mask: Tensor) -> Tensor:

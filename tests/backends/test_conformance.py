@@ -24,7 +24,7 @@ from tests.backends.support import (
     tensor,
 )
 from tests.support import reference
-from tests.support.compare import STATES, TOLERANCE, assert_close, random_mask
+from tests.support.compare import STATES, TOLERANCE, assert_close, parameter_dtype, random_mask
 from tests.support.stepped import STEPPED
 
 SHAPE = BATCH, STEPS, _ = 5, 4, 7
@@ -69,12 +69,12 @@ def check_sequence(layer, monkeypatch, path, training=False, gain=1, **flags):
     x = tensor(array(x), dtype)
     shapes = [(BATCH, STEPS, widths[0]) if layer.return_sequences else (BATCH, widths[0])]
     shapes += [(BATCH, width) for width in widths]
-    dy, *dstates = (normal(5 + i, shape, dtype) for i, shape in enumerate(shapes))
+    dtypes = dtype, dtype, parameter_dtype(dtype)
+    dy, *dstates = (normal(5 + i, shape, dtypes[i]) for i, shape in enumerate(shapes))
     drawn, run = [None], recurrent.sequence
 
     def recorded(xp, cell, x, states, options, noise, *rest):
-        if x.shape[1] == STEPS:  # A stepped cell calls it too, inside JAX's trace.
-            drawn.append(noise)
+        drawn.append(noise)
         return run(xp, cell, x, states, options, noise, *rest)
 
     monkeypatch.setattr(recurrent, "sequence", recorded)

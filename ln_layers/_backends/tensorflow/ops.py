@@ -10,7 +10,7 @@ from ln_layers._backends.tensorflow import gradients
 from ln_layers._export import is_exporting as is_exporting
 from ln_layers._types import GUARD_IS_FIRST_ORDER
 
-concat, cumsum, matmul, maximum = tf.concat, tf.cumsum, tf.matmul, tf.maximum
+concat, cumsum, maximum = tf.concat, tf.cumsum, tf.maximum
 reshape, transpose, stop_gradient = tf.reshape, tf.transpose, tf.stop_gradient
 rsqrt, sigmoid, tanh, at_least = tf.math.rsqrt, tf.sigmoid, tf.tanh, tf.maximum
 add_n, broadcast_to, sum, clip = tf.add_n, tf.broadcast_to, tf.reduce_sum, tf.clip_by_value
@@ -66,6 +66,14 @@ def zeros(shape: Sequence[Any], dtype: str, like: Any) -> tf.Tensor:
 
 def where(condition: tf.Tensor, x: tf.Tensor, otherwise: Any) -> tf.Tensor:
     return tf.where(condition, x, convert(otherwise, x.dtype))
+
+
+def matmul(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """As one product of matrices, which converters and quantisers know."""
+    if a.shape.rank != 3:
+        return tf.matmul(a, b)
+    rows = tf.matmul(tf.reshape(a, [-1, size(b, 0)]), b)
+    return tf.reshape(rows, [size(a, 0), size(a, 1), size(b, 1)])
 
 
 def transposed_matmul(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -137,10 +145,19 @@ def scan(
         maximum_iterations=steps,  # XLA needs it to differentiate the loop.
         name=_export.LOOP if is_exporting() else None,
     )
-    stacked = [history.stack() for history in histories]
+    stacked = [_stacked(history, like) for history, like in zip(histories, likes, strict=True)]
     for whole, like in zip(stacked, likes, strict=True):
         whole.set_shape([timed["xw"].shape[0], *like.shape])
     return last, stacked
+
+
+def _stacked(history: tf.TensorArray, like: tf.Tensor) -> tf.Tensor:
+    if like.shape.is_fully_defined() or is_exporting() or history.flow.dtype != tf.variant:
+        return history.stack()
+    # After no steps, `stack` would not know the size of the batch.
+    return tf.raw_ops.TensorListStack(
+        input_handle=history.flow, element_shape=tf.shape(like), element_dtype=like.dtype
+    )
 
 
 def alter_gradients(

@@ -65,9 +65,12 @@ def _symbolic(body: Callable, carry: Tensors, timed: dict[str, torch.Tensor]) ->
         new, given = body(old, now)
         return new, [output.clone() for output in given]  # No two results may share memory.
 
-    return scan(
-        step, [state.clone(memory_format=torch.contiguous_format) for state in carry], timed
-    )
+    carry = [state.clone(memory_format=torch.contiguous_format) for state in carry]
+    if torch.compiler.is_dynamo_compiling():  # A strict export, which traces no change of setting.
+        return scan(step, carry, timed)
+    # Otherwise a width that equals the example's batch size is taken for the same free size.
+    with torch.fx.experimental._config.patch(use_duck_shape=False):
+        return scan(step, carry, timed)
 
 
 def _scripted(
