@@ -103,8 +103,10 @@ LN_API int ln_sequence_backward_v2(const LnCellProblem* problem, const LnCellTen
  * the batch differently for the two calls. With it they are packed together, and the rest of the
  * memory is never touched. L is S, but never comes before B.
  *
- * A CPU keeps all the products inside the time loop. A GPU is faster with the sequence calls: here
- * it saves nothing, and backward first runs forward again. ln_sequence_prepare serves these too. */
+ * A CPU keeps all the products inside the time loop. A GPU makes them around it, and its records
+ * are not a CPU's. So it saves nothing, and backward first runs forward again, unless `compact` has
+ * the value below. ln_sequence_prepare serves these too. */
+enum { LN_COMPACT_ON_ONE_DEVICE = 2 }; /* the caller runs both calls on the same device */
 LN_API size_t ln_layer_forward_v2_workspace(const LnCellProblem* problem);
 LN_API size_t ln_layer_backward_v2_workspace(const LnCellProblem* problem);
 LN_API int ln_layer_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,

@@ -38,8 +38,8 @@ LN_DEVICE bool Exceeds(P length, P bound) {
 // Scales the fields, whose norm is `length`, down to `bound`.
 template <int kParts, class Share, class P>
 LN_DEVICE void Limit(Share& share, int field, P length, P bound) {
-  if (!Exceeds(length, bound)) return;
-  const P factor = bound / length;
+  // Not `/`, whose subroutine would leave the compiler unsure that the warp is still together.
+  const P root = rsqrt(length), factor = Exceeds(length, bound) ? bound * root * root : 1;
   share.ForEach([&](auto unit) LN_INLINED { LN_UNROLLED(i, kParts) unit[field + i] *= factor; });
 }
 

@@ -1,9 +1,12 @@
-// The layer calls on a GPU, as products around the sequence calls. The layers use their framework's
-// products there, so this serves programs that were traced for a CPU and then moved.
+// The layer calls on a GPU, as products around the sequence calls.
+#include <utility>
+
 #include "cells/backend.h"
 #include "cells/cuda/job.h"
 #include "cells/cuda/product.h"
+#include "ops/cuda/column_sums.h"
 #include "ops/cuda/elements.cuh"
+#include "ops/cuda/team.h"
 
 namespace ln::cuda {
 namespace {
@@ -12,54 +15,67 @@ struct MaskArgs {
   const uint16_t* from;
   uint16_t* to;
   const uint8_t* mask;
-  int64_t row_halves, halves;
+  int64_t row_halves;
 };
 
-// In pieces of two bytes, which every dtype is made of.
-__global__ void __launch_bounds__(kMaxThreads) MaskInputKernel(const MaskArgs a) {
-  const int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  if (i < a.halves) a.to[i] = a.mask[i / a.row_halves] ? a.from[i] : 0;
+// A block to a row, in pieces of two bytes, which every dtype is made of.
+__global__ void __launch_bounds__(kUsualThreads) MaskInputKernel(const MaskArgs a) {
+  const int64_t start = blockIdx.x * a.row_halves;
+  const bool live = a.mask[blockIdx.x];
+#pragma unroll 4
+  for (int64_t i = start + threadIdx.x; i < start + a.row_halves; i += blockDim.x) {
+    a.to[i] = live ? a.from[i] : 0;
+  }
 }
+
+constexpr int kOffsetSlices = 128;
 
 struct OffsetArgs {
   const void* dxw;
-  void* sums;
+  void* sums;  // P [kOffsetSlices, columns]
   int64_t rows, columns;
 };
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads) OffsetGradientKernel(const OffsetArgs a) {
-  const int64_t j = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+__global__ void __launch_bounds__(kUsualThreads) OffsetGradientKernel(const OffsetArgs a) {
+  const int slice = blockIdx.x % kOffsetSlices;
+  const int64_t j = int64_t{blockIdx.x / kOffsetSlices} * blockDim.x + threadIdx.x;
   if (j >= a.columns) return;
-  double sum = 0;
-  for (int64_t i = 0; i < a.rows; ++i)
+  Wide<T> sum = 0;
+#pragma unroll 8
+  for (int64_t i = slice; i < a.rows; i += kOffsetSlices) {
     sum += Widen(static_cast<const T*>(a.dxw)[i * a.columns + j]);
-  static_cast<Wide<T>*>(a.sums)[j] = sum;
+  }
+  static_cast<Wide<T>*>(a.sums)[slice * a.columns + j] = sum;
 }
 
 class Layer {
  public:
   Layer(const LnCellProblem& p, Direction direction, Arena& arena)
-      : p_(p), backward_(direction == kBackward), rows_(p.batch * p.steps), multiplier_(arena) {
+      : p_(p),
+        backward_(direction == kBackward),
+        replays_(backward_ && p.compact != LN_COMPACT_ON_ONE_DEVICE),
+        rows_(p.batch * p.steps),
+        multiplier_(arena) {
     const auto take = [&](int64_t rows, int64_t width) {
-      return arena.Take(rows * width * ElementBytes(p.dtype));
+      return arena.TakeAligned(rows * width * ElementBytes(p.dtype));
     };
-    xw_ = take(rows_, GateWidth(p));
+    gates_ = take(rows_, GateWidth(p));
     loop_bytes_ = backend::SequenceForwardWorkspace(p);
     if (backward_) {
       loop_bytes_ = std::max(loop_bytes_, backend::SequenceBackwardWorkspace(p));
       x_ = take(rows_, p.features);
-      own_.y = take(std::max(rows_, p.batch), OutputWidth(p));
-      own_.saved_products = own_.dhu = take(rows_, GateWidth(p));
-      for (int i = 0; i < KindOf(p).states; ++i) {
-        // Counted in T, of which a wide c takes more than one.
-        const int64_t width =
-            i ? RecordWidth(p) - 2 * GateWidth(p) - OutputWidth(p) : OutputWidth(p);
-        own_.new_states[i] = take(p.batch, width);
-        own_.saved_states[i] = take(rows_, width);
-      }
+      own_.dhu = take(rows_, GateWidth(p));
+      own_.h_in = take(rows_, OutputWidth(p));
       own_.projection_in = take(rows_, p.projection ? p.units : 0);
       own_.dprojected = take(rows_, p.projection);
+      offset_sums_ = arena.Take(kOffsetSlices * GateWidth(p) * WideBytes(p.dtype));
+    }
+    if (replays_) {
+      own_.y = take(std::max(rows_, p.batch), OutputWidth(p));
+      own_.new_states[0] = take(p.batch, OutputWidth(p));
+      own_.new_states[1] = take(p.batch, CellWidth());
+      own_.saved_states[1] = take(rows_, CellWidth());
     }
     loop_ = arena.TakeAligned(loop_bytes_);
   }
@@ -68,15 +84,22 @@ class Layer {
     void* const stream = runtime.stream;
     runtime.workspace = loop_, runtime.workspace_bytes = loop_bytes_;
     const int64_t gates = GateWidth(p_), width = OutputWidth(p_);
-    Multiply(false, false, rows_, gates, p_.features, t.x, t.kernel, xw_, stream);
-    t.xw = xw_;
-    if (!backward_) return backend::SequenceForward(p_, t, runtime);
-    t.y = own_.y, t.saved_products = own_.saved_products;
-    for (int i = 0; i < KindOf(p_).states; ++i) {
-      t.new_states[i] = own_.new_states[i], t.saved_states[i] = own_.saved_states[i];
+    void* xw = gates_;
+    if (replays_) {
+      // Going back, the gradients are written over these.
+      t.saved_products = own_.dhu, t.saved_states[0] = own_.h_in;
+      t.saved_states[1] = own_.saved_states[1], t.y = own_.y;
+      t.new_states[0] = own_.new_states[0], t.new_states[1] = own_.new_states[1];
+    } else if (t.saved && p_.compact == LN_COMPACT_ON_ONE_DEVICE) {
+      xw = ShareOutSaved(t);
     }
-    backend::SequenceForward(p_, t, runtime);
-    t.dxw = xw_, t.dhu = own_.dhu, t.h_in = own_.saved_states[0];
+    t.xw = xw;
+    if (replays_ || !backward_) {
+      Multiply(false, false, rows_, gates, p_.features, t.x, t.kernel, xw, stream);
+      backend::SequenceForward(p_, t, runtime);
+    }
+    if (!backward_) return;
+    t.dxw = gates_, t.dhu = own_.dhu, t.h_in = own_.h_in;
     t.projection_in = own_.projection_in, t.dprojected = own_.dprojected;
     backend::SequenceBackward(p_, t, runtime);
     Multiply(false, true, rows_, p_.features, gates, t.dxw, t.kernel, t.dx, stream);
@@ -88,39 +111,60 @@ class Layer {
     if (!t.dinput_offset) return;
     WithType(p_.dtype, [&](auto type) {
       const Kernel<OffsetArgs> kernel("summing the offset's gradient",
-                                      OffsetGradientKernel<decltype(type)>, kMaxThreads, 0);
-      kernel.Launch(CeilDiv(gates, kMaxThreads), {t.dxw, t.dinput_offset, rows_, gates}, stream);
+                                      OffsetGradientKernel<decltype(type)>, kUsualThreads, 0);
+      kernel.Launch(CeilDiv(gates, kUsualThreads) * kOffsetSlices,
+                    {t.dxw, offset_sums_, rows_, gates}, stream);
     });
+    SumColumns(p_.dtype, {offset_sums_, kOffsetSlices, {{t.dinput_offset, gates}}}, stream);
   }
 
  private:
+  // Of c, counted in T. A GRU's is 0.
+  int64_t CellWidth() const { return RecordWidth(p_) - 2 * GateWidth(p_) - OutputWidth(p_); }
+
+  // Cuts `saved` into the sequence calls' tensors, and returns xw. c is first, as it may be wider.
+  void* ShareOutSaved(LnCellTensors& t) const {
+    char* next = static_cast<char*>(t.saved);
+    if (const uintptr_t rest = reinterpret_cast<uintptr_t>(next) % WideBytes(p_.dtype)) {
+      throw Error(LN_INVALID_ARGUMENT,
+                  "saved must be aligned as a parameter is, got an address that leaves " +
+                      std::to_string(rest));
+    }
+    const auto take = [&](int64_t width) {
+      return std::exchange(next, next + rows_ * width * ElementBytes(p_.dtype));
+    };
+    if (CellWidth()) t.saved_states[1] = take(CellWidth());
+    t.saved_states[0] = take(OutputWidth(p_));
+    t.saved_products = take(GateWidth(p_));
+    return next;
+  }
+
   void Multiply(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k, const void* a,
                 const void* b, void* c, void* stream) const {
     if (!c || m == 0) return;
     if (k == 0) return Zero(c, m * n * ElementBytes(p_.dtype), stream);
-    multiplier_.Enqueue({p_.dtype, false, transpose_a, transpose_b, m, n, k, a, b, c}, stream);
+    multiplier_.Enqueue({p_.dtype, p_.allow_tf32 != 0, transpose_a, transpose_b, m, n, k, a, b, c}, stream);
   }
 
   // A NaN at a masked step would survive the zero gradient there.
   const void* MaskedInput(const LnCellTensors& t, void* stream) const {
     if (!t.mask || rows_ == 0) return t.x;
-    const int64_t row_halves = p_.features * ElementBytes(p_.dtype) / 2,
-                  halves = rows_ * row_halves;
-    const Kernel<MaskArgs> kernel("masking the input", MaskInputKernel, kMaxThreads, 0);
-    kernel.Launch(
-        CeilDiv(halves, kMaxThreads),
-        {static_cast<const uint16_t*>(t.x), static_cast<uint16_t*>(x_), t.mask, row_halves, halves},
-        stream);
+    const Kernel<MaskArgs> kernel("masking the input", MaskInputKernel, kUsualThreads, 0);
+    kernel.Launch(rows_,
+                  {static_cast<const uint16_t*>(t.x), static_cast<uint16_t*>(x_), t.mask,
+                   p_.features * ElementBytes(p_.dtype) / 2},
+                  stream);
     return x_;
   }
 
   const LnCellProblem p_;
-  const bool backward_;
+  const bool backward_, replays_;  // whether backward first runs forward again
   const int64_t rows_;
   const Multiplier multiplier_;
-  void *xw_, *x_ = nullptr, *loop_;
+  void* gates_;  // xw where it is not saved, and its gradient
+  void *x_ = nullptr, *offset_sums_ = nullptr, *loop_;
   size_t loop_bytes_;
-  LnCellTensors own_{};  // what passes from the sequence's forward call to its backward one
+  LnCellTensors own_{};  // what only the sequence calls see
 };
 
 }  // namespace

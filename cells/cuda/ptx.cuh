@@ -51,11 +51,7 @@ LN_DEVICE uint32_t OrXor(uint32_t bits, uint32_t a, uint32_t b) {
 }
 
 LN_DEVICE void Prefetch(const void* address) {
-#ifdef KNOB
-  asm volatile("prefetch.global.L1 [%0];" : : "l"(address));
-#else
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-#endif
 }
 
 // __syncthreads and __syncthreads_or for some of a block's warps. A block has 16 barriers.

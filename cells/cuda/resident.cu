@@ -32,12 +32,12 @@ LN_DEVICE void VisitRows(const Args& a, Share& share, int thread, int team, int 
         a.mail, plan, a.mail.Of(plan, plan.local ? in_block : row), share.First());
     VisitOf<Kind, kDirection, uint32_t> visit(a.job, share, row, turn, count);
     visit.MoveTo(0);
+    visit.Settle(share);
 #pragma unroll 1
     for (int i = 0; i < count; visit.MoveOn(++i)) {
       link.turn = (turn + i) & 1;
       visit.Start(share, link);
       foresight.Look(row, turn + i);
-      if (i == 0) visit.Settle(share);
       visit.Run(share, cell, link);
     }
     visit.Leave(share);

@@ -111,6 +111,7 @@ class Multipliers {
       Multiply(route);
       Synchronise(kMultipliersBarrier, threads);
       if (has_row) SendResults(route, mailbox, turn);
+      __syncwarp();
       first += plan_.tile_rows;
       if (first >= rows) first = 0, ++turn;
     }

@@ -47,13 +47,12 @@ class RowTeam {
     buffer_ ^= kBuffer;
     if (lane % kLanes == 0) entries[thread_ / kWarp] = values[0];
     Synchronise(barrier_, threads_);
-    const auto eight_warps = [](const float* from) LN_INLINED {
-      const auto [x] = *reinterpret_cast<const Pack<float, 8>*>(from);
-      return ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
-    };
-    float total = eight_warps(entries);
-    if (threads_ > 8 * kWarp) total += eight_warps(entries + 8);
-    LN_UNROLLED(k, K) values[k] = K == 1 ? total : __shfl_sync(0xffffffff, total, k * kLanes);
+    // Even lanes add up the first eight warps, and odd lanes the rest.
+    const auto [x] = reinterpret_cast<const Pack<float, kMostWarps / 2>*>(entries)[lane % 2];
+    const float half = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+    LN_UNROLLED(k, K) {
+      values[k] = __shfl_sync(0xffffffff, half, k * kLanes) + __shfl_sync(0xffffffff, half, k * kLanes + 1);
+    }
   }
 
   LN_DEVICE bool Any(bool flag) const { return SynchroniseAny(barrier_, threads_, flag); }

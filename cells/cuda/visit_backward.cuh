@@ -158,8 +158,8 @@ class BackwardVisit : public Visit<P, Index> {
     const P growth = job.template numbers<P>().growth;
     if (Has(Base::kFirst) && length > largest_) largest_ = length;
 #pragma unroll 1
-    while (measured_ - 1 > Base::step_) {
-      if (!Base::OutputIsState(--measured_)) continue;
+    while (Uniform(measured_ - 1 > Base::step_)) {
+      if (!Uniform(Base::OutputIsState(--measured_))) continue;
       WithStorage<P>(job.p.dtype, [&, this](auto as) LN_INLINED {
         share.ForEach([&, this](auto unit) LN_INLINED {
           unit[kProduct] = as.Value(Base::Fetch(as, job.t.dy, job.output.At(row, measured_), unit));

@@ -239,7 +239,7 @@ void Backward(const LnNormProblem& p, const LnNormBackwardTensors& t, const LnRu
                                plan.teams.threads(), BackwardSharedBytes(plan, sizeof(P)));
   // One wave of blocks: a second would run with most of the device idle.
   const int64_t slices = std::clamp<int64_t>(
-      getenv("SLICES") ? atoi(getenv("SLICES")) : kernel.ResidentBlocks() / plan.segments, 1,
+      kernel.ResidentBlocks() / plan.segments, 1,
       buffers.max_slices);
   Args<T> args = {plan,
                   Phase::kWholeRows,

@@ -12,6 +12,7 @@ from tests.cuda.sequence_checks import check_one_nan, check_scaled_weights, chec
 from tests.support import abi
 from tests.support.abi_checks import check_matmul, check_norm, check_sequence, check_step
 
+ON_ONE_DEVICE = 2  # a value of `compact`
 NORM_OPTIONS = [
     {},
     {"rms": True, "beta": False},
@@ -144,6 +145,8 @@ def layers():
     for dtype in abi.DTYPES:
         for case in sequences(dtype, 3):
             yield partial(case, features=7, carry_as_tensor=True)
+            yield partial(case, features=7, compact=ON_ONE_DEVICE, offset=0)
+    yield sequence("lstm", 9, 17, 12, features=5, projection=7, compact=ON_ONE_DEVICE)
     yield sequence("lstm_gates", 3, 4, 12, features=5, projection=7, mask=True)
     for batch, steps in [(0, 2), (3, 0)]:
         yield sequence("gru", batch, steps, 8, features=3)

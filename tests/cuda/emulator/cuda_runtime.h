@@ -166,6 +166,7 @@ template <class T>
 T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
   return emulator::ShuffleAs(mask, value, 0, lane, line);
 }
+inline void __syncwarp(int line = __builtin_LINE()) { __shfl_sync(0xffffffff, 0, 0, line); }
 inline bool __all_sync(unsigned mask, bool value, int line = __builtin_LINE()) {
   return emulator::All(mask, value, line);
 }
