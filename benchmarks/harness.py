@@ -47,12 +47,10 @@ PROCESSES: dict[str, tuple[str, str, dict[str, str]]] = {
         )
         for name in ("jax", "torch")
     },
-    "sonnet": ("tensorflow", "sonnet", {}),
     "torch": ("pytorch", "torch", {}),
     "torch-thp": ("pytorch", "torch", {"THP_MEM_ALLOC_ENABLE": "1"}),
     "torch-modules": ("torch_modules", "torch", {"LN_LAYERS_KERNELS": "require"}),
-    "onnxruntime": ("onnxruntime", "onnxruntime", {}),
-    "roofline": ("roofline", "numpy", {}),
+    "peak": ("peak", "numpy", {}),
 }
 
 
@@ -141,16 +139,12 @@ def _resident() -> int:
     return _process_bytes("smaps_rollup", "Rss") - _process_bytes("smaps_rollup", "LazyFree")
 
 
-def _memory(name: str, calls: int) -> dict[str, int]:
+def _memory(name: str) -> dict[str, int]:
     before = _resident()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     results = _runs[name]()
     peak = _process_bytes("status", "VmHWM") - before
-    size = sum(np.asarray(result).nbytes for result in results)
-    del results
-    for _ in range(calls - 1):
-        _runs[name]()
-    return {"peak": peak, "results": size, "growth": _resident() - before}
+    return {"peak": peak, "results": sum(np.asarray(result).nbytes for result in results)}
 
 
 def _forget() -> None:
@@ -213,11 +207,11 @@ class Harness:
         with ProcessPoolExecutor(THREADS, context, _start, ("ln-layers-one-thread",)) as pool:
             return list(pool.map(functools.partial(_evaluate, module, function), cases))
 
-    def memory(self, contender: Contender, calls: int = 1, **case: Any) -> dict[str, int]:
-        """In bytes: one call's peak above its inputs, its results, and the growth over `calls`."""
+    def memory(self, contender: Contender, **case: Any) -> dict[str, int]:
+        """In bytes: one call's peak above its inputs, and its results."""
         self.close()  # A fresh process, because pages left from an earlier case would count.
         self._call(contender.process, _prepare, "memory", contender, case)
-        measured = self._call(contender.process, _memory, "memory", calls)
+        measured = self._call(contender.process, _memory, "memory")
         self.close()
         return dict(measured)
 
@@ -225,7 +219,7 @@ class Harness:
 def _check_agreement(first: tuple[str, list], second: tuple[str, list], case: dict) -> None:
     for index, (a, b) in enumerate(zip(first[1], second[1], strict=True)):
         error = np.abs(a - b).max() / np.abs(a).max()
-        # Loose enough for 16-bit results, and for peers that sum 1e7 rows in float32.
+        # Loose enough for 16-bit results, and for peers that sum 1e5 rows in float32.
         if not error < 2e-2:
             raise SystemExit(
                 f"{second[0]} and {first[0]} differ by {error:.1e} in result {index} of {case}"

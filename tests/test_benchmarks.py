@@ -22,11 +22,11 @@ def norm(layer, **options):
 
 @pytest.mark.slow
 def test_contenders_must_agree_before_they_are_timed(harness):
-    case = {"shape": (8, 8), "backward": False}
+    case = {"shape": (8, 8)}
     contenders = {
         "ours": norm("FusedLayerNorm"),
         "stock": norm("LayerNormalization"),
-        "onnx": Contender("onnxruntime", "norm"),
+        "torch": Contender("torch", "norm"),
     }
     assert list(harness.time(contenders, **case)) == list(contenders)
     with pytest.raises(SystemExit, match="wrong and ours differ"):

@@ -30,11 +30,6 @@ def test_streaming_gives_the_whole_sequences_outputs(capsys):
     assert difference < 1e-4
 
 
-def test_the_agent_learns_to_remember(capsys):
-    importlib.import_module("examples.episodes").main(updates=100)
-    assert float(capsys.readouterr().out.split()[-1]) > 0.9  # Chance is 0.25.
-
-
 def test_ctypes_needs_no_tensorflow():
     script = (
         "import sys; sys.modules['tensorflow'] = None; import examples.ctypes_norm as e; e.main()"

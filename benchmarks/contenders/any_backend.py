@@ -34,10 +34,6 @@ def _runner(layer: keras.Layer, shape: tuple) -> Run:
     return lambda: list(framework.block_until_ready(compiled(x, dy, *weights)))
 
 
-def norm(layer: str, shape: tuple) -> Run:
-    return _runner(layers.norm(layer, shape), shape)
-
-
 def rnn(layer: str, cell: str, shape: tuple) -> Run:
     run = _runner(layers.rnn(layer, cell, shape), shape)
     return lambda: run()[:2]

@@ -15,7 +15,7 @@ def _stream(seed: int) -> np.ndarray:
 
 
 def normal(seed: int, *shape: int) -> np.ndarray:
-    """A seeded stream, repeated: 1e8 numbers are slow to draw, and too many for all to keep."""
+    """A seeded stream, repeated: millions of numbers are slow to draw for every case."""
     return np.resize(_stream(seed)[: math.prod(shape)], shape)
 
 

@@ -13,14 +13,6 @@ def layer_class(name: str) -> Any:
     return stock or getattr(importlib.import_module("ln_layers"), name)
 
 
-def norm(layer: str, shape: tuple, axis: int = -1, dtype: str = "float32") -> keras.Layer:
-    policy = dtype if dtype == "float32" else f"mixed_{dtype}"
-    made = layer_class(layer)(axis=axis, epsilon=data.EPSILON, dtype=policy)
-    made.build([shape, shape] if layer == "FusedAddLayerNorm" else shape)
-    made.set_weights(data.norm_weights(shape[axis]))
-    return made
-
-
 def rnn(layer: str, cell: str, shape: tuple, **options: Any) -> keras.Layer:
     """`layer` is a class name, with {} for LSTM or GRU. A cell is wrapped in `RNN`."""
     kind, (*lead, units) = layer_class(layer.format(cell.upper())), shape

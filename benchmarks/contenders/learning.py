@@ -119,16 +119,16 @@ def _nats(y: Any, logits: Any) -> tf.Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits)
 
 
-def _byte_model(layer: Layer, seed: int, depth: int, units: int = 64, width: int = 64) -> Any:
+def _byte_model(layer: Layer, seed: int, depth: int) -> Any:
     keras.utils.set_random_seed(seed)
-    stack = [_layer(layer, units, return_sequences=True) for _ in range(depth)]
-    first = keras.Input([None], dtype="int32"), keras.layers.Embedding(256, width)
+    stack = [_layer(layer, 64, return_sequences=True) for _ in range(depth)]
+    first = keras.Input([None], dtype="int32"), keras.layers.Embedding(256, 64)
     return keras.Sequential([*first, *stack, keras.layers.Dense(256)])
 
 
-def _sampler(text: np.ndarray, seed: int, length: int = _WINDOW) -> Callable[[], Batch]:
+def _sampler(text: np.ndarray, seed: int) -> Callable[[], Batch]:
     rng = np.random.default_rng(seed)
-    return lambda: _windows(text, rng.integers(len(text) - length - 1, size=16), length)
+    return lambda: _windows(text, rng.integers(len(text) - _WINDOW - 1, size=16))
 
 
 def text(layer: Layer, seed: int, corpus: Path, depth: int) -> float:
@@ -148,20 +148,3 @@ def text_stream(layer: Layer, seed: int, corpus: Path) -> list[float]:
     short_x, short_y = (a[:, 1000:].reshape(-1, 100) for a in (x, y))
     losses = _nats(y, _predict(model, x))[:, 1000:], _nats(short_y, _predict(model, short_x))
     return [float(np.mean(loss)) for loss in losses]
-
-
-def padded(layer: Layer, seed: int, corpus: Path) -> float:
-    """The gradient's norm after 1,000 unmasked zero steps, once a small text has been fitted."""
-    model = _byte_model(layer, seed, 1, units=96, width=32)
-    batch = _sampler(_bytes(corpus, "dev.tsv")[:6000], seed, 50)
-    _train(model, _nats, keras.optimizers.Adam(5e-3, global_clipnorm=1.0), batch, 800)
-    (embed, rnn, score), (x, y) = model.layers, batch()
-
-    @tf.function(autograph=False)
-    def norm() -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            outputs = rnn(tf.pad(embed(x), [[0, 0], [1000, 0], [0, 0]]))[:, 1000:]
-            loss = tf.reduce_mean(_nats(y, score(outputs)))
-        return tf.linalg.global_norm(tape.gradient(loss, model.trainable_weights))
-
-    return float(norm())

@@ -24,15 +24,13 @@ def runner(
     return run
 
 
-def norm(shape: tuple, backward: bool, chain: int = 1) -> Callable[[], list]:
-    weights = [torch.tensor(w, requires_grad=backward) for w in data.norm_weights(shape[-1])]
+def norm(shape: tuple) -> Callable[[], list]:
+    weights = [torch.tensor(w, requires_grad=True) for w in data.norm_weights(shape[-1])]
 
     def forward(x: torch.Tensor) -> torch.Tensor:
-        for _ in range(chain):
-            x = torch.nn.functional.layer_norm(x, shape[-1:], *weights, data.EPSILON)
-        return x
+        return torch.nn.functional.layer_norm(x, shape[-1:], *weights, data.EPSILON)
 
-    return runner(forward, weights, shape, backward)
+    return runner(forward, weights, shape, True)
 
 
 def rnn(

@@ -1,6 +1,5 @@
-"""ln-layers, Keras and Sonnet."""
+"""ln-layers and Keras, on TensorFlow."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -33,46 +32,11 @@ def tensor(seed: int, shape: tuple, dtype: str = "float32") -> tf.Tensor:
     return tf.cast(tf.constant(data.normal(seed, *shape)), dtype)
 
 
-def _norm_layer(layer: str, shape: tuple, axis: int, dtype: str) -> Any:
-    if layer != "sonnet":
-        return layers.norm(layer, shape, axis, dtype)
-    gamma, beta = (lambda *_, w=w: tf.constant(w) for w in data.norm_weights(shape[axis]))
-    module = importlib.import_module("sonnet").LayerNorm(-1, True, True, data.EPSILON, gamma, beta)
-    module(tf.zeros([1, shape[-1]]))
-    return module
-
-
-def norm(
-    layer: str,
-    shape: tuple,
-    backward: bool,
-    chain: int = 1,
-    xla: bool = False,
-    eager: bool = False,
-    axis: int = -1,
-    dtype: str = "float32",
-) -> Run:
-    module = _norm_layer(layer, shape, axis, dtype)
-    weights = [module.scale, module.offset] if layer == "sonnet" else module.weights
-
-    def forward(x: tf.Tensor) -> tf.Tensor:
-        for _ in range(chain):
-            x = module(x)
-        return x
-
-    x = tensor(0, shape, dtype)
-    if eager:
-        return lambda: [forward(x)]
-    return runner(forward, weights, x, tensor(1, shape, dtype) if backward else None, xla)
-
-
-def add_norm(layer: str, shape: tuple) -> Run:
-    module, add = _norm_layer(layer, shape, -1, "float32"), keras.layers.Add()
-
-    def forward(pair: list) -> tf.Tensor:
-        return module(pair if layer == "FusedAddLayerNorm" else add(pair))
-
-    return runner(forward, [], [tensor(0, shape), tensor(1, shape)], None, xla=False)
+def norm(layer: str, shape: tuple, xla: bool = False, axis: int = -1) -> Run:
+    made = layers.layer_class(layer)(axis=axis, epsilon=data.EPSILON)
+    made.build(shape)
+    made.set_weights(data.norm_weights(shape[axis]))
+    return runner(made, made.weights, tensor(0, shape), tensor(1, shape), xla)
 
 
 def rnn(
@@ -81,17 +45,13 @@ def rnn(
     shape: tuple,
     backward: bool = True,
     xla: bool = False,
-    reset: bool = False,
     padded: bool = False,
     dtype: str = "float32",
     **options: Any,
 ) -> Run:
     policy = {} if dtype == "float32" else {"dtype": f"mixed_{dtype}"}
     made = layers.rnn(layer, cell, shape, **options, **policy)
-    # About one step in 20.
-    flags = {"reset": tensor(2, shape[:2]) > 1.645} if reset else {}
-    if padded:
-        flags["mask"] = tf.constant(data.half_mask(*shape[:2]))
+    flags = {"mask": tf.constant(data.half_mask(*shape[:2]))} if padded else {}
     x = tensor(0, (*shape[:2], options.get("features", shape[2])), dtype)
     dy = tensor(1, made.compute_output_shape(x.shape), dtype) if backward else None
     run = runner(lambda x: made(x, training=backward, **flags), made.trainable_weights, x, dy, xla)

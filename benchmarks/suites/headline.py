@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from benchmarks.harness import THREADS, Contender, Harness
 from benchmarks.report import Table, label
 from benchmarks.suites import rnns, training
-from benchmarks.suites.norms import NORMS
 
 SHAPES = sorted(
     [*rnns.RNN_SHAPES, *rnns.WIDE_SHAPES, (256, 100, 32), (32, 200, 64)], key=lambda s: s[::-1]
@@ -17,12 +16,19 @@ RATIOS = {
     "PyTorch / ours": (["PyTorch", "PyTorch THP"], ["ln-layers"]),
 }
 CONTENDERS = {name: c for name, c in rnns.RNNS.items() if not name.startswith("Keras ops")}
+NORMS = {
+    "ln-layers": Contender("ln-layers", "norm", {"layer": "FusedLayerNorm"}),
+    "Keras": Contender("keras", "norm", {"layer": "LayerNormalization"}),
+    "Keras XLA": Contender("keras-xla", "norm", {"layer": "LayerNormalization", "xla": True}),
+    "PyTorch": Contender("torch", "norm"),
+    "PyTorch THP": Contender("torch-thp", "norm"),
+}
 
 
 def _peak(harness: Harness) -> float:
     """Multiply-adds in a millisecond, on every thread."""
     count = 10**9
-    return THREADS * count / harness.time({"": Contender("roofline", "peak")}, count=count)[""]
+    return THREADS * count / harness.time({"": Contender("peak", "peak")}, count=count)[""]
 
 
 def _layer(harness: Harness, cell: str, shapes: list, backward: bool, peak: float) -> Table:
@@ -45,8 +51,7 @@ def headline(harness: Harness) -> Iterator[Table]:
     yield _layer(harness, "lstm", [*SHAPES[:2], (256, 100, 64), *SHAPES[2:]], True, peak)
     yield _layer(harness, "lstm", SHAPES, False, peak)
     yield _layer(harness, "gru", GRU_SHAPES, True, peak)
-    norms = {name: c for name, c in NORMS.items() if name != "Sonnet"}
-    rows = {label(s): harness.time(norms, shape=s, backward=True) for s in NORM_SHAPES}
+    rows = {label(s): harness.time(NORMS, shape=s) for s in NORM_SHAPES}
     yield Table("Layer norm, training", "ms", rows, RATIOS)
 
 

@@ -82,10 +82,3 @@ def text(harness: Harness) -> Iterator[Table]:
     rows = _grid(harness, "text", FORMS, cases, max, SEEDS[:1])
     yield Table("Text with the other forms, one seed", "nats a byte", rows, {})
     yield _stream(harness, "text_stream", "A stream of text", "nats a byte", corpus=corpus)
-    rows = _grid(harness, "padded", OURS, {"gradient norm": {"corpus": corpus}}, _largest)
-    yield Table("Trained, then given 1,000 zero steps, the worst seed", "", rows, {})
-
-
-def _largest(values: list[float]) -> float:
-    """NaN if any is."""
-    return max(values) + 0 * sum(values)

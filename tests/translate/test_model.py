@@ -126,7 +126,9 @@ def test_bfloat16_follows_the_float32_loss_curve_with_float32_weights(norm, exam
         curves[precision] = [trainer.step(batch, n, 0.002)[0] for n, batch in enumerate(batches)]
         graph = trainer._step.get_concrete_function().graph.as_graph_def().SerializeToString()
         assert (b"LnLayersLayer" in graph) == (norm == "fused")
-        assert trainer.model.lower.compute_dtype == precision
+        _, [state] = trainer.model.encode(tf.constant([[5, 6]]))
+        c = "float32" if norm == "fused" else precision
+        assert [part.dtype.name for part in state] == [precision, c]
         assert {weight.dtype for weight in trainer.model.weights} == {"float32"}
     assert np.mean(curves["bfloat16"][-10:]) < np.mean(curves["bfloat16"][:10]) - 0.3
     assert curves["bfloat16"] != curves["float32"]
