@@ -6,7 +6,10 @@ import time
 
 import numpy as np
 
+from ln_layers._spec import GRADIENT_GROWTH
+from ln_layers._tables import KINDS
 from tests.cuda import loops
+from tests.cuda.cases import ON_ONE_DEVICE
 from tests.cuda.devices import EPSILON
 from tests.support import abi, reference
 from tests.support.abi_checks import CellTensors, Tensors
@@ -21,7 +24,8 @@ def prepare(t, name, problem):
     """A function that calls ln_<name> on t's buffers, with everything else done beforehand."""
     library, context = t.library, abi.Runtime.from_buffer_copy(t.library.runtime)
     context.workspace_bytes = library.workspace_bytes(name, problem)
-    t.workspaces.append(library.memory.upload(np.full(context.workspace_bytes, 0xFF, np.uint8)))
+    poison = library.memory.upload(np.full(4096, 0xFF, np.uint8))
+    t.workspaces.append(library.memory.xp.tile(poison, (context.workspace_bytes // 4096 + 1,)))
     context.workspace = library.memory.address(t.workspaces[-1])
     function = getattr(library.c, f"ln_{name}_v2")
     arguments = [ctypes.byref(value) for value in (problem, t.struct(name, problem), context)]
@@ -85,46 +89,48 @@ def time_norm(library, rows, width, dtype, compiled):
 
 
 class Layer(CellTensors):
-    """A recurrent layer's work in one training step, with the products outside the loop."""
+    """A recurrent layer's work in one training step, or with `loop_alone`, only the loop's."""
 
-    def __init__(self, library, kind, batch, steps, units, dtype):
+    def __init__(self, library, kind, batch, steps, units, dtype, loop_alone=False, padded=False):
         super().__init__(library, dtype, 0, 0)
-        gates, rows = GATES[kind] * units, steps * batch
-        self.problem = p = self.set_up(kind, batch, units, True, True, None, EPSILON)
+        gates, self.rows = GATES[kind] * units, steps * batch
+        p = self.problem = self.set_up(kind, batch, units, True, False, None, EPSILON, wide_state=True)
         p.steps, p.time_major, p.return_sequences = steps, True, True
         p.allow_tf32 = True  # Every framework's default for its RNN.
+        p.features, p.compact, p.max_gradient_growth = units, ON_ONE_DEVICE, GRADIENT_GROWTH
         # As the layers start. With more, a long sequence's gradient can outgrow float16.
         self.put("recurrent_gamma", np.full(gates, 0.1), "float32")
         for name in ("kernel", "recurrent_kernel"):
             self.put(name, self.rng.normal(size=(units, gates)) / np.sqrt(units))
-        for name in ("x", "dy"):
-            self.random(name, (rows, units))
+            self.output("d" + name, (units, gates))
+        if padded:
+            self.put("mask", np.arange(steps)[:, None] < np.linspace(steps, 1, batch), "uint8")
         self.random_states("dnew_")
         self.output_states("new_")
-        for name in ("y", "saved_h", "saved_c", "h_in"):
-            self.output(name, (rows, units))
-        for name in ("xw", "saved_products", "dxw", "dhu"):
-            self.output(name, (rows, gates))
+        self.part, self.gradient = ("sequence", "dxw") if loop_alone else ("layer", "dx")
+        for name in ("y", "dy", *(["saved_h", "h_in"] if loop_alone else ["x", "dx"])):
+            self.each_step(name, units)
+        if loop_alone:
+            self.each_step("saved_c", units, parameter_dtype(dtype))
+            for name in ("xw", "saved_products", "dxw", "dhu"):
+                self.each_step(name, gates)
+        else:
+            self.each_step("saved", KINDS[kind].record_width(units, None, "16" in dtype))
+
+    def each_step(self, name, width, dtype=None):
+        """Random rows, which repeat: drawing them all would take longer than the timing."""
+        self.random(name, (PERIOD, width), dtype)
+        repeats = -(-self.rows // PERIOD), 1
+        self.buffers[name] = self.library.memory.xp.tile(self.buffers[name], repeats)[: self.rows]
 
     def runs(self, recurrence):
         """Two functions: forward, and forward plus backward."""
-        library, b = self.library, self.buffers
         problem = abi.CellProblem.from_buffer_copy(self.problem)
         problem.recurrence = abi.RECURRENCES.index(recurrence)
-        library.prepare(problem)
-        loop = prepare(self, "sequence_forward", problem)
-        loop_back = prepare(self, "sequence_backward", problem)
-
-        def forward():
-            library.memory.xp.matmul(b["x"], b["kernel"], out=b["xw"])
-            loop()
-
-        def both():
-            forward()
-            loop_back()
-            return b["dxw"] @ b["kernel"].T, b["x"].T @ b["dxw"], b["h_in"].T @ b["dhu"]
-
-        return forward, both
+        self.library.prepare(problem)
+        forward = prepare(self, f"{self.part}_forward", problem)
+        backward = prepare(self, f"{self.part}_backward", problem)
+        return forward, lambda: (forward(), backward())
 
     def loops_run(self, forward, both):
         """The loop that each direction takes."""
@@ -135,13 +141,13 @@ class Layer(CellTensors):
         return names
 
     def outcome(self, run):
-        """The bytes of y and dxw after `run`, which must write them."""
-        arrays = [self.buffers[name] for name in ("y", "dxw")]
+        """The bytes of y and the input's gradient after `run`, which must write them."""
+        arrays = [self.buffers[name] for name in ("y", self.gradient)]
         for array in arrays:
             array[...] = math.nan
         run()
         values = [self.library.memory.download(array) for array in arrays]
-        assert all(np.isfinite(value).all() for value in values), "y or dxw is not finite"
+        assert all(np.isfinite(value).all() for value in values), "a result is not finite"
         return [value.tobytes() for value in values]
 
 
@@ -182,6 +188,19 @@ def time_sequence(library, kind, batch, steps, units, dtype):
     x, dy = (layer.buffers[name].reshape(steps, batch, units) for name in ("x", "dy"))
     peer_name, runs[peer_name] = device.rnn_peer(kind, x, layer.buffers["kernel"], dy)
     return {name: [device.seconds(run) for run in pair] for name, pair in runs.items()}, ran
+
+
+def time_loop(library, kind, batch, steps, units, dtype):
+    """Microseconds a step in the resident loop, with no mask and with right padding."""
+    row = {}
+    for name, padded in [("no mask", False), ("padded", True)]:
+        layer = Layer(library, kind, batch, steps, units, dtype, loop_alone=True, padded=padded)
+        pair = layer.runs("resident")
+        if (ran := layer.loops_run(*pair)) != ["resident"] * 2:
+            return f"skipped: it runs {' / '.join(ran)}"
+        layer.outcome(pair[1])
+        row[name] = [1e6 * library.memory.seconds(run) / steps for run in pair]
+    return row
 
 
 def trials(library):

@@ -32,6 +32,7 @@ from tests.support import abi
 # Shares of a copy's bandwidth; then multiples of cuDNN's time, as a geometric mean and at worst.
 FORWARD_TARGET, BACKWARD_TARGET = 0.85, 0.75
 MEAN_TARGET, WORST_TARGET = 1, 1.5
+LOOP_SIZES = (32, 128), (48, 200), (128, 256), (24, 384), (64, 512), (16, 768), (64, 1024)
 # These change a default, so the report gives any that is set.
 VARIABLES = (
     *("LN_LAYERS_RECURRENCE", "NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
@@ -44,6 +45,7 @@ SANITIZER_CASES = [
     *(cases.step(kind, 3, units) for kind in abi.KINDS for units in (33, 1400, 10000)),
     *cases.sequences("float32", count=2),
     *map(cases.resident, cases.sequences("float16", count=2)),
+    cases.resident(cases.sequence("lstm", 3, 2, 300, "bfloat16", mask=True)),
 ]
 
 
@@ -69,6 +71,12 @@ class Plan:
         (128, 100, 256),
         (16, 1024, 768),
         (64, 200, 1024),
+    )
+    # (kind, batch, steps, units, dtype), for the resident loop alone
+    loops: tuple = (
+        *(("lstm", batch, 400, units, "float16") for batch, units in LOOP_SIZES),
+        ("gru", 64, 400, 256, "float16"),
+        ("lstm", 64, 400, 512, "float32"),
     )
     # Longer than the resident kernel's bound on its other waits.
     crowded_seconds: float = 20
@@ -202,6 +210,13 @@ def resident_results(run):
     run.report.attempt("beside a long kernel on another stream", crowded)
 
 
+def loop_times(run):
+    run.report.section("The resident loop alone, µs a step forward / forward plus backward")
+    for kind, batch, steps, units, dtype in run.plan.loops:
+        time = partial(device_runs.time_loop, run.library, kind, batch, steps, units, dtype)
+        run.report.attempt(f"{kind} {dtype} {batch}×{units}", time)
+
+
 def sequence_times(run):
     def time(*problem):
         return sequence_row(*device_runs.time_sequence(run.library, *problem))
@@ -315,7 +330,7 @@ def sanitizers(run):
 
 
 # A fault in the resident kernel can end the CUDA context, so what does not use it comes first.
-SECTIONS = [results, norm_times, resident_results, sequence_times, modules, end_to_end, sanitizers]
+SECTIONS = [results, norm_times, resident_results, loop_times, sequence_times, modules, end_to_end, sanitizers]
 
 
 def build(architecture):

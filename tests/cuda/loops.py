@@ -8,6 +8,7 @@ CAUSES = {
     "the dtype is float64",
     "the sequence is empty",
     "h is projected",
+    "xw has 2^32 elements or more",
     "the weights do not fit on chip",
     "the batch is too large to gain",
     "the card has no cooperative launch",

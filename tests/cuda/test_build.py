@@ -33,7 +33,7 @@ def test_no_float32_or_16_bit_kernel_spills(built):
     }
     # In a mangled name, "Id" opens template arguments that start with double.
     narrow = {name: size for name, size in kernels.items() if not re.search(r"Id(L|EE)", name)}
-    counts = {"NormForward": 18, "NormBackward": 9, "CellStep": 10, "Resident": 28}
+    counts = {"NormForward": 18, "NormBackward": 9, "CellStep": 20, "Resident": 30}
     for family, count in counts.items():
         assert sum(family + "I" in name for name in narrow) == count
     # The LSTM's resident backward kernel, at four units a thread, is a few registers short.

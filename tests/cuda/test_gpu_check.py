@@ -31,6 +31,7 @@ SMALL = gpu_check.Plan(
     widths=(256,),
     norm_shapes=((10, 100),),
     sequences=((2, 8, 16),),
+    loops=(("lstm", 2, 3, 16, "float16"),),
     backends=("absent",),
     module_seconds=0,
     seconds=0,
@@ -62,6 +63,7 @@ def test_a_whole_run(emulator_build, tmp_path, peer):
         "inner 30: ok",
         "in a graph: ok, resident / resident",
         "on another stream: ok, resident / resident",
+        "lstm float16 2×16: no mask",
         "racecheck: skipped",
         "absent is not installed",
     ]:
