@@ -1,4 +1,4 @@
-/* Written by scripts/write_tables.py from ln_layers/_tables.py. */
+/* Written by scripts/write_tables.py from ln_layers/_spec/tables.py. */
 // clang-format off
 inline constexpr Kind kKinds[] = {
     {"lstm", Family::kLstm, Placement::kProducts, 4, 2, 5, {"input_gamma", "recurrent_gamma", "bias", "state_gamma", "state_beta"}, {nullptr, "BY", "BH", "G", "G", "G", "H", "H", "BSG", "G", "BG", "YG", "HY", "BSY", "BY", "BS", "BS", "BsY", "BY", "BH", "BSG", "BSY", "BSH", "BsY", "BY", "BH", "BY", "BH", "G", "G", "G", "H", "H", "BSG", "BSG", "BSY", "BSH", "BSY", "", "BSF", "FG", "BLW", "BSF", "FG", "YG", "HY", "G"}},

@@ -1,4 +1,4 @@
-/* Written by scripts/write_tables.py from ln_layers/_tables.py. */
+/* Written by scripts/write_tables.py from ln_layers/_spec/tables.py. */
 // clang-format off
 /* Values of a problem's `kind`, each with its states, and then its params. */
 enum {

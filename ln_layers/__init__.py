@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ln_layers import _hooks
-from ln_layers._functions.choice import standard_ops
 from ln_layers._functions.norm import layer_norm, rms_norm
 from ln_layers._info import info
+from ln_layers._native.choice import standard_ops
 from ln_layers._version import __version__
 
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ import sys
 from typing import Any
 
 from ln_layers import _backends
-from ln_layers._functions import choice
-from ln_layers._native import checks
+from ln_layers._native import checks, choice
 from ln_layers._native.libraries import libraries
 from ln_layers._version import __version__
 

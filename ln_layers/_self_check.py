@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import ln_layers
-from ln_layers._backend import Backend
+from ln_layers._spec.backend import Backend
 
 _SHAPE = 3, 4, 21
 

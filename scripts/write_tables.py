@@ -1,11 +1,13 @@
-"""Writes ln_layers/_tables.py out for C and C++: python -m scripts.write_tables"""
+"""Writes ln_layers/_spec/tables.py out for C and C++: python -m scripts.write_tables"""
 
 from pathlib import Path
 
-from ln_layers._tables import CALLS, KINDS, LENGTHS, OPTIONS, TENSORS, axes, letter, slots
+from ln_layers._spec.tables import CALLS, KINDS, LENGTHS, OPTIONS, TENSORS, axes, letter, slots
 
 ROOT = Path(__file__).resolve().parents[1]
-_HEAD = "/* Written by scripts/write_tables.py from ln_layers/_tables.py. */\n// clang-format off\n"
+_HEAD = """/* Written by scripts/write_tables.py from ln_layers/_spec/tables.py. */
+// clang-format off
+"""
 _SLOTS = [slot for name in TENSORS for slot in slots(name)]
 
 

@@ -1,6 +1,6 @@
 // The cell ops' definitions. SavedModels store these signatures: only add attributes with defaults,
 // and last inputs or outputs that are lists and empty by default.
-// ln_layers/_tables.py lists each op's tensors, in this order, with their shapes.
+// ln_layers/_spec/tables.py lists each op's tensors, in this order, with their shapes.
 #include <map>
 
 #include "cells/tensorflow/cell_plans.h"

@@ -1,10 +1,10 @@
-"""One package for each framework, each a `Backend` of `ln_layers._backend`."""
+"""One package for each framework, each a `Backend` of `ln_layers._spec.backend`."""
 
 import importlib.util
 import sys
 from typing import Any
 
-from ln_layers._backend import Backend
+from ln_layers._spec.backend import Backend
 
 _TENSOR_CLASSES = {
     "tensorflow": ("Tensor", "Variable", "RaggedTensor"),

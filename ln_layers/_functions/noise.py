@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ln_layers._backend import Backend
 from ln_layers._functions import arguments
-from ln_layers._types import Tensor
+from ln_layers._spec.backend import Backend
+from ln_layers._spec.types import Tensor
 
 Uniform = Callable[[list], Tensor]  # draws a tensor of this shape from [0, 1)
 

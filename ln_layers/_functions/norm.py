@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ln_layers import _backends
-from ln_layers._backend import Backend
-from ln_layers._functions import arguments, choice
+from ln_layers._functions import arguments
+from ln_layers._native import choice
 from ln_layers._native.checks import Use
 from ln_layers._private import skip_autograph
+from ln_layers._spec import scalars
+from ln_layers._spec.backend import Backend
+from ln_layers._spec.types import NormOptions, Tensor, wide
 from ln_layers._standard import norm as standard
-from ln_layers._types import NormOptions, Tensor, wide
 
 Axis = int | Sequence[int]
 
@@ -74,7 +76,7 @@ def _norm(
     axes = arguments.check_axes(axis, None if shape is None else len(shape))
     if shape is None and axes != tuple(range(-len(axes), 0)):
         raise ValueError(f"axis {axis!r} needs an input of known rank; only the last axes do not")
-    options = NormOptions(axes, arguments.check_epsilon(epsilon), rms)
+    options = NormOptions(axes, scalars.check_epsilon(epsilon), rms)
     sizes = [None if shape is None else shape[a] for a in axes]
     gamma = _parameter(xp, "gamma", gamma, sizes, x)
     beta = _parameter(xp, "beta", beta, sizes, x)

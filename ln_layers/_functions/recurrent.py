@@ -3,18 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ln_layers._backend import Backend, Ops
-from ln_layers._functions import arguments, choice
+from ln_layers._functions import arguments
 from ln_layers._functions.noise import Noise, is_static
 from ln_layers._functions.norm import layer_norm
+from ln_layers._native import choice
 from ln_layers._native.checks import Use
 from ln_layers._native.libraries import libraries
 from ln_layers._spec import MATRICES, CellSpec
-from ln_layers._standard import cells as standard_cells
-from ln_layers._standard import exported
-from ln_layers._standard import sequence as standard_sequence
-from ln_layers._tables import KINDS
-from ln_layers._types import (
+from ln_layers._spec.backend import Backend, Ops
+from ln_layers._spec.tables import KINDS
+from ln_layers._spec.types import (
     LayerInputs,
     NormOptions,
     SequenceOptions,
@@ -23,6 +21,9 @@ from ln_layers._types import (
     state_dtypes,
     wide,
 )
+from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import exported
+from ln_layers._standard import sequence as standard_sequence
 
 
 class Cell(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import keras
 
 from ln_layers import _backends, _private
-from ln_layers._functions import choice
+from ln_layers._native import choice
 
 Class = TypeVar("Class", bound=type)
 

@@ -11,15 +11,16 @@ from typing import Any
 import keras
 import numpy as np
 
-from ln_layers import _backends, _export, _form, _initial, _migrations
-from ln_layers._fixed import FixedWeights
+from ln_layers import _backends, _migrations
 from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
 from ln_layers._keras.wide_state import UncastState
-from ln_layers._spec import MATRICES, OPTIONS, CellSpec, with_options
-from ln_layers._types import Tensor, state_dtypes, wide
+from ln_layers._spec import MATRICES, OPTIONS, CellSpec, form, initial, with_options
+from ln_layers._spec.types import Tensor, state_dtypes, wide
+from ln_layers._standard import exporting
+from ln_layers._weights.fixed import FixedWeights
 
 # Each role's path of attributes. The norms only hold weights, where Addons' files have them.
 _PATHS = {
@@ -103,14 +104,14 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
         terms = self.bias, *(norm.beta for norm in self._gate_norms())
         return [term for term in terms if term is not None]
 
-    def _bias_initializer(self, default: _initial.Normal) -> Callable:
+    def _bias_initializer(self, default: initial.Normal) -> Callable:
         raise NotImplementedError
 
     def build(self, input_shape: Any) -> None:
         if len(input_shape) != 2 or input_shape[1] is None:
             raise ValueError(f"a step's inputs must be [batch, features], got {tuple(input_shape)}")
         spec, features = self._spec, input_shape[1]
-        shapes, bias = spec.shapes(features), _initial.of(spec, "bias", features)
+        shapes, bias = spec.shapes(features), initial.of(spec, "bias", features)
 
         def weight(role: str, prefix: str, initializer: Any = None) -> keras.Variable:
             draw = initializer or getattr(self, f"{prefix}_initializer")
@@ -131,7 +132,7 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
         )
         for role, shape in shapes.items():
             if role.endswith("gamma"):
-                norm, gamma = self._norm(role), _initial.of(spec, role, features)
+                norm, gamma = self._norm(role), initial.of(spec, role, features)
                 norm.gamma_initializer = self.norm_gamma_initializer or drawing(*gamma)
                 beta = self._default_beta(norm, features)
                 norm.beta_initializer = self.norm_beta_initializer or drawing(*beta)
@@ -141,23 +142,23 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
                 holder.initial = self._initial_value(role, features)
                 holder.build()
 
-    def _default_beta(self, norm: Norm, features: int) -> _initial.Normal:
+    def _default_beta(self, norm: Norm, features: int) -> initial.Normal:
         """The gates' betas share the bias' noise, and its mean too if there is no bias."""
         if norm not in (norms := self._gate_norms()):
-            return _initial.of(self._spec, "state_beta", features)
-        mean, deviation = _initial.of(self._spec, "bias", features)
+            return initial.of(self._spec, "state_beta", features)
+        mean, deviation = initial.of(self._spec, "bias", features)
         share = 0 if self._spec.use_bias else 1 / len(norms)
-        return _initial.Normal(share * mean, deviation / math.sqrt(len(norms)))
+        return initial.Normal(share * mean, deviation / math.sqrt(len(norms)))
 
     def _cell(self) -> recurrent.Cell:
         weights = {role: self._variable(role) for role in self._roles()}
         weights["bias"] = self._bias_terms() or None
         spec = self._spec
         on_tensorflow = keras.backend.backend() == "tensorflow"
-        if spec.has_carry and on_tensorflow and _export.is_in_the_exporters_own_graph():
+        if spec.has_carry and on_tensorflow and exporting.is_in_the_exporters_own_graph():
             # tf2onnx would keep the choice between the two carries as ops of every step.
             with importlib.import_module("tensorflow").init_scope():
-                spec = dataclasses.replace(spec, normalize_carry=bool(self._form()[_form.CARRY]))
+                spec = dataclasses.replace(spec, normalize_carry=bool(self._form()[form.CARRY]))
             del weights["carry"]
         return recurrent.Cell(spec, weights, self._other_activations())
 
@@ -187,8 +188,8 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
         parts = [part for part in self._layers if isinstance(part, Part)]
         with Loading(self.weights, parts).step():
             arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
-            form = arrays.pop("form", None)
-            carry = None if form is None else _form.check(self._spec, form)
+            record = arrays.pop("form", None)
+            carry = None if record is None else form.check(self._spec, record)
             super().load_own_variables(arrays)
             self._begin_loading()
             if carry is not None:

@@ -10,7 +10,7 @@ from ln_layers import _backends
 from ln_layers._functions import noise
 from ln_layers._keras import structure
 from ln_layers._keras.cell_noise import CellNoise
-from ln_layers._types import Tensor
+from ln_layers._spec.types import Tensor
 
 
 def _noisy_cells(rnn: keras.layers.RNN) -> list[CellNoise]:

@@ -8,7 +8,7 @@ import keras
 from ln_layers import _backends
 from ln_layers._functions import noise
 from ln_layers._spec import RATES
-from ln_layers._types import Tensor
+from ln_layers._spec.types import Tensor
 
 MASK_METHODS = {name: f"get_{name}_mask" for name in ("dropout", "recurrent_dropout")}
 

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from ln_layers import _form
 from ln_layers._keras.norms import FusedLayerNorm
+from ln_layers._spec import form
 
 
 def snapshot(weights: list[keras.Variable]) -> list[tuple[keras.Variable, Any]]:
@@ -92,10 +92,10 @@ class Absent(Part):
 
     def _load(self, store: Any) -> None:
         if store.keys():
-            raise _form.mismatch(self.name, self.setting)
+            raise form.mismatch(self.name, self.setting)
 
     def _lookup_dependency(self, name: str, *args: Any) -> Any:
         """`tf.train.Checkpoint` asks for each name that it holds."""
         if name in ("gamma", "offset"):
-            raise _form.mismatch(self.name, self.setting)
+            raise form.mismatch(self.name, self.setting)
         return super()._lookup_dependency(name, *args)

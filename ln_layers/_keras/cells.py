@@ -6,10 +6,10 @@ from typing import Any
 import keras
 
 from ln_layers._functions import arguments
-from ln_layers._initial import Normal
 from ln_layers._keras.base import public
 from ln_layers._keras.cell_base import CellBase, drawing
-from ln_layers._types import Tensor
+from ln_layers._spec.initial import Normal
+from ln_layers._spec.types import Tensor
 
 
 @public

@@ -8,10 +8,10 @@ from typing import Any
 import keras
 
 from ln_layers import _backends
-from ln_layers._functions import choice
 from ln_layers._keras import cloning, converted, structure
 from ln_layers._keras.base import NativeLayer
 from ln_layers._keras.converted import NORMS
+from ln_layers._native import choice
 
 _STEPS = "train", "test", "predict"
 

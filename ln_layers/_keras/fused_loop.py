@@ -11,7 +11,7 @@ from ln_layers._functions import recurrent
 from ln_layers._keras import wide_state
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._keras.cell_noise import MASK_METHODS
-from ln_layers._types import Tensor
+from ln_layers._spec.types import Tensor
 
 
 def _steps_as(layer: Any, cls: type) -> bool:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ln_layers._functions import sources
 from ln_layers._keras.sequences import LayerNormGRU, LayerNormLSTM
+from ln_layers._weights import sources
 
 
 def from_weights(source: str, weights: Any, **layer_arguments: Any) -> LayerNormLSTM | LayerNormGRU:

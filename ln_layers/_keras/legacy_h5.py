@@ -7,11 +7,11 @@ from typing import Any
 
 import keras
 
-from ln_layers import _form, _migrations
+from ln_layers import _migrations
 from ln_layers._keras import structure
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._keras.cell_parts import snapshot
-from ln_layers._spec import CellSpec
+from ln_layers._spec import CellSpec, form
 
 _FORM = "norm_placement use_bias normalize_input projection_units normalize_carry cell_clip".split()  # noqa: SIM905
 
@@ -77,7 +77,7 @@ def _other_weights(layer: keras.Layer, cells: list[CellBase], stored: list) -> I
                 yield cell, f"{weight.name} has shape {weight.shape}, and was stored with {shape}"
             for part, setting in cell._foreign_names():
                 if name.split("/")[-2:-1] == [part]:
-                    yield cell, _form.mismatch(part, setting)
+                    yield cell, form.mismatch(part, setting)
 
 
 def _specs(config: Any) -> Iterator[CellSpec]:
@@ -99,9 +99,9 @@ def _specs(config: Any) -> Iterator[CellSpec]:
 def _difference(theirs: CellSpec, ours: CellSpec) -> ValueError | None:
     for option in "family", *_FORM:
         if (stored := getattr(theirs, option)) != (own := getattr(ours, option)):
-            return _form.mismatch(f"{option}={stored!r}", f"{option}={own!r}")
+            return form.mismatch(f"{option}={stored!r}", f"{option}={own!r}")
     if theirs.has_offset != ours.has_offset:
-        return _form.mismatch(*(f"input_offset={spec.input_offset!r}" for spec in (theirs, ours)))
+        return form.mismatch(*(f"input_offset={spec.input_offset!r}" for spec in (theirs, ours)))
     return None
 
 

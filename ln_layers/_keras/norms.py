@@ -11,7 +11,8 @@ from ln_layers import _backends
 from ln_layers._functions import arguments
 from ln_layers._functions.norm import Axis, add_layer_norm, is_ragged, layer_norm, rms_norm
 from ln_layers._keras.base import NativeLayer, as_float, public
-from ln_layers._types import Tensor
+from ln_layers._spec import scalars
+from ln_layers._spec.types import Tensor
 
 
 class _Norm(NativeLayer):
@@ -66,7 +67,7 @@ class FusedLayerNorm(_Norm, keras.layers.LayerNormalization):
     """
 
     def __init__(self, axis: Axis = -1, epsilon: float = 1e-3, *args: Any, **kwargs: Any) -> None:
-        super().__init__(axis, arguments.check_epsilon(epsilon), *args, **kwargs)
+        super().__init__(axis, scalars.check_epsilon(epsilon), *args, **kwargs)
 
     def build(self, input_shape: Any) -> None:
         self._warn_of_width(input_shape)
@@ -92,7 +93,7 @@ class FusedRMSNorm(_Norm, keras.layers.RMSNormalization):
     """
 
     def __init__(self, axis: Axis = -1, epsilon: float = 1e-6, **kwargs: Any) -> None:
-        super().__init__(axis=axis, epsilon=arguments.check_epsilon(epsilon), **kwargs)
+        super().__init__(axis=axis, epsilon=scalars.check_epsilon(epsilon), **kwargs)
         self.supports_masking = True
 
     def build(self, input_shape: Any) -> None:
@@ -126,7 +127,7 @@ class FusedAddLayerNorm(_Norm, keras.layers.LayerNormalization):
     ) -> None:
         if kwargs.get("rms_scaling"):
             raise ValueError("FusedAddLayerNorm does not take the deprecated rms_scaling=True")
-        super().__init__(axis, arguments.check_epsilon(epsilon), *args, **kwargs)
+        super().__init__(axis, scalars.check_epsilon(epsilon), *args, **kwargs)
         self.return_sum = return_sum
         self.autocast = True  # As Add does.
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import keras
 
 from ln_layers import _backends, _migrations
-from ln_layers._functions import arguments, recurrent
+from ln_layers._functions import recurrent
 from ln_layers._keras import fused_loop, wide_state
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import CellBase
-from ln_layers._spec import OPTIONS
+from ln_layers._spec import OPTIONS, scalars
+from ln_layers._spec.types import Tensor
 from ln_layers._standard.sequence import without_masked_steps
-from ln_layers._types import Tensor
 
 
 def _of_the_cell(name: str) -> property:
@@ -58,9 +58,7 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
         )
         super().__init__(cell, **kwargs)
         self.input_spec = keras.InputSpec(ndim=3)
-        self.max_gradient_growth = arguments.check_growth(
-            "max_gradient_growth", max_gradient_growth
-        )
+        self.max_gradient_growth = scalars.check_growth("max_gradient_growth", max_gradient_growth)
         if self.unroll and isinstance(self.max_gradient_growth, float):
             raise ValueError(
                 f"max_gradient_growth={max_gradient_growth!r} cannot apply to the loop over the "

@@ -5,9 +5,10 @@ from typing import Any
 
 import keras
 
-from ln_layers import _form, _migrations
+from ln_layers import _migrations
 from ln_layers._keras import structure
 from ln_layers._keras.cell_base import CellBase
+from ln_layers._spec import form
 
 
 def _cells(layer: keras.Layer, prefix: str) -> Iterator[tuple[CellBase, str]]:
@@ -38,7 +39,7 @@ def load(method: Callable, layer: keras.Layer, state: dict, prefix: str, *args: 
     for cell, key in _cells(layer, prefix):
         values = dict(_migrations.WHEN_ABSENT)
         if key in state:
-            values["carry"] = _form.check(cell._spec, state.pop(key))
+            values["carry"] = form.check(cell._spec, state.pop(key))
         if f"{prefix}_torch_params.{cell.kernel.path}" not in state:
             continue
         for role, value in values.items():

@@ -13,7 +13,7 @@ from keras.layers import RNN, Bidirectional, StackedRNNCells
 from ln_layers import _backends, _private
 from ln_layers._keras import structure
 from ln_layers._keras.base import NativeLayer
-from ln_layers._types import Tensor, wide
+from ln_layers._spec.types import Tensor, wide
 
 
 def is_narrow(layer: keras.Layer) -> bool:

@@ -12,12 +12,13 @@ from typing import Any
 import keras
 from keras.layers import RNN, Bidirectional, StackedRNNCells
 
-from ln_layers import _backends, _export, _private
+from ln_layers import _backends, _private
 from ln_layers._functions import recurrent
 from ln_layers._keras import cell_loop, fused_loop, legacy_h5, state_dicts, structure, wide_state
 from ln_layers._keras.base import NativeLayer, attached_mask
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._migrations import converted_rnns, state_trees
+from ln_layers._standard import exporting
 
 _missing: list[tuple[type, str]] = []  # the methods that this Keras lacks
 
@@ -172,5 +173,5 @@ if keras.backend.backend() == "torch":
 @_around(keras.Model, "export")
 def _export_stock_ops(method: Callable, model: keras.Model, /, *args: Any, **kwargs: Any) -> Any:
     """The file must run without ln-layers. Any layer may call our functions, so any model is."""
-    with _export.exporting():
+    with exporting.exporting():
         return method(model, *args, **kwargs)

@@ -7,7 +7,7 @@ trained by default, so an optimizer's stored state still lines up with the other
 from typing import Any
 
 from ln_layers._spec import CellSpec
-from ln_layers._tables import KINDS
+from ln_layers._spec.tables import KINDS
 
 # 0.1 and 0.2 had no input offset by default, and up to 0.3 the default carry was normalised.
 WHEN_ABSENT = {"input_offset": 0.0, "carry": 1.0}

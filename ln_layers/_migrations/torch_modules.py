@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ln_layers import _form, _initial, _migrations
-from ln_layers._spec import CellSpec
+from ln_layers import _migrations
+from ln_layers._spec import CellSpec, form, initial
 
 # The parameters, each with today's name and what is taken off its value.
 _KEYS = {
@@ -35,7 +35,7 @@ def _new_key(name: str) -> str:
 
 
 def _form_record(spec: CellSpec, like: torch.Tensor) -> torch.Tensor:
-    values = _form.record(spec, _migrations.WHEN_ABSENT["carry"])
+    values = form.record(spec, _migrations.WHEN_ABSENT["carry"])
     return torch.tensor(values, dtype=like.dtype, device=like.device)
 
 
@@ -44,7 +44,7 @@ def _fixed_offset(spec: CellSpec, features: int) -> np.ndarray:
     if spec.kind == "gru":
         return np.random.RandomState(0).normal(0, 2 / features**0.5, spec.gate_width)
     spec = dataclasses.replace(spec, normalize_carry=True if spec.family == "lstm" else None)
-    return _initial.of(spec, "input_offset", features).mean
+    return initial.of(spec, "input_offset", features).mean
 
 
 def state_dict(module: nn.Module, state: dict[str, Any], prefix: str) -> None:

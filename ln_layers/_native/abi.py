@@ -4,7 +4,7 @@ import ctypes
 from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
 
-from ln_layers import _tables
+from ln_layers._spec import tables
 
 # Each in the order of its C values.
 DTYPES = ("float32", "float64", "float16", "bfloat16")
@@ -39,10 +39,10 @@ NormForward = _struct("LnNormForwardTensors", (c_void_p, "x residual gamma beta 
 NormBackward = _struct("LnNormBackwardTensors", (c_void_p, "dy x gamma stats dx dgamma dbeta"))
 _C_TYPES = {"int32_t": c_int32, "int64_t": c_int64, "double": c_double}
 CellProblem = _struct(
-    "LnCellProblem", *((_C_TYPES[ctype], name) for name, (ctype, _) in _tables.OPTIONS.items())
+    "LnCellProblem", *((_C_TYPES[ctype], name) for name, (ctype, _) in tables.OPTIONS.items())
 )
 CellTensors = _struct(
-    "LnCellTensors", *((c_void_p, " ".join(_tables.slots(name))) for name in _tables.TENSORS)
+    "LnCellTensors", *((c_void_p, " ".join(tables.slots(name))) for name in tables.TENSORS)
 )
 MatmulProblem = _struct(
     "LnMatmulProblem", (c_int32, "dtype form"), (c_int64, "masked rows a_columns c_columns")

@@ -7,13 +7,10 @@ JAX and PyTorch share these. Each supplies `run(kernel, tensors)`, which makes o
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from ln_layers._backend import Ops
 from ln_layers._native.layouts import Kernel
-from ln_layers._standard import cells as standard_cells
-from ln_layers._standard import norm as standard_norm
-from ln_layers._standard import sequence as standard_sequence
-from ln_layers._tables import KINDS
-from ln_layers._types import (
+from ln_layers._spec.backend import Ops
+from ln_layers._spec.tables import KINDS
+from ln_layers._spec.types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
     LayerInputs,
@@ -24,6 +21,9 @@ from ln_layers._types import (
     Tensor,
     wide,
 )
+from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import norm as standard_norm
+from ln_layers._standard import sequence as standard_sequence
 
 Tensors = dict[str, Tensor]
 NO_GRADIENT = ("zoneout", "dropout", "mask", "reset", "carry")

@@ -16,12 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ln_layers._backend import Backend, Device
 from ln_layers._native import threads
 from ln_layers._spec import CellSpec
-from ln_layers._standard import cells, norm, sequence
-from ln_layers._tables import KINDS
-from ln_layers._types import (
+from ln_layers._spec.backend import Backend, Device
+from ln_layers._spec.tables import KINDS
+from ln_layers._spec.types import (
     CellOptions,
     LayerInputs,
     NormOptions,
@@ -31,6 +30,7 @@ from ln_layers._types import (
     Tensor,
     wide,
 )
+from ln_layers._standard import cells, norm, sequence
 
 PARTS = "norm", "step", "sequence"
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)

@@ -5,10 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ln_layers import _tables
 from ln_layers._native import abi
-from ln_layers._tables import KINDS
-from ln_layers._types import wide
+from ln_layers._spec import tables
+from ln_layers._spec.tables import KINDS
+from ln_layers._spec.types import wide
 
 
 class Kernel(NamedTuple):
@@ -65,11 +65,11 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
         axes = axes.replace("Bs", "BS" if options.get("return_sequences") else "B")
         axes = "" if (slot, zoneout) == ("zoneout", "scalar") else axes.replace("BS", grid_axes)
         batch_axis = axes.index("B") if "B" in axes else None
-        shape = _tables.shape(axes, sizes)
+        shape = tables.shape(axes, sizes)
         # As bytes, or a NaN check would read what masked steps leave unwritten.
         if slot == "saved":
             return Layout((*shape[:-1], shape[-1] * int(dtype[-2:]) // 8), "uint8", batch_axis)
-        return Layout(shape, dtypes[_tables.letter(slot)], batch_axis)
+        return Layout(shape, dtypes[tables.letter(slot)], batch_axis)
 
     problem = {
         **{name: value for name, value in options.items() if name not in _READ_IN_PYTHON},
@@ -83,7 +83,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
         "features": grid[-1] * ("x" in given),
         "wide_state": wide_state,
     }
-    return problem, {slot: layout(slot, axes) for slot, axes in _tables.axes(kind).items()}
+    return problem, {slot: layout(slot, axes) for slot, axes in tables.axes(kind).items()}
 
 
 def _matmul(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ln_layers._backend import Ops
+from ln_layers._spec.backend import Ops
+from ln_layers._spec.tables import KINDS
+from ln_layers._spec.types import CellOptions, NormOptions, SequenceInputs, StepInputs, Tensor, wide
 from ln_layers._standard.norm import cell_norm
-from ln_layers._tables import KINDS
-from ln_layers._types import CellOptions, NormOptions, SequenceInputs, StepInputs, Tensor, wide
 
 
 class Math(NamedTuple):

@@ -5,9 +5,9 @@ ONNX's loops and reshapes fail on one. So it gets a step of zeros, whose results
 
 from typing import Any
 
-from ln_layers._backend import Ops
+from ln_layers._spec.backend import Ops
+from ln_layers._spec.types import CellOptions, LayerInputs, SequenceOptions, Tensor
 from ln_layers._standard import cells, sequence
-from ln_layers._types import CellOptions, LayerInputs, SequenceOptions, Tensor
 
 
 def layer(

@@ -7,8 +7,8 @@ is the largest norm that has entered each row so far.
 import math
 from typing import NamedTuple
 
-from ln_layers._backend import Ops
-from ln_layers._types import Tensor
+from ln_layers._spec.backend import Ops
+from ln_layers._spec.types import Tensor
 
 
 def _row_norms(xp: Ops, parts: list[Tensor]) -> Tensor:

@@ -2,8 +2,8 @@
 
 import math
 
-from ln_layers._backend import Ops
-from ln_layers._types import NormOptions, Tensor, wide
+from ln_layers._spec.backend import Ops
+from ln_layers._spec.types import NormOptions, Tensor, wide
 
 # Both this and its reciprocal are normal numbers, and so is the cube of what it leaves over.
 _LARGEST_SCALE = {"float32": 2.0**100, "float64": 2.0**900}

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ln_layers._backend import Ops
-from ln_layers._standard import cells
-from ln_layers._standard.guard import Guard
-from ln_layers._types import (
+from ln_layers._spec.backend import Ops
+from ln_layers._spec.types import (
     CellOptions,
     LayerInputs,
     SequenceInputs,
@@ -15,6 +13,8 @@ from ln_layers._types import (
     Tensor,
     wide,
 )
+from ln_layers._standard import cells
+from ln_layers._standard.guard import Guard
 
 
 class Results(NamedTuple):

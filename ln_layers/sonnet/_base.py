@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import sonnet as snt
 import tensorflow as tf
 
-from ln_layers import _initial, _migrations
+from ln_layers import _migrations
 from ln_layers._backends import tensorflow as xp
-from ln_layers._fixed import FixedWeights
 from ln_layers._functions import arguments, noise, recurrent
-from ln_layers._spec import MATRICES, CellSpec, with_options
-from ln_layers._types import state_dtypes, wide
+from ln_layers._spec import MATRICES, CellSpec, initial, with_options
+from ln_layers._spec.types import state_dtypes, wide
+from ln_layers._weights.fixed import FixedWeights
 
 Initializer: TypeAlias = snt.initializers.Initializer | None
 
@@ -78,7 +78,7 @@ class Base(FixedWeights, snt.Module):
         if role in self._ATTRIBUTES:
             return tf.constant(self._initial_value(role, features), dtype)
         given = {"bias": self._b_init, "state_beta": self._offset_init}.get(role, self._scale_init)
-        mean, deviation = _initial.of(self._spec, role, features)
+        mean, deviation = initial.of(self._spec, role, features)
         values = given(shape, dtype) if given else tf.random.normal(shape, 0, deviation, dtype)
         if (role, self._family) == ("bias", "lstm") and (given or self._forget_bias is not None):
             i, f, g, q = tf.split(values, 4)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from ln_layers._backends import tensorflow as xp
 from ln_layers._functions import arguments
 from ln_layers._functions.norm import Axis, layer_norm
-from ln_layers._types import wide
+from ln_layers._spec.types import wide
 
 
 def _broadcast_layer_norm(x: Any, scale: Any, offset: Any, axis: Axis, epsilon: Any) -> tf.Tensor:

@@ -16,14 +16,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ln_layers import _form, _tables
 from ln_layers._backends.torch import autograd, operator
-from ln_layers._functions import choice
-from ln_layers._native import abi, calls, layouts
+from ln_layers._native import abi, calls, choice, layouts
 from ln_layers._native.layouts import Kernel, Layout
 from ln_layers._native.libraries import libraries
-from ln_layers._spec import CellSpec
-from ln_layers._types import SequenceOptions
+from ln_layers._spec import CellSpec, form, tables
+from ln_layers._spec.types import SequenceOptions
 from ln_layers.torch._gains import BASES
 
 _PLAIN = {Tensor, nn.Parameter}
@@ -87,7 +85,7 @@ class Plan:
         self.roles = *roles, "what forward saved"
         options = options or SequenceOptions(time_major=True, return_sequences=False)
         self.call = calls.layer_call(spec.cell_options(), options)
-        params = {name: f"params{i}" for i, name in enumerate(_tables.KINDS[spec.kind].params)}
+        params = {name: f"params{i}" for i, name in enumerate(tables.KINDS[spec.kind].params)}
         self.names = [params.get(role, role) for role in roles]
         if len(shape) != 3 - self.is_cell or not shape.numel():
             raise ValueError(shape)
@@ -101,7 +99,7 @@ class Plan:
             shape = (1, *shape) if name == "x" and self.is_cell else shape
             found[name] = Layout(() if name == "carry" else tuple(shape), str(dtype)[6:])
         problem, self.layouts = layouts.describe(self.call.forward(True), found)
-        if self.given[-1] != (_form.LENGTH,) or problem["units"] != spec.units:
+        if self.given[-1] != (form.LENGTH,) or problem["units"] != spec.units:
             raise ValueError(self.given)
         self.problem, self.has_carry = problem, spec.has_carry
 
@@ -116,7 +114,7 @@ class Plan:
         self.watched = sum(
             spec.is_trained(role) and role not in calls.NO_GRADIENT for role in roles
         )
-        self.carry_offset = _form.CARRY * self.dtype.itemsize
+        self.carry_offset = form.CARRY * self.dtype.itemsize
         # A cell's y is its new h, so both go to one tensor.
         self.outputs = self.call.outputs[self.is_cell :]
         self.shapes = [(() if n == "y" else lead) + self.layouts[n].shape for n in self.outputs]
@@ -201,12 +199,14 @@ class Plan:
 
     def general_backward(self, tensors: list, saved: Tensor, upstream: list, needs: tuple) -> list:
         """For a backward pass that is itself differentiated, mapped or watched."""
-        *inputs, form = (t + self.gains[i] if i in self.gains else t for i, t in enumerate(tensors))
+        *inputs, record = (
+            t + self.gains[i] if i in self.gains else t for i, t in enumerate(tensors)
+        )
         kept, entering = (
             {n: v.reshape(self.layouts[n].shape) for n, v in zip(names, values, strict=False)}
             for names, values in [(self.names, inputs), (self.call.outputs, upstream)]
         )
-        kept |= {"saved": saved} | ({"carry": form[_form.CARRY].clone()} if self.has_carry else {})
+        kept |= {"saved": saved} | ({"carry": record[form.CARRY].clone()} if self.has_carry else {})
         wanted = [name for name, needed in zip(self.names, needs, strict=True) if needed]
         found = autograd.gradients(self.call, kept, entering, wanted)
         pairs = zip(self.names, self.given, strict=True)

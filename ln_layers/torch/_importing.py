@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ln_layers._functions import sources
+from ln_layers._weights import sources
 from ln_layers.torch._layers import LayerNormGRU, LayerNormLSTM
 from ln_layers.torch._weights import NAMES
 

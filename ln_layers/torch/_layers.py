@@ -9,8 +9,8 @@ from torch.nn.utils.rnn import PackedSequence
 
 from ln_layers._backends import torch as xp
 from ln_layers._functions import arguments, noise, recurrent
-from ln_layers._spec import CellSpec, with_options
-from ln_layers._types import SequenceOptions
+from ln_layers._spec import CellSpec, scalars, with_options
+from ln_layers._spec.types import SequenceOptions
 from ln_layers.torch import _packed
 from ln_layers.torch._module import Public
 from ln_layers.torch._weights import (
@@ -93,11 +93,11 @@ class _Stack(Public):
         super().__init__()
         spec, input_size, dropout = spec_of(family, given), given["input_size"], given["dropout"]
         self.input_size = input_size
-        self.num_layers = arguments.check_size("num_layers", given["num_layers"])
+        self.num_layers = scalars.check_size("num_layers", given["num_layers"])
         self.batch_first = bool(given["batch_first"])
         self.bidirectional = bool(given["bidirectional"])
         drops_all = dropout == 1 and dropout is not True  # torch.nn allows it.
-        self.dropout = 1.0 if drops_all else arguments.check_rate("dropout", dropout)
+        self.dropout = 1.0 if drops_all else scalars.check_rate("dropout", dropout)
         if self.dropout and self.num_layers == 1:
             warnings.warn(
                 f"dropout={dropout!r} acts between layers, and num_layers is 1", stacklevel=3

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from ln_layers import _form, _initial
 from ln_layers._backends import torch as xp
 from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._migrations import torch_modules as migrations
-from ln_layers._spec import CellSpec, with_options
-from ln_layers._types import SequenceOptions, wide
+from ln_layers._spec import CellSpec, form, initial, scalars, with_options
+from ln_layers._spec.types import SequenceOptions, wide
 from ln_layers.torch import _direct, _serial
 from ln_layers.torch._gains import BASES
 
@@ -62,7 +61,7 @@ class Weights(nn.Module):
 
     def __init__(self, spec: CellSpec, input_size: int, device: Any, dtype: Any) -> None:
         super().__init__()
-        self._spec, self.input_size = spec, arguments.check_size("input_size", input_size)
+        self._spec, self.input_size = spec, scalars.check_size("input_size", input_size)
 
         def empty(*shape: int) -> torch.Tensor:
             tensor = torch.empty(shape, device=device, dtype=dtype)
@@ -76,7 +75,7 @@ class Weights(nn.Module):
                 self.register_buffer(_KEYS[role], empty(*shape))
         for role in {"projection_kernel", "bias", "input_offset"} - shapes.keys():
             self.register_parameter(_KEYS[role], None)
-        self.register_buffer("form", empty(_form.LENGTH))
+        self.register_buffer("form", empty(form.LENGTH))
         self.reset_parameters()
 
     @property
@@ -95,10 +94,10 @@ class Weights(nn.Module):
             elif role.endswith("kernel"):
                 nn.init.xavier_uniform_(value)
             else:
-                mean, deviation = _initial.of(self._spec, role, self.input_size)
+                mean, deviation = initial.of(self._spec, role, self.input_size)
                 value.normal_(0, deviation).add_(value.new_tensor(mean))
             self._assign(role, value)
-        self.form.copy_(self.form.new_tensor(_form.record(self._spec)))
+        self.form.copy_(self.form.new_tensor(form.record(self._spec)))
 
     @torch.no_grad()
     def _assign(self, role: str, value: torch.Tensor) -> None:
@@ -118,8 +117,8 @@ class Weights(nn.Module):
 
     def _initial_buffer(self, key: str, like: torch.Tensor) -> torch.Tensor:
         if key == "form":
-            return like.new_tensor(_form.record(self._spec))
-        return like.new_tensor(_initial.of(self._spec, "input_offset", self.input_size).mean)
+            return like.new_tensor(form.record(self._spec))
+        return like.new_tensor(initial.of(self._spec, "input_offset", self.input_size).mean)
 
     def _apply(self, fn: Callable, recurse: bool = True) -> "Weights":
         """The buffers outlive `to_empty`, after which a program may fill the parameters alone."""
@@ -139,7 +138,7 @@ class Weights(nn.Module):
         for role in weights.keys() & BASES:
             weights[role] = xp.cast(weights[role], wide(xp.dtype(weights[role]))) + BASES[role]
         if self._spec.has_carry:
-            weights["carry"] = self.form[_form.CARRY]
+            weights["carry"] = self.form[form.CARRY]
         # DistributedDataParallel writes to buffers at each call, which would spoil a saved one.
         for role in weights.keys() & {"input_offset", "carry"}:
             weights[role] = weights[role].clone()
@@ -165,12 +164,12 @@ class Weights(nn.Module):
         migrations.state_dict(self, state, prefix)
         if (key := prefix + "form") in state and not state[key].is_meta:
             try:
-                carry = _form.check(self._spec, state[key].tolist())
+                carry = form.check(self._spec, state[key].tolist())
             except ValueError as error:
                 errors.append(f"{key}: {error}.")
                 return
             # Exact again, or the noise of each round of federated averaging would add up.
-            state[key] = state[key].new_tensor(_form.record(self._spec, carry))
+            state[key] = state[key].new_tensor(form.record(self._spec, carry))
         super()._load_from_state_dict(state, prefix, *args)
         # With `assign=True`, the parameters alone may have left the meta device.
         like = next((p for p in self.parameters(recurse=False) if not p.is_meta), None)

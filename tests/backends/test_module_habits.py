@@ -16,7 +16,7 @@ import torch  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from examples import ppo  # noqa: E402
-from ln_layers._functions import choice  # noqa: E402
+from ln_layers._native import choice  # noqa: E402
 from tests.backends import modules, torch_defaults  # noqa: E402
 from tests.backends.modules import CELLS, FEATURES, STACKS, leaves, normal, randomized  # noqa: E402
 from tests.backends.test_modules import assert_same  # noqa: E402

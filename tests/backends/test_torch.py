@@ -13,7 +13,7 @@ from ln_layers import _backends
 from ln_layers._functions import recurrent
 from ln_layers._functions.noise import Noise
 from ln_layers._spec import CellSpec
-from ln_layers._types import SequenceOptions
+from ln_layers._spec.types import SequenceOptions
 from tests.backends.support import array, both_paths, normal, only_on, randomized, run_replicas
 from tests.backends.support import framework as torch
 from tests.support.compare import assert_close

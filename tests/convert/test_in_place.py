@@ -7,7 +7,7 @@ import pytest
 from keras import layers
 
 import ln_layers
-from ln_layers._functions import choice
+from ln_layers._native import choice
 from tests.convert.support import Block, X, chain, randomise, reloaded, unfused
 from tests.support.compare import assert_close
 

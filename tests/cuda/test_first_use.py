@@ -49,9 +49,9 @@ def verdict(library, use, dtype="float32", loop="auto"):
     import torch
 
     from ln_layers import _backends
-    from ln_layers._backend import Device
     from ln_layers._native import abi as native_abi
     from ln_layers._native import checks
+    from ln_layers._spec.backend import Device
 
     xp, kernels = _backends.named("torch"), native_abi.declared(library.c)
     call, fields = xp.operator._call, xp.operator.switches.fields

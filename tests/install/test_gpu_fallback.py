@@ -16,7 +16,7 @@ from ln_layers._backends.tensorflow import devices, native
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._native import abi, checks
 from ln_layers._native.libraries import libraries
-from ln_layers._tables import KINDS
+from ln_layers._spec.tables import KINDS
 from tests.install.scenarios import X, native_op_types
 from tests.support import reference
 from tests.support.compare import assert_close

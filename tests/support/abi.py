@@ -5,7 +5,6 @@ import ctypes
 import ml_dtypes
 import numpy as np
 
-from ln_layers import _tables
 from ln_layers._native.abi import FORMS as FORMS
 from ln_layers._native.abi import RECURRENCES as RECURRENCES
 from ln_layers._native.abi import TENSORS as TENSORS
@@ -14,6 +13,7 @@ from ln_layers._native.abi import CellProblem as CellProblem
 from ln_layers._native.abi import MatmulProblem as MatmulProblem
 from ln_layers._native.abi import NormProblem as NormProblem
 from ln_layers._native.abi import Runtime as Runtime
+from ln_layers._spec import tables
 
 DTYPES = {
     "float32": np.float32,
@@ -21,14 +21,14 @@ DTYPES = {
     "float16": np.float16,
     "bfloat16": ml_dtypes.bfloat16,
 }
-KINDS = tuple(_tables.KINDS)
+KINDS = tuple(tables.KINDS)
 # The others share these two's loops, so they need not meet every size.
 DEFAULT_KINDS, OTHER_KINDS = KINDS[:2], KINDS[2:]
 
 
 def slots(kind):
     """The name in LnCellTensors of each state and parameter, and of their relatives."""
-    row, found = _tables.KINDS[kind], {}
+    row, found = tables.KINDS[kind], {}
     for i, state in enumerate(row.states):
         found |= {p + state: f"{p}states{i}" for p in ("", "new_", "saved_", "dnew_", "d")}
     for i, param in enumerate(row.params):

@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from ln_layers._backend import Device
+from ln_layers._spec.backend import Device
 
 
 def device(x: Any) -> Device:

@@ -17,7 +17,7 @@ from ln_layers._native import abi, compiler, layouts
 from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
 from ln_layers._native.libraries import libraries
-from ln_layers._tables import TENSORS
+from ln_layers._spec.tables import TENSORS
 
 # Backward is the last to read each of these inputs.
 _IN_PLACE = {name: field.over for name, field in TENSORS.items() if field.over}

@@ -14,8 +14,7 @@ from jax.interpreters import mlir
 
 from ln_layers import _backends
 from ln_layers._backends.jax import devices, ops
-from ln_layers._functions import choice
-from ln_layers._native import layouts
+from ln_layers._native import choice, layouts
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Use
 from ln_layers._native.layouts import Kernel, Layout

@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ln_layers._backend import Device
 from ln_layers._backends.jax import derivatives, explicit, ffi, manual, ops, switches
 from ln_layers._backends.jax.devices import device as device
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.libraries import UnavailableError, libraries
+from ln_layers._spec.backend import Device
 
 CPU = Device("cpu", None)
 _lock = threading.Lock()

@@ -10,8 +10,8 @@ import jax.extend
 import jax.numpy as jnp
 
 from ln_layers._backends.jax import derivatives, explicit, manual
-from ln_layers._export import is_exporting as is_exporting
-from ln_layers._types import GUARD_IS_FIRST_ORDER
+from ln_layers._spec.types import GUARD_IS_FIRST_ORDER
+from ln_layers._standard.exporting import is_exporting as is_exporting
 
 concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
 reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jnp.add

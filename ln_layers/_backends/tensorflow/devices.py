@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from ln_layers import _private
-from ln_layers._backend import Device
 from ln_layers._backends.tensorflow.gradients import under_xla
+from ln_layers._spec.backend import Device
 
 CPU = Device("cpu", "/device:CPU:0")
 

@@ -8,11 +8,10 @@ import re
 from typing import Any
 
 from ln_layers import _backends
-from ln_layers._backend import Device
 from ln_layers._backends.tensorflow.loading import kernels
-from ln_layers._functions import choice
-from ln_layers._native import abi
+from ln_layers._native import abi, choice
 from ln_layers._native.checks import Use
+from ln_layers._spec.backend import Device
 
 _messages: dict[str, ctypes.Array] = {}  # The op reads one after the callback has returned.
 

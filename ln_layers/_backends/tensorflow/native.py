@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from ln_layers import _private
-from ln_layers._backend import Device
 from ln_layers._backends.tensorflow import landing
 from ln_layers._backends.tensorflow import native_matmul as native_matmul
 from ln_layers._backends.tensorflow.devices import CPU as CPU
@@ -21,6 +20,7 @@ from ln_layers._backends.tensorflow.native_cells import step as step
 from ln_layers._backends.tensorflow.native_norm import norm as norm
 from ln_layers._native import checks
 from ln_layers._native.libraries import libraries
+from ln_layers._spec.backend import Device
 
 sequence = layer = over_time
 landing.watch(gpu=True)

@@ -9,10 +9,8 @@ from ln_layers._backends.tensorflow import gradients, ops
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.signatures import Named, Signature, joined, listed, only, parted
 from ln_layers._native import calls, checks
-from ln_layers._standard import cells as standard_cells
-from ln_layers._standard import sequence as standard_sequence
-from ln_layers._tables import KINDS
-from ln_layers._types import (
+from ln_layers._spec.tables import KINDS
+from ln_layers._spec.types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
     LayerInputs,
@@ -20,6 +18,8 @@ from ln_layers._types import (
     SequenceOptions,
     StepInputs,
 )
+from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import sequence as standard_sequence
 
 _STEP_INPUTS, _ = Signature.of_call("step_forward")
 _STEP_GRAD_INPUTS, _STEP_GRAD_OUTPUTS = Signature.of_call("step_backward")

@@ -7,8 +7,8 @@ import tensorflow as tf
 from ln_layers._backends.tensorflow import gradients, ops
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.signatures import Named, Signature, listed, only
+from ln_layers._spec.types import NormOptions, wide
 from ln_layers._standard import norm as standard
-from ln_layers._types import NormOptions, wide
 
 _INPUTS = Signature("x residual:num_residual gamma:Tgamma beta:Tbeta")
 _OUTPUTS = Signature("y stats sum:num_residual")

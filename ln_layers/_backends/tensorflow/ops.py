@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ln_layers import _export
 from ln_layers._backends.tensorflow import gradients
-from ln_layers._export import is_exporting as is_exporting
-from ln_layers._types import GUARD_IS_FIRST_ORDER
+from ln_layers._spec.types import GUARD_IS_FIRST_ORDER
+from ln_layers._standard import exporting
+from ln_layers._standard.exporting import is_exporting as is_exporting
 
 concat, cumsum, maximum = tf.concat, tf.cumsum, tf.maximum
 reshape, transpose, stop_gradient = tf.reshape, tf.transpose, tf.stop_gradient
@@ -103,7 +103,7 @@ def amax(x: tf.Tensor, axes: Sequence[int]) -> tf.Tensor:
 def layer_norm(x: tf.Tensor, gamma: Any, beta: Any, epsilon: float) -> tf.Tensor:
     if is_exporting() and (x.shape.rank or 0) > 2:  # tf2onnx would make the means a pooling.
         rows = layer_norm(tf.reshape(x, [-1, size(x, -1)]), gamma, beta, epsilon)
-        return tf.reshape(rows, [size(x, axis) for axis in range(x.shape.rank)], _export.RESHAPE)
+        return tf.reshape(rows, [size(x, axis) for axis in range(x.shape.rank)], exporting.RESHAPE)
     y = x - mean(x, [-1])
     if is_exporting():
         # ONNX Runtime replaces just these ops by its own norm, and only if they end with a beta.
@@ -143,7 +143,7 @@ def scan(
         step,
         (tf.constant(0), empty, carry),
         maximum_iterations=steps,  # XLA needs it to differentiate the loop.
-        name=_export.LOOP if is_exporting() else None,
+        name=exporting.LOOP if is_exporting() else None,
     )
     stacked = [_stacked(history, like) for history, like in zip(histories, likes, strict=True)]
     for whole, like in zip(stacked, likes, strict=True):

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from ln_layers._tables import CALLS, LENGTHS, TENSORS
+from ln_layers._spec.tables import CALLS, LENGTHS, TENSORS
 
 # Each value is a tensor, or a list where the op takes one. An optional tensor is a list too.
 Named: TypeAlias = dict[str, Any]

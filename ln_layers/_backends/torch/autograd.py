@@ -8,7 +8,7 @@ import torch
 from ln_layers._backends.torch import operator, ops
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
-from ln_layers._types import GUARD_IS_FIRST_ORDER
+from ln_layers._spec.types import GUARD_IS_FIRST_ORDER
 
 
 class _Plan:

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from ln_layers._types import GUARD_IS_FIRST_ORDER
+from ln_layers._spec.types import GUARD_IS_FIRST_ORDER
 
 
 class _Final(torch.autograd.Function):

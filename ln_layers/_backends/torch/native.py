@@ -10,14 +10,13 @@ import numpy as np
 import torch
 
 from ln_layers import _backends, _migrations
-from ln_layers._backend import Device
 from ln_layers._backends.torch import autograd, operator, ops, switches
-from ln_layers._functions import choice
-from ln_layers._native import calls, layouts
+from ln_layers._native import calls, choice, layouts
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Use
 from ln_layers._native.layouts import Layout
 from ln_layers._native.libraries import libraries
+from ln_layers._spec.backend import Device
 
 CPU = Device("cpu", "cpu")
 _EXPORT_VERSION = 1

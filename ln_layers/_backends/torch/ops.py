@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ln_layers import _export
 from ln_layers._backends.torch import derivatives
 from ln_layers._backends.torch.loops import missing_steps as missing_steps
 from ln_layers._backends.torch.loops import scan as scan
 from ln_layers._backends.torch.operator import dtype as dtype
 from ln_layers._backends.torch.random import repeatable as repeatable
 from ln_layers._backends.torch.random import uniform as uniform
+from ln_layers._standard import exporting
 
 concat, cumsum, sum, maximum = torch.cat, torch.cumsum, torch.sum, torch.maximum
 reshape, transpose, where, add_alike = torch.reshape, torch.permute, torch.where, torch.add
@@ -88,7 +88,7 @@ def layer_norm(x: torch.Tensor, gamma: Any, beta: Any, epsilon: float) -> torch.
 
 
 def is_exporting() -> bool:
-    return torch.jit.is_tracing() or torch.compiler.is_exporting() or _export.is_exporting()
+    return torch.jit.is_tracing() or torch.compiler.is_exporting() or exporting.is_exporting()
 
 
 def is_fixed_in_a_loop(value: torch.Tensor) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx
 
-from ln_layers._export import LOOP, RESHAPE
+from ln_layers._standard.exporting import LOOP, RESHAPE
 
 
 def finish(model: onnx.ModelProto) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ln_layers._types import (
+from ln_layers._spec.types import (
     CellOptions,
     LayerInputs,
     NormOptions,

@@ -4,12 +4,12 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from ln_layers import _export
-from ln_layers._backend import Backend, Device
 from ln_layers._native import checks
 from ln_layers._native.checks import Use
 from ln_layers._native.libraries import libraries
-from ln_layers._types import Tensor
+from ln_layers._spec.backend import Backend, Device
+from ln_layers._spec.types import Tensor
+from ln_layers._standard import exporting
 
 _lock = threading.Lock()
 _standard_scopes = 0
@@ -37,7 +37,7 @@ def standard_ops() -> Iterator[None]:
 
 
 def is_standard() -> bool:
-    return bool(_standard_scopes) or _export.is_exporting()
+    return bool(_standard_scopes) or exporting.is_exporting()
 
 
 def cuda_obstacle(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:

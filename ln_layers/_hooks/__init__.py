@@ -14,7 +14,8 @@ from typing import Any
 
 import wrapt
 
-from ln_layers import _backends, _export, _private
+from ln_layers import _backends, _private
+from ln_layers._hooks import exporters
 
 _FRAMEWORKS = "keras", "tensorflow"
 # TensorBoard imports both of those, so in such a program the adapter waits for its first use.
@@ -24,8 +25,8 @@ _SIGNS_OF_PYTORCH = "ln_layers.torch", "torch.utils.tensorboard"
 def install() -> None:
     for name in _FRAMEWORKS:
         wrapt.register_post_import_hook(_prepare, name)
-    wrapt.register_post_import_hook(_export.prepare_litert, "tensorflow")
-    wrapt.register_post_import_hook(_export.prepare_tf2onnx, "tf2onnx.convert")
+    wrapt.register_post_import_hook(exporters.prepare_litert, "tensorflow")
+    wrapt.register_post_import_hook(exporters.prepare_tf2onnx, "tf2onnx.convert")
 
 
 def _is_importing(name: str) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ln_layers._spec import CellSpec
-from ln_layers._tables import KINDS
+from ln_layers._spec.tables import KINDS
 
 _VERSION = 1
 _FIELDS = "version kind use_bias normalize_input projected normalize_carry cell_clip".split()  # noqa: SIM905

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ln_layers import _form, _initial, _migrations, _private
-from ln_layers._spec import CellSpec
+from ln_layers import _migrations, _private
+from ln_layers._spec import CellSpec, form, initial
 
 # The form is the name of an empty child, so `assert_consumed` asks no old checkpoint for it.
 _FORM = "form:"
@@ -43,7 +43,7 @@ class FixedWeights:
 
     def _initial_value(self, role: str, features: int) -> np.ndarray:
         """A value that a restore is holding back replaces this."""
-        default = _initial.of(self._spec, role, features).mean
+        default = initial.of(self._spec, role, features).mean
         restored = getattr(self, f"_restored_{role}")
         return default if restored is None else np.full_like(default, restored)
 
@@ -61,7 +61,7 @@ class FixedWeights:
     def _form(self) -> list[float]:
         carry = self._variable("carry")
         value = (self._restored_carry or 0) if carry is None else carry.numpy()
-        return _form.record(self._spec, float(value))
+        return form.record(self._spec, float(value))
 
     @property
     def _update_uid(self) -> int:
@@ -106,10 +106,10 @@ class FixedWeights:
     def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
         """A restore asks for each name that the file holds."""
         if name.startswith(_FORM):
-            self._fill("carry", _form.check(self._spec, name.removeprefix(_FORM).split(",")))
+            self._fill("carry", form.check(self._spec, name.removeprefix(_FORM).split(",")))
             return None
         if setting := dict(self._foreign_names()).get(name):
-            raise _form.mismatch(name, setting)
+            raise form.mismatch(name, setting)
         if name in self._ATTRIBUTES.values():  # It may have been left out of the cache.
             cached_dependencies = None
         return super()._lookup_dependency(name, cached_dependencies)  # type: ignore[misc]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ln_layers._spec import CellSpec
-from ln_layers._tables import KINDS
+from ln_layers._spec.tables import KINDS
 
 
 class _Rule(NamedTuple):

@@ -4,7 +4,7 @@ Keras, Sonnet and PyTorch each turn their constructor's arguments into a `CellSp
 from a weight's role to their own variable. The roles, in the order of `shapes`:
 
     kernel, recurrent_kernel, projection_kernel     the matrices
-    input_gamma, bias and so on                     the kind's parameters in `_tables.KINDS`
+    input_gamma, bias and so on                     the kind's parameters in `tables.KINDS`
     input_offset                                    the `o` of `LN(x W + o)`
     carry                                           1 if the LSTM carries its normalised state
 """
@@ -16,9 +16,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ln_layers._functions import arguments
-from ln_layers._tables import KINDS
-from ln_layers._types import CellOptions, SequenceOptions
+from ln_layers._spec import scalars
+from ln_layers._spec.tables import KINDS
+from ln_layers._spec.types import CellOptions, SequenceOptions
 
 Class = TypeVar("Class", bound=type)
 Names = Mapping[str, str]  # from an option to a front end's own name for it
@@ -181,16 +181,16 @@ def _flag(_: str, value: Any) -> bool:
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    "units": arguments.check_size,
+    "units": scalars.check_size,
     "use_bias": _flag,
-    "projection_units": _optional(arguments.check_size),
-    "norm_epsilon": lambda name, value: arguments.check_epsilon(value, name),
+    "projection_units": _optional(scalars.check_size),
+    "norm_epsilon": lambda name, value: scalars.check_epsilon(value, name),
     "normalize_input": _flag,
     "normalize_carry": _optional(_flag),
-    "cell_clip": _optional(arguments.check_positive),
-    "input_offset": arguments.check_offset,
-    **dict.fromkeys(RATES, arguments.check_rate),
-    "max_gradient_growth": arguments.check_growth,
+    "cell_clip": _optional(scalars.check_positive),
+    "input_offset": scalars.check_offset,
+    **dict.fromkeys(RATES, scalars.check_rate),
+    "max_gradient_growth": scalars.check_growth,
 }
 OPTIONS = tuple(field.name for field in dataclasses.fields(CellSpec))[1:]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ln_layers import _backends
 from ln_layers._spec import Names
-from ln_layers._tables import KINDS
+from ln_layers._spec.tables import KINDS
 
 
 class Translation(NamedTuple):

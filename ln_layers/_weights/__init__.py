@@ -1,0 +1,1 @@
+"""What the front ends share to bring in weights: from checkpoints, and from other layers."""
