@@ -143,7 +143,8 @@ class Layer {
                 const void* b, void* c, void* stream) const {
     if (!c || m == 0) return;
     if (k == 0) return Zero(c, m * n * ElementBytes(p_.dtype), stream);
-    multiplier_.Enqueue({p_.dtype, p_.allow_tf32 != 0, transpose_a, transpose_b, m, n, k, a, b, c}, stream);
+    multiplier_.Enqueue({p_.dtype, p_.allow_tf32 != 0, transpose_a, transpose_b, m, n, k, a, b, c},
+                        stream);
   }
 
   // A NaN at a masked step would survive the zero gradient there.

@@ -1,12 +1,14 @@
 // How values travel between the resident kernel's teams and its multipliers.
 //
-// A letter is a float whose last bit is the parity of the turn. Readers poll for that bit, which
-// needs no grid barrier and no fence. A row's mailbox has one place for each letter of its factor
-// and its results, cleared before each launch. That is enough, since a row takes turns:
-//  - a team sends only after a barrier, by which all its threads have their results. So every block
-//    has read the last factor. That is why a masked row takes its turn like any other;
-//  - a block sends results only after it has read some of that factor, and so after that barrier.
-// One bit is enough too: the thread that awaits a letter has itself seen the one before.
+// A letter is a float whose last bit is the parity of the turn. Readers poll for that bit, with no
+// grid barrier and no fence. A row's mailbox has one place for each letter of its factor and its
+// results, cleared before each launch. A place has one writer, and the same readers in every turn.
+//
+// A reader has itself seen the letter before, so it cannot take an older one for this turn's. Nor
+// can a later one be there yet. Until a multiplier has read turn k's factor, its block's barrier
+// holds back that turn's results. The team reads results from every block, and passes a barrier
+// before it sends the next factor. The same holds with the roles swapped. That is why a masked row
+// takes its turn like any other.
 #ifndef LN_CELLS_CUDA_MAILBOX_CUH_
 #define LN_CELLS_CUDA_MAILBOX_CUH_
 
@@ -42,6 +44,7 @@ struct Mail {
   // If null, a wait that expires ends the kernel with an error. Otherwise it sets this, and the
   // kernel runs on to its end with meaningless results.
   uint32_t* gave_up;
+  int most_polls;  // in one wait
 
   // A row's mailbox: its factor, then its results. In a local plan, rows count within the block.
   LN_DEVICE uint32_t* Of(const ResidentPlan& plan, int row) const {
@@ -95,10 +98,10 @@ struct Mail {
  private:
   LN_DEVICE bool GivesUp(int polls) const {
     if (!gave_up) {
-      if (polls >= kMostPolls) __trap();
+      if (polls >= most_polls) __trap();
       return false;
     }
-    if (polls >= kMostTrialPolls) StoreRelaxed(gave_up, 1);
+    if (polls >= most_polls) StoreRelaxed(gave_up, 1);
     return LoadRelaxed(gave_up);
   }
 };

@@ -71,8 +71,8 @@ LN_DEVICE bool SynchroniseAny(int barrier, int threads, bool flag) {
 
 // The rest need sm_80.
 
-// A poll of L2 is a trip there, so these last several seconds, and about a tenth of one. A count,
-// unlike a clock, stands still while another process has the card.
+// In L2 these last several seconds, and about a tenth of one. A count, unlike a clock, stands still
+// while another process has the card.
 constexpr int kMostPolls = 1 << 24, kMostTrialPolls = 1 << 18;
 
 // Accesses to global or shared memory that other threads see, each word whole, and that order

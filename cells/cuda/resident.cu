@@ -80,16 +80,8 @@ __global__ void __launch_bounds__(kMaxThreads, 1) Resident([[maybe_unused]] cons
 
 template <int kKind, Direction kDirection>
 auto FunctionFor(int units_each) -> void (*)(Args) {
-#ifdef LN_TUNE
-  if constexpr (kKind > LN_TUNE)
-    return nullptr;
-  else {
-#endif
-    if (units_each == kInMemory) return Resident<kKind, kDirection, kInMemory>;
-    return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
-#ifdef LN_TUNE
-  }
-#endif
+  if (units_each == kInMemory) return Resident<kKind, kDirection, kInMemory>;
+  return units_each == 1 ? Resident<kKind, kDirection, 1> : Resident<kKind, kDirection, 2>;
 }
 
 Kernel<Args> KernelFor(const LnCellProblem& p, Direction direction, const ResidentPlan& plan) {
@@ -139,9 +131,12 @@ std::string ResidentLoop::Run(const LnCellTensors& t, void* stream, uint32_t* ga
   job_.t = t;
   const int64_t letters = job_.batch * plan.MailboxLetters();
   if (!plan.local) Zero(mail_, (letters + plan.blocks) * sizeof *mail_, stream);
+  // In one visit, the guard may catch up on all the steps of each of a team's rows.
+  const int most_polls =
+      gave_up ? kMostTrialPolls : std::min<int64_t>(kMostPolls + 512 * job_.p.steps, INT_MAX / 2);
   const Args args = {job_,
                      plan,
-                     {mail_, mail_ + letters, gave_up},
+                     {mail_, mail_ + letters, gave_up, most_polls},
                      Teams::Contiguous(kMaxThreads, kMaxThreads),
                      static_cast<float*>(sums_.data())};
   const Kernel<Args> kernel = KernelFor(job_.p, direction_, plan);

@@ -3,7 +3,6 @@
 #include <array>
 #include <map>
 #include <mutex>
-#include <vector>
 
 namespace ln::cuda {
 namespace {
@@ -52,9 +51,6 @@ class Planner {
   }
 
   const ResidentPlan& best() const { return best_; }
-#ifdef LN_TUNE
-  std::vector<std::pair<double, ResidentPlan>> all;
-#endif
 
  private:
   void TryTeams() {
@@ -100,9 +96,6 @@ class Planner {
       return;
     }
     const double cycles = Cycles(plan);
-#ifdef LN_TUNE
-    all.emplace_back(cycles, plan);
-#endif
     if (best_.obstacle || cycles < fewest_cycles_) best_ = plan, fewest_cycles_ = cycles;
   }
 
@@ -127,16 +120,17 @@ class Planner {
     const int rows_each = Ceil(p_.batch, plan.AllTeams());
     const int team_warps = plan.teams * plan.team_threads / kWarp;
     const bool crowded = plan.groups * plan.group_blocks + plan.team_blocks > plan.blocks;
-    const double product = 1000 + layers * (93 + 33. * plan.tiles) +
-                           690 * (Ceil(layers * plan.tiles, plan.warps) - 1) +
-                           rows * (4.8 * plan.chunks + 0.83 * plan.tiles);
-    const double cell =
-        (210 + plan.units_each * (140 + 8.1 * team_warps)) * (kind_.states > 1 ? 1 : 0.64);
+    const int stored = Ceil(layers * plan.tiles, plan.warps) - 1;  // patches, for a warp
+    const bool back = direction_ == kBackward;
+    const double product = 670 + layers * (85 + 30 * plan.tiles) + 560 * stored +
+                           rows * (1.3 * plan.chunks + 2.4 * plan.tiles);
+    const double cell = (500 + plan.units_each * (110 + 11 * team_warps)) * (back ? 0.78 : 1) *
+                        (kind_.states > 1 ? 1 : 0.69);
+    const double mail = plan.local ? 700 + 240 * back : 2200;
     // A step lasts a row's round trip, unless either role is busy for longer.
-    const double limits[] = {
-        (plan.local ? 840 : 2000) + 8.5 * plan.group_blocks + 280 * crowded + product + cell,
-        Ceil(plan.group_rows, plan.tile_rows) * product,
-        rows_each * (cell * (direction_ == kForward ? 4.9 : 10.3) + (rows_each > 1 ? 2100 : 0))};
+    const double limits[] = {mail + 5.6 * plan.group_blocks + 410 * crowded + product + cell,
+                             Ceil(plan.group_rows, plan.tile_rows) * (product + 250),
+                             rows_each * (cell * (back ? 8.1 : 3.1) + (rows_each > 1 ? 2000 : 0))};
     double sum = 0;
     for (const double limit : limits) sum += std::pow(limit, 4);
     return std::pow(sum, 0.25);
@@ -164,16 +158,9 @@ const char* ResidentObstacle(const LnCellProblem& p) {
   return nullptr;
 }
 
-#ifdef LN_TUNE
-#include ".gpu/tune.inc"
-#endif
-
 ResidentPlan PlanResident(const LnCellProblem& p, Direction direction, int fields,
                           int multiprocessors, size_t shared_bytes) {
   if (const char* obstacle = ResidentObstacle(p)) return {obstacle};
-#ifdef LN_TUNE
-  return Tuned(p, direction, fields, multiprocessors, shared_bytes);
-#endif
   // The search takes longer than a short sequence. Never destroyed, as other threads may outlive
   // it.
   static std::mutex mutex;

@@ -51,7 +51,8 @@ class RowTeam {
     const auto [x] = reinterpret_cast<const Pack<float, kMostWarps / 2>*>(entries)[lane % 2];
     const float half = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
     LN_UNROLLED(k, K) {
-      values[k] = __shfl_sync(0xffffffff, half, k * kLanes) + __shfl_sync(0xffffffff, half, k * kLanes + 1);
+      values[k] =
+          __shfl_sync(0xffffffff, half, k * kLanes) + __shfl_sync(0xffffffff, half, k * kLanes + 1);
     }
   }
 

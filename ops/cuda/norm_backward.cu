@@ -238,9 +238,8 @@ void Backward(const LnNormProblem& p, const LnNormBackwardTensors& t, const LnRu
                                                            : NormBackward<T, Tile::kLarge>,
                                plan.teams.threads(), BackwardSharedBytes(plan, sizeof(P)));
   // One wave of blocks: a second would run with most of the device idle.
-  const int64_t slices = std::clamp<int64_t>(
-      kernel.ResidentBlocks() / plan.segments, 1,
-      buffers.max_slices);
+  const int64_t slices =
+      std::clamp<int64_t>(kernel.ResidentBlocks() / plan.segments, 1, buffers.max_slices);
   Args<T> args = {plan,
                   Phase::kWholeRows,
                   p.rms != 0,
