@@ -68,6 +68,11 @@ def _norm(
     return_sum: bool = False,
 ) -> tuple[Tensor, Tensor]:
     xp = _backends.of(x, gamma, beta)
+    # The other backends are compiled where speed matters, which leaves no checks to skip.
+    eager = getattr(xp, "eager_norm", None) if residual is None and not return_sum else None
+    given = x, gamma, beta, axis, epsilon, rms
+    if eager and (y := eager.run(*given)) is not None:
+        return y, None
     if is_ragged(x):
         total = x if residual is None else x + residual
         return _ragged_norm(total, gamma, beta, axis, epsilon, rms), total
@@ -93,6 +98,8 @@ def _norm(
 
     native = choice.use_native(xp, x, describe)
     if native and together:
+        if eager:
+            eager.remember(options, *given)
         return xp.native.norm(x, residual, gamma, beta, options, return_sum)
     if residual is not None:
         x = xp.add_alike(x, residual)

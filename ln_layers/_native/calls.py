@@ -169,6 +169,12 @@ def _pairs(options: Any) -> tuple[tuple[str, Any], ...]:
     return tuple(zip(options._fields, options, strict=True))
 
 
+def norm_call(options: NormOptions) -> Call:
+    axes = ("first", options.axes[0]), ("end", options.axes[-1] + 1)
+    fields = *axes, ("epsilon", options.epsilon), ("rms", options.rms)
+    return Call("norm", fields, ("y",), ("stats",))
+
+
 def norm(
     apply: Callable,
     x: Tensor,
@@ -178,10 +184,11 @@ def norm(
     options: NormOptions,
     return_sum: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    axes = ("first", options.axes[0]), ("end", options.axes[-1] + 1)
-    fields = *axes, ("epsilon", options.epsilon), ("rms", options.rms)
-    saved = ("stats",) if residual is None or return_sum else ("stats", "sum")
-    call = Call("norm", fields, ("y", "sum") if return_sum else ("y",), saved)
+    call = norm_call(options)
+    if return_sum:
+        call = call._replace(outputs=("y", "sum"))
+    elif residual is not None:
+        call = call._replace(saved=("stats", "sum"))
     outputs = apply(call, _given(x=x, residual=residual, gamma=gamma, beta=beta))
     return outputs["y"], outputs.get("sum")
 

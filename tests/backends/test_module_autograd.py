@@ -48,7 +48,7 @@ def test_a_gradient_penalty_after_inference_mode(cls):
         return torch.autograd.grad(slope.square().sum(), given)
 
     expected = penalty()
-    _direct._plan.cache_clear()
+    _direct._route.cache_clear()
     with torch.inference_mode():
         module(x)
     assert_same(penalty(), expected, 0)

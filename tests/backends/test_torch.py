@@ -10,8 +10,9 @@ import pytest
 
 import ln_layers
 from ln_layers import _backends
-from ln_layers._functions import recurrent
+from ln_layers._functions import arguments, recurrent
 from ln_layers._functions.noise import Noise
+from ln_layers._native import abi
 from ln_layers._spec import CellSpec
 from ln_layers._spec.types import SequenceOptions
 from tests.backends.support import array, both_paths, normal, only_on, randomized, run_replicas
@@ -200,7 +201,7 @@ def test_the_kernels_use_pytorchs_threads_and_start_none():
     x.sin()
     before = len(os.listdir("/proc/self/task"))
     ln_layers.layer_norm(x)
-    assert all(_backends.named("torch").operator._openmp())
+    assert abi.Runtime.from_buffer_copy(_backends.named("torch").plan._cpu(2)).pool
     assert len(os.listdir("/proc/self/task")) == before
 
 
@@ -247,3 +248,30 @@ def test_distributed_data_parallel_and_dtensors(tmp_path):
     expected = gradients(model, model, slice(None))
     for rank in range(2):
         assert_same(np.load(tmp_path / f"{rank}.npz").values(), expected, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
+@pytest.mark.parametrize("given", [(), ("gamma",), ("beta",), ("gamma", "beta")], ids=str)
+def test_a_repeated_norm_skips_its_checks_and_gives_the_same(dtype, given, monkeypatch):
+    def leaf(seed, shape):
+        return torch.tensor(
+            array(normal(seed, shape)), dtype=getattr(torch, dtype)
+        ).requires_grad_()
+
+    x, weights = leaf(0, SHAPE).transpose(0, 1), {n: leaf(len(n), (4, 5)) for n in given}
+
+    def results():
+        y = ln_layers.layer_norm(x, **weights, axis=(1, 2))
+        leaves = x, *weights.values()
+        first = torch.autograd.grad(y.sin().sum(), leaves, retain_graph=True)
+        (slope,) = torch.autograd.grad(y.sin().sum(), x, create_graph=True)
+        return y, *first, *torch.autograd.grad(slope.square().sum(), leaves)
+
+    monkeypatch.setattr(_backends.named("torch").eager_norm, "_routes", {})
+    expected = results()
+    with pytest.raises(ValueError, match="epsilon"):
+        ln_layers.layer_norm(x, **weights, axis=(1, 2), epsilon=-1.0)
+    with pytest.raises(TypeError, match="axis"):
+        ln_layers.layer_norm(x, **weights, axis=(1.0, 2))
+    monkeypatch.setattr(arguments, "check_axes", None)
+    assert all(map(torch.equal, results(), expected))

@@ -5,7 +5,6 @@ import pytest
 import ln_layers
 from ln_layers import _backends
 from ln_layers._native import abi, checks
-from ln_layers._native.libraries import libraries
 from tests.backends.support import framework as torch
 from tests.backends.support import only_on
 
@@ -17,21 +16,16 @@ cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
 @pytest.fixture
 def given(monkeypatch):
     """Trains a layer for a step. Returns whether its kernels may use TF32, and their recurrence."""
-    seen = []
+    seen, plan = [], _backends.of_keras().plan
+    enter, launch = plan.Plan._enter, plan.Plan.launch
 
-    def spy(name):
-        function = getattr(libraries.cpu, name)
+    def spy(self, function, stream, size, fields, *pointers):
+        problem = abi.CellProblem.from_buffer_copy(fields)
+        seen.append((bool(problem.allow_tf32), abi.RECURRENCES[problem.recurrence]))
+        enter(self, function, stream, size, fields, *pointers)
 
-        def call(problem, *rest):
-            seen.append((bool(problem._obj.allow_tf32), abi.RECURRENCES[problem._obj.recurrence]))
-            return function(problem, *rest)
-
-        monkeypatch.setattr(libraries.cpu, name, call)
-
-    for name in ("sequence_prepare", "layer_forward_v2", "layer_backward_v2"):
-        spy(f"ln_{name}")
-    operator = _backends.of_keras().operator  # A CPU has no use for the switches.
-    monkeypatch.setattr(operator, "_switches", lambda _: operator.switches.fields())
+    monkeypatch.setattr(plan.Plan, "_enter", spy)
+    monkeypatch.setattr(plan.Plan, "launch", lambda *given: launch(*given, stream=0))
 
     def train():
         seen.clear()
@@ -41,6 +35,7 @@ def given(monkeypatch):
 
     before = cudnn.rnn.fp32_precision, cudnn.conv.fp32_precision, matmul.fp32_precision
     yield train
+    cudnn.allow_tf32 = True  # The older switch has a state of its own.
     cudnn.rnn.fp32_precision, cudnn.conv.fp32_precision, matmul.fp32_precision = before
 
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from ln_layers._spec import GRADIENT_GROWTH
-from ln_layers._tables import KINDS
+from ln_layers._spec.tables import KINDS
 from tests.cuda import loops
 from tests.cuda.cases import ON_ONE_DEVICE
 from tests.cuda.devices import EPSILON
@@ -94,7 +94,9 @@ class Layer(CellTensors):
     def __init__(self, library, kind, batch, steps, units, dtype, loop_alone=False, padded=False):
         super().__init__(library, dtype, 0, 0)
         gates, self.rows = GATES[kind] * units, steps * batch
-        p = self.problem = self.set_up(kind, batch, units, True, False, None, EPSILON, wide_state=True)
+        p = self.problem = self.set_up(
+            kind, batch, units, True, False, None, EPSILON, wide_state=True
+        )
         p.steps, p.time_major, p.return_sequences = steps, True, True
         p.allow_tf32 = True  # Every framework's default for its RNN.
         p.features, p.compact, p.max_gradient_growth = units, ON_ONE_DEVICE, GRADIENT_GROWTH

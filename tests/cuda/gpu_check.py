@@ -330,7 +330,16 @@ def sanitizers(run):
 
 
 # A fault in the resident kernel can end the CUDA context, so what does not use it comes first.
-SECTIONS = [results, norm_times, resident_results, loop_times, sequence_times, modules, end_to_end, sanitizers]
+SECTIONS = [
+    results,
+    norm_times,
+    resident_results,
+    loop_times,
+    sequence_times,
+    modules,
+    end_to_end,
+    sanitizers,
+]
 
 
 def build(architecture):

@@ -1,6 +1,7 @@
 """The first-use check, with PyTorch's host tensors as the emulated card's memory."""
 
 import os
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -15,23 +16,23 @@ GRU = {"part": "sequence", "kind": "gru", "width": 20}
 # An edit as `build_mutant` takes it, and a use that it spoils.
 FAULTS = {
     "a reset that lets the gradient through": (
-        (STEP, BACKWARD, "later_.live && !later_.reset", "later_.live"),
+        (STEP, BACKWARD, "Has(Base::kReset) ? 0 : unit[kGradient + i]", "unit[kGradient + i]"),
         GRU,
     ),
     "a mask that keeps no state": (
-        (STEP, BACKWARD, "= flags_.live, has_dy", "= true, has_dy"),
+        (STEP, FORWARD, "if (LN_USUALLY(Has(Base::kLive)))", "if (true)"),
         GRU,
     ),
     "zoneout's gradient, 1% off": (
-        (STEP, BACKWARD, "dh * weight : 0", "dh * weight * 1.01f : 0"),
+        (STEP, BACKWARD, "* unit[kZoneout] : 0", "* unit[kZoneout] * 1.01f : 0"),
         {"part": "step", "kind": "lstm_gates", "width": 40},
     ),
     "a clip that lets the gradient through": (
-        (STEP, "cells/cuda/lstm.cuh", "if (p.cell_clip != 0) dnorm", "if (p.cell_clip < 0) dnorm"),
+        (STEP, "cells/cuda/lstm.cuh", "dnorm = ClipGradient", "ClipGradient"),
         {"part": "sequence", "width": 20, "clipped": True},
     ),
     "a fault in time-major sequences alone": (
-        ("cells/cuda/backend.cc", "cells/cuda/job.h", "p.time_major ? p.batch : 1", "1"),
+        ("cells/cuda/backend.cc", "cells/cuda/job.h", "p.time_major ? batch : 1", "1"),
         GRU | {"time_major": True},
     ),
     "a fault in the widest tile alone": (
@@ -39,7 +40,7 @@ FAULTS = {
         {"part": "norm", "width": 16384},
     ),
     "a fault in the resident loop alone": (
-        (RESIDENT, FORWARD, "flags_.live && !flags_.reset", "flags_.live"),
+        (RESIDENT, FORWARD, "link, !Has(Base::kReset)", "link, true"),
         GRU,
     ),
 }
@@ -54,15 +55,11 @@ def verdict(library, use, dtype="float32", loop="auto"):
     from ln_layers._spec.backend import Device
 
     xp, kernels = _backends.named("torch"), native_abi.declared(library.c)
-    call, fields = xp.operator._call, xp.operator.switches.fields
-
-    def on_the_card(_, __, *arguments):
-        return call(kernels, abi.Runtime(stream=STREAM), *arguments)
-
+    launch = xp.plan.Plan.launch
     torch.set_num_threads(1)
     with (
-        mock.patch.object(xp.operator, "_call", on_the_card),
-        mock.patch.object(xp.operator, "_switches", return_value=fields()),
+        mock.patch.object(xp.plan, "libraries", SimpleNamespace(cpu=kernels, obstacle=None)),
+        mock.patch.object(xp.plan.Plan, "launch", lambda *given: launch(*given, stream=STREAM)),
         mock.patch.object(checks, "_verdicts", {}),
         mock.patch.dict(os.environ, LN_LAYERS_RECURRENCE=loop),
     ):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ln_layers._backends.torch import operator, ops
+from ln_layers._backends.torch.plan import is_unwatched
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._spec.types import GUARD_IS_FIRST_ORDER
@@ -59,6 +60,17 @@ class _Kernel(torch.autograd.Function):
         return None, *(found.get(sources.get(name, "")) for name in names)
 
 
+class _EagerKernel(torch.autograd.Function):
+    """With no `setup_context`, whose binding of arguments costs more than a small kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple:
+        _Kernel.setup_context(ctx, inputs, outputs := _Kernel.forward(*inputs))
+        return outputs
+
+    backward = _Kernel.backward
+
+
 class _Gradient(torch.autograd.Function):
     generate_vmap_rule = True
 
@@ -95,14 +107,44 @@ class _Gradient(torch.autograd.Function):
         return None, *map(dprimals.get, kept), *dupstream.values()
 
 
+def _on_standard_ops(call: Call, kept: Tensors, upstream: Tensors, wanted: list[str]) -> Tensors:
+    """For `jacobian(vectorize=True)`, whose older vmap takes no rule for our operator."""
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        if "beta" in wanted:  # It was not kept, since no derivative depends on it.
+            first, end = map(dict(call.options).get, ("first", "end"))
+            wide = kept["stats"].new_zeros(kept["x"].shape[first:end])
+            kept = kept | {"beta": wide.requires_grad_()}
+        # Views, so that two names for one tensor have a gradient each.
+        primals = {name: kept[name].view_as(kept[name]).requires_grad_() for name in wanted}
+        outputs = call.on_standard_ops(ops, kept | primals, guarded=True)
+        names = [name for name in upstream if outputs[name].requires_grad]
+        found = torch.autograd.grad(
+            [outputs[name] for name in names],
+            list(primals.values()),
+            [upstream[name] for name in names],
+            create_graph=again,
+            materialize_grads=True,
+        )
+    return dict(zip(wanted, found, strict=True))
+
+
 def gradients(call: Call, kept: Tensors, upstream: Tensors, wanted: Sequence[str]) -> Tensors:
     wanted = [name for name in wanted if name not in calls.NO_GRADIENT]
     plan, tensors = _Plan(call, [*kept], [*upstream], wanted), (*kept.values(), *upstream.values())
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, upstream.values())):
+        return _on_standard_ops(call, kept, upstream, wanted)
     run = _Gradient.apply if torch.is_grad_enabled() else _Gradient.forward
     return dict(zip(wanted, run(plan, *tensors), strict=True))
 
 
 def differentiable(call: Call, names: Sequence[str], tensors: Sequence[torch.Tensor]) -> list:
-    # Not `requires_grad`, which is false under `torch.func.vmap` even if a gradient is coming.
-    outputs = _Kernel.apply(_Plan(call, names, save=torch.is_grad_enabled()), *tensors)
-    return list(outputs[: len(call.outputs)])
+    plan = _Plan(call, names, save=torch.is_grad_enabled())
+    # Under `torch.func.vmap`, `requires_grad` is false even if a gradient is coming.
+    if not is_unwatched():
+        outputs = _Kernel.apply(plan, *tensors)
+    elif plan.save and any(tensor.requires_grad for tensor in tensors):
+        outputs = _EagerKernel.apply(plan, *tensors)
+    else:
+        outputs = operator.run(call.forward(False), dict(zip(names, tensors, strict=True))).values()
+    return list(outputs)[: len(call.outputs)]
