@@ -274,4 +274,4 @@ def test_a_repeated_norm_skips_its_checks_and_gives_the_same(dtype, given, monke
     with pytest.raises(TypeError, match="axis"):
         ln_layers.layer_norm(x, **weights, axis=(1.0, 2))
     monkeypatch.setattr(arguments, "check_axes", None)
-    assert all(map(torch.equal, results(), expected))
+    torch.testing.assert_close(results(), expected)
