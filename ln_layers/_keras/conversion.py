@@ -8,12 +8,27 @@ from typing import Any
 import keras
 
 from ln_layers import _backends
-from ln_layers._keras import cloning, converted, structure
+from ln_layers._keras import cloning, structure
 from ln_layers._keras.base import NativeLayer
-from ln_layers._keras.converted import NORMS
+from ln_layers._keras.norms import FusedLayerNorm, FusedRMSNorm
 from ln_layers._native import choice
 
 _STEPS = "train", "test", "predict"
+NORMS: dict[type, type] = {
+    keras.layers.LayerNormalization: FusedLayerNorm,
+    keras.layers.RMSNormalization: FusedRMSNorm,
+}
+
+
+def _under_the_stock_name(stock: type, fused: type) -> type:
+    made = type(stock.__name__, (fused,), {"__module__": "ln_layers"})
+    keras.saving.register_keras_serializable("ln_layers", f"Listed{fused.__name__}")(made)
+    return made
+
+
+# Saved weights of layers in a list are keyed by class name. A custom block rebuilds its own stock
+# layers on loading, so the fused ones in its lists must save under the stock names.
+LISTED = {stock: _under_the_stock_name(stock, fused) for stock, fused in NORMS.items()}
 
 
 def convert(model: keras.Model, *, inplace: bool = False) -> keras.Model:
@@ -47,7 +62,7 @@ def convert(model: keras.Model, *, inplace: bool = False) -> keras.Model:
     _warn(model, plan, inplace)
     # All that can fail, a warning turned into an error included, is above this line.
     for layer, new in plan.items():
-        converted.become(layer, new)
+        _become(layer, new)
     for inner in models:
         _forget_traces(inner, keeps_jit)
     return model
@@ -55,7 +70,15 @@ def convert(model: keras.Model, *, inplace: bool = False) -> keras.Model:
 
 def _fused_class(layer: keras.Layer, places: structure.Places) -> Any:
     listed = any(place.in_custom and place.listed for place in places[layer])
-    return (converted.LISTED if listed else NORMS).get(type(layer))
+    return (LISTED if listed else NORMS).get(type(layer))
+
+
+def _become(layer: keras.Layer, fused: type) -> None:
+    """A fused class extends the stock one and holds the same state, so this only assigns."""
+    layer.__class__ = fused
+    layer.supports_jit = vars(layer).pop("supports_jit")  # Now a property.
+    if isinstance(layer, FusedRMSNorm) and layer.built:
+        layer.scale._autocast = False
 
 
 def _forget_traces(model: keras.Model, keeps_jit: bool) -> None:

@@ -30,12 +30,19 @@ def _steps_as(layer: Any, cls: type) -> bool:
 def cells_of(rnn: RNN) -> list[CellBase]:
     """From the first to the last, or none if the layer must run step by step."""
     cells = list(rnn.cell.cells) if _steps_as(rnn.cell, StackedRNNCells) else [rnn.cell]
-    return cells if all(_steps_as(c, CellBase) for c in cells) and not unrolls(rnn, cells) else []
+    return cells if all(_steps_as(c, CellBase) for c in cells) and may_fuse(rnn, cells) else []
 
 
-def unrolls(rnn: RNN, cells: list[CellBase]) -> bool:
-    """A cell's h has the compute dtype. In 16 bits, one that is carried on would stall."""
-    return bool(rnn.unroll) and not any(
+def has_its_own_loop(rnn: RNN) -> bool:
+    return type(rnn).inner_loop is not RNN.inner_loop or "inner_loop" in vars(rnn)
+
+
+def may_fuse(rnn: RNN, cells: list[CellBase]) -> bool:
+    """Whether the layer itself allows it."""
+    if has_its_own_loop(rnn):
+        return False
+    # Between steps h has the compute dtype. In 16 bits, one that is carried on would stall.
+    return not rnn.unroll or any(
         wide_state.is_narrow(cell) and (cell._family == "gru" or cell._spec.zoneout)
         for cell in cells
     )
@@ -48,9 +55,9 @@ def run(
     initial_state: Any,
     mask: Tensor,
     training: Any,
-    reset: Tensor = None,
-) -> tuple[Tensor, Tensor, Any]:
-    """What `RNN.inner_loop` returns: the last output, the outputs and the last states."""
+    reset: Tensor,
+) -> tuple[Tensor, Any]:
+    """The layer's output and its last states."""
     xp, stacked = _backends.of_keras(), isinstance(rnn.cell, StackedRNNCells)
     if stacked and (count := len(initial_state)) != len(cells):
         raise ValueError(f"initial_state must hold {len(cells)} cells' states, got {count}")
@@ -70,6 +77,6 @@ def run(
         x, new = recurrent.sequence(xp, cell._cell(), x, old, options, noise, mask, reset, training)
         last.append(keras.tree.pack_sequence_as(given, list(new)))
         if options.reverse and mask is not None and depth < len(cells):
-            mask = xp.flip(mask, 1)  # The outputs are in the order of computation.
-    outputs = (x[:, -1], x) if rnn.return_sequences else (x, x[:, None])
-    return *outputs, last if stacked else last[0]
+            # The outputs are in the order of computation.
+            mask = xp.flip(recurrent.step_flags(xp, "mask", mask, x), 1)
+    return x, last if stacked else last[0]

@@ -1,18 +1,16 @@
 """What the sequence layers add to `keras.layers.RNN`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 
-from ln_layers import _backends, _migrations
-from ln_layers._functions import recurrent
-from ln_layers._keras import fused_loop, wide_state
-from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
+from ln_layers import _migrations
+from ln_layers._keras import fused_loop, recurrence, wide_state
+from ln_layers._keras.base import Class, NativeLayer, as_float
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._spec import OPTIONS, scalars
 from ln_layers._spec.types import Tensor
-from ln_layers._standard.sequence import without_masked_steps
 
 
 def _of_the_cell(name: str) -> property:
@@ -34,13 +32,6 @@ def over_cell(cell: type[CellBase]) -> Callable[[Class], Class]:
     return decorate
 
 
-class _MaskAndReset(NamedTuple):
-    """`RNN.call` hands its mask to `inner_loop` unread, and nothing else."""
-
-    mask: Tensor
-    reset: Tensor
-
-
 # Not a subclass of keras.layers.LSTM or GRU: Bidirectional would run those with no norm.
 class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
     _part, _state_argument = "sequence", "initial_state"
@@ -59,14 +50,21 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
         super().__init__(cell, **kwargs)
         self.input_spec = keras.InputSpec(ndim=3)
         self.max_gradient_growth = scalars.check_growth("max_gradient_growth", max_gradient_growth)
-        if self.unroll and isinstance(self.max_gradient_growth, float):
+        if isinstance(self.max_gradient_growth, float) and (
+            self.unroll or fused_loop.has_its_own_loop(self)
+        ):
             raise ValueError(
                 f"max_gradient_growth={max_gradient_growth!r} cannot apply to the loop over the "
-                "cell that unroll=True asks for"
+                "cell that unroll=True, or a subclass's inner_loop, asks for"
             )
+        recurrence.prepare(self)
 
-    def _maybe_config_dropout_masks(self, *_: Any) -> None:
-        """Keras would draw them even outside training. Both loops draw their own."""
+    def build(self, sequences_shape: Any, initial_state_shape: Any = None) -> None:
+        super().build(sequences_shape, initial_state_shape)
+        recurrence.prepare(self)
+
+    def compute_mask(self, sequences: Any, mask: Any) -> Any:
+        return recurrence.in_the_outputs_order(self, super().compute_mask(sequences, mask))
 
     def call(
         self,
@@ -76,27 +74,18 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
         training: Any = False,
         reset: Tensor = None,
     ) -> Any:
-        mask = keras.tree.flatten(attached_mask(sequences, mask))[0]
-        flags = mask if reset is None else _MaskAndReset(mask, reset)
-        return super().call(as_float(self, sequences), initial_state, flags, training)
+        if reset is not None and fused_loop.has_its_own_loop(self):
+            raise ValueError(f"reset cannot apply to the inner_loop of {type(self).__name__}")
+        # Keras' loop has no resets.
+        cells = [self.cell] if reset is not None or fused_loop.may_fuse(self, [self.cell]) else []
+        x = as_float(self, sequences)
+        return recurrence.call(self, cells, x, initial_state, mask, training, reset)
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         outputs = super().compute_output_spec(*args, **kwargs)
         if not (self.return_state and wide_state.applies(self)):
             return outputs
         return *outputs[:-1], keras.KerasTensor(outputs[-1].shape, "float32")
-
-    def inner_loop(
-        self, sequences: Tensor, initial_state: Any, mask: Any, training: Any = False
-    ) -> tuple[Any, Any, Any]:
-        xp = _backends.of_keras()
-        mask, reset = mask if isinstance(mask, _MaskAndReset) else (mask, None)
-        x = xp.cast(sequences, self.cell.compute_dtype)
-        if fused_loop.unrolls(self, [self.cell]) and reset is None:  # Keras' loop has no resets.
-            mask = recurrent.step_flags(xp, "mask", mask, x)
-            x = without_masked_steps(xp, x, mask)
-            return super().inner_loop(x, initial_state, mask, training)
-        return fused_loop.run(self, [self.cell], x, initial_state, mask, training, reset)
 
     def get_config(self) -> dict[str, Any]:
         config, cell = super().get_config(), self.cell.get_config()

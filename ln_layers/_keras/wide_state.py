@@ -13,6 +13,7 @@ from keras.layers import RNN, Bidirectional, StackedRNNCells
 from ln_layers import _backends, _private
 from ln_layers._keras import structure
 from ln_layers._keras.base import NativeLayer
+from ln_layers._migrations.narrow_states import CheckpointedNarrow
 from ln_layers._spec.types import Tensor, wide
 
 
@@ -54,34 +55,11 @@ class UncastState:
         return super().__call__(*args, **kwargs)  # type: ignore[misc]
 
 
-class _CheckpointedNarrow(keras.Variable):
-    """A float32 state that a checkpoint holds in the layer's dtype.
-
-    A restore must name the file's dtype, and the checkpoints of 0.4 have that one.
-    """
-
-    stored_dtype: str
-    _joins_a_saved_model = False
-
-    def _write_object_proto(self, *args: Any, **kwargs: Any) -> Any:
-        """A SavedModel records the variable's own dtype, and then writes its value once."""
-        self._joins_a_saved_model = True
-        return super()._write_object_proto(*args, **kwargs)
-
-    def _serialize_to_tensors(self) -> dict[str, Tensor]:
-        dtype = self.dtype if self._joins_a_saved_model else self.stored_dtype
-        self._joins_a_saved_model = False
-        return {"VARIABLE_VALUE": keras.ops.cast(self.value, dtype)}
-
-    def _restore_from_tensors(self, tensors: dict[str, Tensor]) -> Any:
-        return self.value.assign(keras.ops.cast(tensors["VARIABLE_VALUE"], self.dtype))
-
-
-def adopt(layer: RNN | Bidirectional) -> None:
+def prepare(layer: RNN | Bidirectional) -> None:
     """For a layer that has just been made or built."""
     if not applies(layer):
         return
-    # These hand their arguments on, to `call` below or to a layer that casts them.
+    # These hand their arguments on, to `recurrence.call` or to a layer that casts them.
     stock = RNN.call, Bidirectional.call, StackedRNNCells.call
     for part in layer, getattr(layer, "cell", layer):
         if getattr(type(part), "call", None) in stock:
@@ -98,70 +76,33 @@ def _widened(state: Any) -> Any:
     if state.dtype == wide(state.dtype):
         return state
     value = keras.ops.cast(state.value, "float32")
-    variable = _CheckpointedNarrow(value, trainable=False, autocast=False, name=state.name)
+    variable = CheckpointedNarrow(value, trainable=False, autocast=False, name=state.name)
     variable.stored_dtype = state.dtype
     return variable
 
 
 @contextlib.contextmanager
-def _without_casts(rnn: RNN) -> Iterator[None]:
-    """A user's cell around ours would cast c on the way in. The loop gives it the right dtypes."""
-    cells = [
+def in_a_loop(rnn: RNN, x: Tensor, states: list) -> Iterator[tuple[Tensor, list]]:
+    """Yields the inputs and states for a loop over the cell, in the dtypes that they keep."""
+    if not applies(rnn):
+        yield x, states
+        return
+    xp, cell = _backends.of_keras(), rnn.cell
+    # A user's cell around ours would cast c on the way in.
+    around = [
         part
         for part in structure.parts(rnn)
         if hasattr(part, "state_size") and not isinstance(part, RNN | NativeLayer) and applies(part)
     ]
     try:
-        for cell in cells:
-            cell._convert_input_args = False
-        yield
+        for part in around:
+            part._convert_input_args = False
+        x = xp.cast(x, cell.compute_dtype) if keras.backend.is_float_dtype(x.dtype) else x
+        # Only a trial step shows where c is.
+        narrow = keras.tree.map_structure(lambda state: xp.cast(state, cell.compute_dtype), states)
+        _, new = cell(x[:, 0], narrow, **{"training": False} if cell._call_has_training_arg else {})
+        pairs = zip(keras.tree.flatten(states), keras.tree.flatten(new), strict=True)
+        yield x, keras.tree.pack_sequence_as(states, [xp.cast(s, xp.dtype(n)) for s, n in pairs])
     finally:
-        for cell in cells:
-            cell._convert_input_args = True
-
-
-def _as_the_cell_gives_them(rnn: RNN, x: Tensor, states: list) -> list:
-    """A loop's states must keep their dtypes, and only a trial step shows where c is."""
-    xp, cell = _backends.of_keras(), rnn.cell
-    narrow = keras.tree.map_structure(lambda state: xp.cast(state, cell.compute_dtype), states)
-    _, new = cell(x, narrow, **{"training": False} if cell._call_has_training_arg else {})
-    pairs = zip(keras.tree.flatten(states), keras.tree.flatten(new), strict=True)
-    return keras.tree.pack_sequence_as(states, [xp.cast(old, xp.dtype(n)) for old, n in pairs])
-
-
-def call(rnn: RNN, sequences: Tensor, initial: Any, mask: Any, training: Any, fused: bool) -> Any:
-    """`RNN.call`, without its casts of c. `fused` says that no loop will call the cell."""
-    xp = _backends.of_keras()
-    batch, steps = sequences.shape[:2]
-    if rnn.unroll and steps is None:
-        raise ValueError(f"unroll=True needs a known number of steps, got shape {sequences.shape}")
-    if rnn.stateful and batch is not None and batch != rnn._expected_batch_size:
-        raise ValueError(
-            f"a stateful layer needs the batch size of its states, {rnn._expected_batch_size}, "
-            f"got {batch}"
-        )
-    if initial is None:
-        initial = rnn.states if rnn.stateful else rnn.get_initial_state(xp.size(sequences, 0))
-    states = keras.tree.map_structure(
-        keras.ops.convert_to_tensor, list(initial) if keras.tree.is_nested(initial) else [initial]
-    )
-    x = sequences if fused else xp.cast(sequences, rnn.cell.compute_dtype)
-    with contextlib.nullcontext() if fused else _without_casts(rnn):
-        if not fused:
-            states = _as_the_cell_gives_them(rnn, x[:, 0], states)
-            rnn._maybe_config_dropout_masks(rnn.cell, x[:, 0], states)
-        last, outputs, states = rnn.inner_loop(
-            sequences=x, initial_state=states, mask=mask, training=training
-        )
-    rnn._maybe_reset_dropout_masks(rnn.cell)
-
-    def leaving(state: Tensor) -> Tensor:
-        is_c = is_narrow(rnn) and xp.dtype(state) == "float32"
-        return state if is_c else xp.cast(state, rnn.compute_dtype)
-
-    states = keras.tree.map_structure(leaving, states)
-    if rnn.stateful:
-        for variable, state in zip(*map(keras.tree.flatten, (rnn.states, states)), strict=True):
-            variable.assign(xp.cast(state, variable.dtype))
-    output = xp.cast(outputs if rnn.return_sequences else last, rnn.compute_dtype)
-    return (output, *states) if rnn.return_state else output
+        for part in around:
+            part._convert_input_args = True

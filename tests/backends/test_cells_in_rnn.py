@@ -100,6 +100,23 @@ def test_what_changes_a_step_keeps_the_loop_and_what_does_not_is_fused(lengths):
         assert (set(lengths), type(layer)) == ({steps}, RNN)
 
 
+@pytest.mark.parametrize("unroll", [False, True])
+def test_a_subclass_keeps_its_own_loop(unroll):
+    class Negated(RNN):
+        def inner_loop(self, sequences, *args, **kwargs):
+            return super().inner_loop(-sequences, *args, **kwargs)
+
+    cell, x = randomized(CELLS["gru"](3, dtype="float64"), SHAPE[::2]), normal(0, SHAPE)
+    options = {"go_backwards": True, "zero_output_for_mask": True, "dtype": "float64"}
+    own = Negated(cell, True, unroll=unroll, **options)(x, mask=MASK)
+    assert_close(array(own), array(RNN(cell, True, **options)(-x, mask=MASK)), 1e-10)
+    ours = type("Ours", (Negated, ln_layers.LayerNormGRU), {})
+    with pytest.raises(ValueError, match="reset cannot apply to the inner_loop of Ours"):
+        ours(3)(x, reset=MASK)
+    with pytest.raises(ValueError, match="max_gradient_growth=5 cannot apply"):
+        ours(3, max_gradient_growth=5)
+
+
 @pytest.mark.parametrize("name", ["dropout", "recurrent_dropout"])
 def test_a_subclass_can_give_its_own_masks(name):
     own = {f"get_{name}_mask": lambda _, given: keras.ops.zeros_like(given)}

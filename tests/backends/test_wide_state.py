@@ -156,6 +156,17 @@ def test_c_is_never_rounded(way, policy, path):
     assert error([array(c)], [np.tile(expected, (BATCH, 1))]) < 1e-5
 
 
+def test_a_users_cell_gets_its_integers_unrounded():
+    class OddOrEven(Wrapper):
+        def call(self, x, states, training=False):
+            return self.inner(x % 2, states)
+
+    cell = CELLS["lstm"](8, dtype="mixed_bfloat16")
+    layer = stock(OddOrEven(cell, dtype="mixed_bfloat16"), "mixed_bfloat16")
+    large, small = (array(layer(np.full((BATCH, 2, 1), n, "int32"))[0]) for n in (1001, 1))
+    np.testing.assert_array_equal(large, small)
+
+
 def test_an_unrolled_gru_keeps_h_wide():
     x = slow_input(12, "bfloat16")
     plain, unrolled = (LAYERS["gru"](8, unroll=u, dtype="mixed_bfloat16") for u in (False, True))

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import ln_layers
 from ln_layers._keras import wrappers
-from tests.support.tf_helpers import assert_all_close, native_ops, normal, run_python
+from tests.support.tf_helpers import assert_all_close, native_ops, normal
 
 X = normal(0, (2, 3, 4), "float32")
 
@@ -47,27 +47,13 @@ def test_a_cell_may_refer_back_to_its_model(cell):
     assert wrappers._is_adopted(model.rnn) == (cell is ln_layers.LayerNormGRUCell)
 
 
-CHANGED_KERAS = """
-import keras
-RNN = keras.layers.RNN
-stock = RNN.call
-RNN.call = lambda self, sequences, scale=1: scale * stock(self, sequences)
-loop = RNN.inner_loop
-del RNN.inner_loop
-import ln_layers
-x, layer = keras.ops.ones((2, 3, 4)), RNN(keras.layers.GRUCell(4))
-layer.build(x.shape)
-layer.inner_loop = loop.__get__(layer)
-assert keras.ops.all(layer.call(x, scale=2) == 2 * layer.call(sequences=x))
-try:
-    RNN(ln_layers.LayerNormGRUCell(4))
-except RuntimeError as error:
-    print(error)
-"""
+def test_a_stock_layer_takes_the_arguments_of_a_changed_keras():
+    class Layer:
+        def call(self, sequences, scale=1):
+            return scale * sequences
 
-
-def test_a_changed_keras_keeps_its_own_layers_and_stops_ours():
-    assert "did not find RNN.inner_loop" in run_python("-c", CHANGED_KERAS)
+    wrappers._around(Layer, "call", when=wrappers._is_adopted)(wrappers._call)
+    assert Layer().call(sequences=3, scale=2) == 6
 
 
 @pytest.mark.parametrize("stateful", [False, True])
