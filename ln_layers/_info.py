@@ -43,7 +43,7 @@ def info() -> dict[str, Any]:
     cuda_obstacle = "the native kernels are not in use" if obstacle else libraries.cuda_obstacle
     if not cuda_obstacle and on.kind != "cuda":
         cuda_obstacle = f"{xp.NAME} sees no GPU, or is not set to use one"
-    for part in checks.PARTS:
+    for part in "norm", "step", xp.native.LOOP["cuda"]:
         cuda_obstacle = cuda_obstacle or choice.cuda_obstacle(xp, checks.Use(part), "float32", on)
     details = xp.native.details(xp, xp.native.CPU if cuda_obstacle else on)
     adapter, xla_obstacle = details.pop("adapter"), details.pop("xla_problem")

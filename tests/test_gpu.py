@@ -9,7 +9,6 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
-from ln_layers._backends.tensorflow import native
 from ln_layers._backends.tensorflow.loading import kernels
 from tests.install.scenarios import native_op_types
 from tests.support import reference
@@ -62,7 +61,7 @@ def test_the_product_of_a_program_that_was_traced_for_a_cpu(jit):
     def both(*inputs):
         with tf.GradientTape() as tape:
             tape.watch(inputs)
-            y = native.native_matmul.matmul(*inputs, tf.constant(live))
+            y = kernels.ops.ln_layers_matmul(*inputs, [tf.constant(live)])
         return y, *tape.gradient(y, inputs, tf.constant(dy))
 
     with tf.device(DEVICE):

@@ -86,14 +86,25 @@ def _math(cell: Cell) -> standard_cells.Math | None:
     return standard_cells.Math(*cell.activations, _fused_norm) if cell.activations else None
 
 
-def _is_native(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None) -> bool:
+def _way(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None) -> str:
+    """The kernel that serves a call, or "standard". A single step has no `loop`."""
+    if cell.activations or choice.is_standard():
+        return "standard"
+    device = xp.native.device(x).kind
+    batch = (xp.shape(x) or (None, None))[int(loop is not None and loop.time_major)]
+    if loop is not None:
+        part = xp.native.LOOP.get(device, "standard")
+    else:
+        # On a CPU, a layer of one step is faster than the framework's products. But with a single
+        # row each product only reads or writes a matrix, and a framework runs those side by side.
+        part = "layer" if device == "cpu" and batch != 1 else "step"
+
     def describe() -> Use:
         use = Use.of_step(cell.spec)
         if loop is None:
             return use
-        batch = (xp.shape(x) or (None, None))[int(loop.time_major)]
         return use._replace(
-            part="sequence",
+            part=part,
             projection=cell.spec.projection_units or 0,
             # Where the resident loop is forced, only the batch says whether it can run.
             rows=int(batch) if libraries.recurrence == "resident" and batch else use.rows,
@@ -102,7 +113,7 @@ def _is_native(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None 
             return_sequences=loop.return_sequences,
         )
 
-    return not cell.activations and choice.use_native(xp, x, describe)
+    return part if choice.use_native(xp, x, describe) else "standard"
 
 
 def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:
@@ -110,20 +121,15 @@ def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -
     x = arguments.float_tensor(xp, "inputs", x)
     arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
     states = _states(xp, cell, states, x, 0)
-    # On a CPU, a layer of one step is faster than the framework's products. But with a single row
-    # each product only reads or writes a matrix, and a framework runs those side by side.
-    native = _is_native(xp, cell, x)
-    if native and (xp.shape(x) or (None,))[0] != 1 and xp.native.device(x).kind == "cpu":
+    if (way := _way(xp, cell, x)) == "layer":
         options = SequenceOptions(time_major=True, return_sequences=False)
         if noise.zoneout is not None and xp.shape(noise.zoneout):
             noise = noise._replace(zoneout=noise.zoneout[None])
-        return _sequence(xp, cell, x[None], states, options, noise)[1]
-    return _step(xp, cell, x, states, noise, native)
+        return _sequence(xp, way, cell, x[None], states, options, noise)[1]
+    return _step(xp, way, cell, x, states, noise)
 
 
-def _step(
-    xp: Backend, cell: Cell, x: Tensor, states: list, noise: Noise, native: bool
-) -> list[Tensor]:
+def _step(xp: Backend, way: str, cell: Cell, x: Tensor, states: list, noise: Noise) -> list[Tensor]:
     dropped = x if noise.dropout is None else x * noise.dropout
     xw = xp.matmul(dropped, _weight(xp, cell, "kernel", x))
     h = states[0] if noise.recurrent_dropout is None else states[0] * noise.recurrent_dropout
@@ -132,7 +138,7 @@ def _step(
     inputs = StepInputs(states, _params(xp, cell, x), xw, hu, noise.zoneout, *fixed)
 
     def run(given: StepInputs) -> list[Tensor]:
-        if native:
+        if way != "standard":
             return xp.native.step(given, cell.spec.cell_options())
         return standard_cells.step(xp, given, cell.spec.cell_options(), _math(cell))
 
@@ -180,14 +186,17 @@ def sequence(
     ):
         if noise.zoneout is not None and xp.shape(noise.zoneout):
             noise = noise._replace(zoneout=xp.sum(noise.zoneout, time))
-        last = _step(xp, cell, x[:, 0] if time else x[0], states, noise, _is_native(xp, cell, x))
+        x = x[:, 0] if time else x[0]
+        last = _step(xp, _way(xp, cell, x), cell, x, states, noise)
         y = last[0][:, None] if time else last[0][None]
         return y if options.return_sequences else last[0], last
-    return _sequence(xp, cell, x, states, options, noise, mask, reset, training)
+    way = _way(xp, cell, x, options)
+    return _sequence(xp, way, cell, x, states, options, noise, mask, reset, training)
 
 
 def _sequence(
     xp: Backend,
+    way: str,
     cell: Cell,
     x: Tensor,
     states: list,
@@ -212,15 +221,13 @@ def _sequence(
         reset,
         *(_weight(xp, cell, role, x) for role in ("input_offset", "projection_kernel", "carry")),
     )
-    native = _is_native(xp, cell, x, options)
     expects_gradient = is_static(training) and bool(training)
-    if native and xp.native.device(x).kind == "cpu":
+    if way == "layer":
         return xp.native.layer(whole, cell.spec.cell_options(), options, expects_gradient)
-    if xp.is_exporting() and not native:
+    if way == "standard" and xp.is_exporting():
         return exported.layer(xp, whole, cell.spec.cell_options(), options, _math(cell))
-    # On a GPU, the framework's product before the loop can use matrix hardware.
     inputs = standard_sequence.with_input_product(xp, whole)
-    if native:
+    if way == "sequence":
         return xp.native.sequence(inputs, cell.spec.cell_options(), options, expects_gradient)
     if options.optional_guard and not xp.may_differentiate():
         options = options._replace(max_gradient_growth=0.0)

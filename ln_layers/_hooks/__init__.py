@@ -27,6 +27,12 @@ def install() -> None:
         wrapt.register_post_import_hook(_prepare, name)
     wrapt.register_post_import_hook(exporters.prepare_litert, "tensorflow")
     wrapt.register_post_import_hook(exporters.prepare_tf2onnx, "tf2onnx.convert")
+    _import_after("tensorflow", "ln_layers._migrations.saved_models")
+    _import_after("ln_layers._backends.torch", "ln_layers._hooks.torch_programs")
+
+
+def _import_after(first: str, then: str) -> None:
+    wrapt.register_post_import_hook(lambda _: importlib.import_module(then), first)
 
 
 def _is_importing(name: str) -> bool:

@@ -41,12 +41,3 @@ def sonnet_state(state: dict[str, Any], family: str) -> dict[str, Any]:
     old = {"max_gradient_growth": None} | old
     old |= {"norm_epsilon": old["eps"], "input_offset": old.get("input_offset") or False}
     return {"_seed": None} | state | {"_spec": module_spec(old.get("kind", family), old)}
-
-
-def exported_call(stored: Any) -> dict[str, Any]:
-    """The argument of `ln_layers::apply` in a program from `torch.export`."""
-    if isinstance(stored, dict):
-        return stored
-    (part, options, outputs, saved), inputs = stored
-    fields = {"part": part, "options": dict(options), "outputs": outputs, "saved": saved}
-    return {"version": 1, **fields, "inputs": inputs}

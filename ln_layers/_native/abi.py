@@ -10,7 +10,6 @@ from ln_layers._spec import tables
 DTYPES = ("float32", "float64", "float16", "bfloat16")
 ZONEOUTS = (None, "scalar", "each")
 RECURRENCES = ("stepwise", "resident", "auto", "repeatable")
-FORMS = ("a_b", "a_bt", "at_b")
 
 
 class _Sized(ctypes.Structure):
@@ -44,10 +43,6 @@ CellProblem = _struct(
 CellTensors = _struct(
     "LnCellTensors", *((c_void_p, " ".join(tables.slots(name))) for name in tables.TENSORS)
 )
-MatmulProblem = _struct(
-    "LnMatmulProblem", (c_int32, "dtype form"), (c_int64, "masked rows a_columns c_columns")
-)
-MatmulTensors = _struct("LnMatmulTensors", (c_void_p, "a b mask c"))
 
 # The tensors struct of each kernel, whose C function is ln_<name>_v2.
 TENSORS = {
@@ -59,7 +54,6 @@ TENSORS = {
     "sequence_backward": CellTensors,
     "layer_forward": CellTensors,
     "layer_backward": CellTensors,
-    "matmul": MatmulTensors,
 }
 
 

@@ -1,9 +1,12 @@
 """The norm, the step, the sequence and the layer as calls of the C interface, both ways.
 
-JAX and PyTorch share these. Each supplies `run(kernel, tensors)`, which makes one call, and
-`apply(call, tensors)`, which ties the two directions together. Tensors have their C names.
+Each backend supplies `run(kernel, tensors)`, which makes one call, and `apply(call, tensors)`,
+which ties the two directions together. Tensors have their C names.
+
+For other derivatives it supplies `vjp`, which works as `jax.vjp` does with `has_aux`.
 """
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -27,23 +30,31 @@ from ln_layers._standard import sequence as standard_sequence
 
 Tensors = dict[str, Tensor]
 NO_GRADIENT = ("zoneout", "dropout", "mask", "reset", "carry")
-FIRST_ORDER_ONLY = (
+_INPUTS: dict[str, Any] = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs}
+_FIRST_ORDER_ONLY = (
     "ln-layers' kernels have first derivatives in reverse mode only. For second derivatives or "
     "forward mode, run or trace the function inside `with ln_layers.standard_ops():`, on layers "
     "with no number for max_gradient_growth"
 )
 
 
-def kernel_gradient(xp: Ops, left: Tensor, dproduct: Tensor) -> Tensor:
+def _kernel_gradient(xp: Ops, left: Tensor, dproduct: Tensor) -> Tensor:
     return xp.transposed_matmul(*(xp.reshape(t, [-1, xp.size(t, -1)]) for t in (left, dproduct)))
 
 
-def offset_gradient(xp: Ops, dxw: Tensor) -> Tensor:
+def _offset_gradient(xp: Ops, dxw: Tensor) -> Tensor:
     return xp.sum(xp.reshape(xp.cast(dxw, wide(xp.dtype(dxw))), [-1, xp.size(dxw, -1)]), 0)
 
 
-def _product(run: Callable, form: str, a: Tensor, b: Tensor, mask: Tensor) -> Tensor:
-    return run(Kernel("matmul", (("form", form),), ("c",)), _given(a=a, b=b, mask=mask))["c"]
+def _pull(vjp: Callable, function: Callable, primals: Tensors, upstream: Tensors) -> tuple:
+    """The primals' gradients, from those of some of the function's results, and all its results."""
+
+    def chosen(values: Tensors) -> tuple[Tensors, Tensors]:
+        results = function(values)
+        return {name: results[name] for name in upstream}, results
+
+    _, pull, results = vjp(chosen, primals, has_aux=True)
+    return pull(upstream)[0], results
 
 
 class Call(NamedTuple):
@@ -56,11 +67,10 @@ class Call(NamedTuple):
         """The error for any derivative but the first in reverse mode."""
         options = dict(self.options)
         guarded = options.get("max_gradient_growth") and not options["optional_guard"]
-        return GUARD_IS_FIRST_ORDER if guarded else FIRST_ORDER_ONLY
+        return GUARD_IS_FIRST_ORDER if guarded else _FIRST_ORDER_ONLY
 
     def forward(self, save: bool) -> Kernel:
-        name = self.part if self.part == "matmul" else f"{self.part}_forward"
-        return Kernel(name, self.options, self.outputs + self.saved * save)
+        return Kernel(f"{self.part}_forward", self.options, self.outputs + self.saved * save)
 
     def kept(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         """What backward reads, apart from the upstream gradients."""
@@ -84,12 +94,6 @@ class Call(NamedTuple):
             if "sum" in upstream:
                 found["x"] = found["x"] + upstream["sum"]
             return {name: found["x" if name == "residual" else name] for name in wanted}
-        if self.part == "matmul":  # Only programs that were exported by 0.3 hold this.
-            factors = {
-                "a": ("a_bt", upstream["c"], kept["b"]),
-                "b": ("at_b", kept["a"], upstream["c"]),
-            }
-            return {name: _product(run, *factors[name], kept.get("mask")) for name in wanted}
         tensors = {**kept, **{f"d{name}": value for name, value in upstream.items()}}
         listed = (name for name in kept if name.startswith(("states", "params")))
         if self.part == "layer":
@@ -97,12 +101,12 @@ class Call(NamedTuple):
             return self._gradients(run, tensors, tuple(sorted(needed | set(wanted))))
         found = self._gradients(run, tensors, ("xw", "hu", *listed))
         if "recurrent_kernel" in wanted:
-            found["recurrent_kernel"] = kernel_gradient(xp, found["h_in"], found["hu"])
+            found["recurrent_kernel"] = _kernel_gradient(xp, found["h_in"], found["hu"])
         if "projection_kernel" in wanted:
             left, right = found["projection_in"], found["projected"]
-            found["projection_kernel"] = kernel_gradient(xp, left, right)
+            found["projection_kernel"] = _kernel_gradient(xp, left, right)
         if "input_offset" in wanted:
-            found["input_offset"] = offset_gradient(xp, found["xw"])
+            found["input_offset"] = _offset_gradient(xp, found["xw"])
         return {name: found[name] for name in wanted}
 
     def on_standard_ops(self, xp: Ops, tensors: Tensors, guarded: bool = False) -> Tensors:
@@ -119,13 +123,8 @@ class Call(NamedTuple):
                 "y": standard_norm.norm(xp, tensors["x"], *weights, chosen),
                 "sum": tensors["x"],
             }
-        if self.part == "matmul":
-            a = standard_sequence.without_masked_steps(xp, tensors["a"], tensors.get("mask"))
-            return {"c": xp.matmul(a, tensors["b"])}
         cell = CellOptions(*(options[name] for name in CellOptions._fields))
-        kind: Any = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs}[
-            self.part
-        ]
+        kind = _INPUTS[self.part]
         params = {name: tensors.get(f"params{i}") for i, name in enumerate(KINDS[cell.cell].params)}
         states = [tensors[f"states{i}"] for i in range(len(KINDS[cell.cell].states))]
         inputs = kind(states, params, *map(tensors.get, kind._fields[2:]))
@@ -138,6 +137,37 @@ class Call(NamedTuple):
         handles: Tensors = {name: tensors[name] for name in ("hu", "projected") if name in tensors}
         y, last, operands = standard_sequence.sequence(xp, inputs, cell, loop, handles=handles)
         return dict(zip(self.outputs, [y, *last], strict=True)) | operands
+
+    def backward_on_standard_ops(
+        self, xp: Ops, vjp: Callable, tensors: Tensors, zeros: Tensors, guarded: bool = False
+    ) -> Tensors:
+        """The outputs of the backward kernel, for each of which `zeros` has a like tensor."""
+        wanted = [name[1:] for name in zeros if name.startswith("d")]
+        # A norm's beta is not kept, and the products inside a sequence are no inputs.
+        primals = {n: tensors.get(n, zeros[f"d{n}"]) for n in wanted}
+        upstream = {n: tensors[f"d{n}"] for n in (*self.outputs, "sum") if f"d{n}" in tensors}
+        gradients, results = _pull(
+            vjp,
+            lambda values: self.on_standard_ops(xp, tensors | values, guarded),
+            primals,
+            upstream,
+        )
+        return results | {f"d{name}": value for name, value in gradients.items()}
+
+    def second_order(
+        self, xp: Ops, vjp: Callable, tensors: Tensors, seeds: Tensors, zeros: Tensors
+    ) -> Tensors:
+        """The gradients of the backward kernel's inputs, from `seeds`, those of its outputs."""
+        if self.refusal() == GUARD_IS_FIRST_ORDER:
+            raise NotImplementedError(GUARD_IS_FIRST_ORDER)
+
+        def backward(values: Tensors) -> Tensors:
+            return self.backward_on_standard_ops(xp, vjp, tensors | values, zeros)
+
+        # Nothing that forward saved is used, since that depends on the primals too.
+        constant = "saved", "stats", *NO_GRADIENT
+        primals = {name: value for name, value in tensors.items() if not name.startswith(constant)}
+        return _pull(vjp, backward, primals, seeds)[0]
 
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:
         outputs = {name: f"d{name}" for name in names}
@@ -169,6 +199,22 @@ def _pairs(options: Any) -> tuple[tuple[str, Any], ...]:
     return tuple(zip(options._fields, options, strict=True))
 
 
+def norm_call(options: NormOptions, has_residual: bool, return_sum: bool = False) -> Call:
+    axes = ("first", options.axes[0]), ("end", options.axes[-1] + 1)
+    fields = *axes, ("epsilon", options.epsilon), ("rms", options.rms)
+    saved = ("stats", "sum") if has_residual and not return_sum else ("stats",)
+    return Call("norm", fields, ("y", "sum") if return_sum else ("y",), saved)
+
+
+def step_call(cell: CellOptions) -> Call:
+    return Call("step", _pairs(cell), _each_state("new", cell))
+
+
+def loop_call(part: str, cell: CellOptions, options: SequenceOptions) -> Call:
+    saved = ("saved",) if part == "layer" else ("saved_products", *_each_state("saved", cell))
+    return Call(part, _pairs(cell) + _pairs(options), ("y", *_each_state("new", cell)), saved)
+
+
 def norm(
     apply: Callable,
     x: Tensor,
@@ -178,24 +224,17 @@ def norm(
     options: NormOptions,
     return_sum: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    axes = ("first", options.axes[0]), ("end", options.axes[-1] + 1)
-    fields = *axes, ("epsilon", options.epsilon), ("rms", options.rms)
-    saved = ("stats",) if residual is None or return_sum else ("stats", "sum")
-    call = Call("norm", fields, ("y", "sum") if return_sum else ("y",), saved)
+    call = norm_call(options, residual is not None, return_sum)
     outputs = apply(call, _given(x=x, residual=residual, gamma=gamma, beta=beta))
-    return outputs["y"], outputs.get("sum")
+    return outputs["y"], outputs["sum"] if return_sum else None
 
 
 def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]:
-    new = _each_state("new", cell)
-    outputs = apply(Call("step", _pairs(cell), new), _cell_tensors(inputs, cell))
-    return [outputs[name] for name in new]
+    call = step_call(cell)
+    return list(map(apply(call, _cell_tensors(inputs, cell)).get, call.outputs))
 
 
-def layer_call(cell: CellOptions, options: SequenceOptions) -> Call:
-    return Call(
-        "layer", _pairs(cell) + _pairs(options), ("y", *_each_state("new", cell)), ("saved",)
-    )
+layer_call = functools.partial(loop_call, "layer")
 
 
 def over_time(
@@ -203,10 +242,8 @@ def over_time(
     inputs: SequenceInputs | LayerInputs,
     cell: CellOptions,
     options: SequenceOptions,
-    training: bool,  # Both backends know whether a gradient is coming.
+    training: bool,  # Only TensorFlow needs this hint that a gradient is coming.
 ) -> tuple[Tensor, list[Tensor]]:
-    call = layer_call(cell, options)
-    if isinstance(inputs, SequenceInputs):
-        call = call._replace(part="sequence", saved=("saved_products", *_each_state("saved", cell)))
+    call = loop_call("layer" if isinstance(inputs, LayerInputs) else "sequence", cell, options)
     y, *last = map(apply(call, _cell_tensors(inputs, cell)).get, call.outputs)
     return y, last

@@ -32,7 +32,6 @@ from ln_layers._spec.types import (
 )
 from ln_layers._standard import cells, norm, sequence
 
-PARTS = "norm", "step", "sequence"
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
 # Of each result's largest value: in 16 bits, rounding alone reaches about 0.7 of these.
 _TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}

@@ -86,42 +86,17 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     return problem, {slot: layout(slot, axes) for slot, axes in tables.axes(kind).items()}
 
 
-def _matmul(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
-    form, ((*grid, depth), dtype, _) = options.pop("form"), given["a"]
-    columns = given["b"].shape[0 if form == "a_bt" else -1]
-    rows = Layout((*grid, columns), dtype, 0)  # Only Sonnet is time-major, and it never shards.
-    matrix = Layout((columns, depth) if form == "a_bt" else (depth, columns), dtype)
-    b, c = (rows, matrix) if form == "at_b" else (matrix, rows)
-    problem = {
-        **options,
-        "dtype": abi.DTYPES.index(dtype),
-        "form": abi.FORMS.index(form),
-        "masked": "mask" in given,
-        "rows": math.prod(grid),
-        "a_columns": depth,
-        "c_columns": columns,
-    }
-    a, mask = Layout((*grid, depth), dtype, 0), Layout(tuple(grid), "bool", 0)
-    return problem, {"a": a, "b": b, "mask": mask, "c": c}
-
-
-# By the first word of a kernel's name.
-_PARTS = {
-    "norm": (_norm, abi.NormProblem),
-    "step": (_cell, abi.CellProblem),
-    "sequence": (_cell, abi.CellProblem),
-    "layer": (_cell, abi.CellProblem),
-    "matmul": (_matmul, abi.MatmulProblem),
-}
+def _struct(kernel: Kernel) -> Any:
+    return abi.NormProblem if kernel.name.startswith("norm") else abi.CellProblem
 
 
 def describe(kernel: Kernel, given: Mapping[str, Layout]) -> tuple[Problem, dict[str, Layout]]:
     """The problem's fields, and every tensor's layout. The kernels get bare pointers, so this
     also checks the inputs against theirs.
     """
-    measure, struct = _PARTS[kernel.name.split("_")[0]]
+    measure = _norm if kernel.name.startswith("norm") else _cell
     problem, layouts = measure(dict(kernel.options), given)
-    if unknown := problem.keys() - {name for name, _ in struct._fields_}:
+    if unknown := problem.keys() - {name for name, _ in _struct(kernel)._fields_}:
         raise ValueError(
             f"{kernel.name} has no option {min(unknown)!r}, got {problem[min(unknown)]!r}. If a "
             "later release stored this program, upgrade ln-layers"
@@ -137,7 +112,7 @@ def describe(kernel: Kernel, given: Mapping[str, Layout]) -> tuple[Problem, dict
 
 
 def as_struct(kernel: Kernel, problem: Problem) -> Any:
-    return _PARTS[kernel.name.split("_")[0]][1](**problem)
+    return _struct(kernel)(**problem)
 
 
 def workspace_bytes(library: Any, kernel: Kernel, problem: Problem) -> int:

@@ -120,6 +120,9 @@ class Native(Protocol):
     """The kernels with their gradients, and where they can run."""
 
     CPU: Device
+    # The part that runs a sequence on each kind of device: "layer" makes x W itself, and "sequence"
+    # follows the framework's own product.
+    LOOP: dict[str, str]
 
     def norm(
         self,

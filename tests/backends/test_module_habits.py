@@ -228,7 +228,7 @@ def test_what_a_card_would_check_is_constant_to_the_compiler(monkeypatch):
     monkeypatch.setattr(choice, "use_native", as_on_a_card)
     module = STACKS["lstm"](FEATURES, 9, cell_clip=2.0)
     torch.compile(module, backend="eager", fullgraph=True, dynamic=True)(X)
-    assert [(use.width, use.clipped, use.time_major) for use in uses] == [(9, True, True)]
+    assert [(u.part, u.width, u.clipped, u.time_major) for u in uses] == [("layer", 9, True, True)]
 
 
 @pytest.mark.slow

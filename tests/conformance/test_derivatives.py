@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
+from ln_layers._backends.tensorflow import native
 from tests.conformance.table import PLAIN, SHAPE, TABLE, each
 from tests.support.tf_helpers import (
     LAYERS,
@@ -79,8 +80,12 @@ def test_a_stated_guard_has_no_other_derivative(entry, method, graph, path):
 
 @both_cells
 @pytest.mark.parametrize("return_sequences", [False, True])
-def test_second_order_with_every_sequence_option(kind, return_sequences):
+@pytest.mark.parametrize("part", ["layer", "sequence"])
+def test_second_order_with_every_sequence_option(kind, return_sequences, part, monkeypatch):
+    monkeypatch.setitem(native.LOOP, "cpu", part)
     options = {"go_backwards": True, "recurrent_dropout": 0.3, "dropout": 0.3, "zoneout": 0.3}
+    if kind == "lstm":
+        options |= {"projection_units": 3 if return_sequences else None, "input_offset": True}
     layer = LAYERS[kind](
         4, return_sequences=return_sequences, return_state=True, seed=1, dtype="float64", **options
     )
@@ -89,7 +94,7 @@ def test_second_order_with_every_sequence_option(kind, return_sequences):
 
     def call(x):
         layer.cell.seed_generator.state.assign([1, 0])
-        state = [x[:, 0, :4]] * len(layer.state_size)
+        state = [x[:, 0, :width] for width in layer.cell._spec.state_widths]
         return layer(x, initial_state=state, mask=mask, training=True)
 
     compare(penalty, call, variables(randomize(layer)), graph=False)

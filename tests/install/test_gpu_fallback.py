@@ -154,10 +154,10 @@ def test_a_fault_at_one_size_or_in_one_kind_of_cell_stops_that_alone(cards):
     [
         checks.Use.of_norm(None, False),
         checks.Use.of_norm(1, True),
-        *(checks.Use(part, kind, 300) for part in checks.PARTS[1:] for kind in KINDS),
+        *(checks.Use(part, kind, 300) for part in ("step", "sequence") for kind in KINDS),
         checks.Use("sequence", "lstm", 8),
         checks.Use("sequence", "lstm", 64, 5),
-        *(checks.Use(part, "lstm", 300, clipped=True) for part in checks.PARTS[1:]),
+        *(checks.Use(part, "lstm", 300, clipped=True) for part in ("step", "sequence")),
         checks.Use("sequence", "lstm_sum", 11, clipped=True),
         checks.Use("sequence", "gru", 64, normalize_input=False, return_sequences=False),
         checks.Use("sequence", "lstm", 64, time_major=True, zero_masked_output=True),

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import ln_layers
+from ln_layers._backends import tensorflow as xp
 from ln_layers._backends.tensorflow import landing, native
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._native import checks
@@ -21,7 +22,7 @@ def watched(monkeypatch):
     )
     monkeypatch.setattr(checks, "_verdicts", {})
     monkeypatch.setattr(libraries, "cuda_obstacle", None)
-    yield lambda: landing.watch(gpu=False)
+    yield lambda: landing.watch(xp, gpu=False)
     for path in filter(None, (kernels.adapter_path, kernels.xla_path)):
         ctypes.CDLL(str(path)).ln_adapter_use_check(False, None)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow.native_matmul import matmul
+from ln_layers._backends.tensorflow.loading import kernels
 from tests.support.tf_helpers import assert_all_close, normal, random_loss
 
 MASK = tf.constant([[True, False, True], [False, True, True]])
@@ -14,6 +14,10 @@ FORMS = {
     "a_bt": ("bsk,nk->bsn", (5, 4)),
     "at_b": ("bsk,bsn->kn", (2, 3, 5)),
 }
+
+
+def matmul(a, b, mask, form):
+    return kernels.ops.ln_layers_matmul(a, b, [] if mask is None else [mask], form=form)
 
 
 @pytest.mark.parametrize("jit", [False, True], ids=["graph", "xla"])

@@ -5,12 +5,10 @@ import ctypes
 import ml_dtypes
 import numpy as np
 
-from ln_layers._native.abi import FORMS as FORMS
+from ln_layers._native import abi as native
 from ln_layers._native.abi import RECURRENCES as RECURRENCES
-from ln_layers._native.abi import TENSORS as TENSORS
 from ln_layers._native.abi import ZONEOUTS as ZONEOUTS
 from ln_layers._native.abi import CellProblem as CellProblem
-from ln_layers._native.abi import MatmulProblem as MatmulProblem
 from ln_layers._native.abi import NormProblem as NormProblem
 from ln_layers._native.abi import Runtime as Runtime
 from ln_layers._spec import tables
@@ -20,6 +18,16 @@ DTYPES = {
     "float64": np.float64,
     "float16": np.float16,
     "bfloat16": ml_dtypes.bfloat16,
+}
+# Only TensorFlow's adapter calls the masked product.
+FORMS = "a_b", "a_bt", "at_b"
+MatmulProblem = native._struct(
+    "LnMatmulProblem",
+    (ctypes.c_int32, "dtype form"),
+    (ctypes.c_int64, "masked rows a_columns c_columns"),
+)
+TENSORS = native.TENSORS | {
+    "matmul": native._struct("LnMatmulTensors", (ctypes.c_void_p, "a b mask c"))
 }
 KINDS = tuple(tables.KINDS)
 # The others share these two's loops, so they need not meet every size.

@@ -4,6 +4,7 @@ A trace is shared by every use of its function. Only the lowering knows whether 
 `jax.export`, which takes no custom calls, and on which platform it will run.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,6 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
-from ln_layers import _backends
 from ln_layers._backends.jax import devices, ops
 from ln_layers._native import choice, layouts
 from ln_layers._native.calls import Call, Tensors
@@ -38,26 +38,12 @@ def run(native: Callable[[Tensors], Tensors], kernel: Kernel, tensors: Tensors) 
 def _forward(call: Call, tensors: Tensors, shapes: dict[str, Layout]) -> Tensors:
     if "residual" in tensors:
         tensors = tensors | {"x": tensors["x"] + tensors["residual"]}
-    # `_backward` reads nothing that was saved. A kernel that did would find NaN.
+    # On standard ops, backward reads nothing that was saved. A kernel would find NaN.
     return {
         name: jnp.full(shape, 255 if dtype == "uint8" else jnp.nan, dtype)
         for name, (shape, dtype, _) in shapes.items()
         if name.startswith(("saved", "stats"))
     } | call.on_standard_ops(ops, tensors)
-
-
-def _backward(call: Call, kernel: Kernel, tensors: Tensors, shapes: dict[str, Layout]) -> Tensors:
-    wanted = [name[1:] for name in kernel.outputs if name.startswith("d")]
-    # A norm's beta is not kept, and the products inside a sequence are no inputs.
-    primals = {n: tensors.get(n, jnp.zeros(*shapes[f"d{n}"][:2])) for n in wanted}
-    upstream = {name: tensors[f"d{name}"] for name in call.outputs}
-
-    def forward(values: Tensors) -> tuple[Tensors, Tensors]:
-        found = call.on_standard_ops(ops, tensors | values, guarded=True)
-        return {name: found[name] for name in upstream}, found
-
-    _, pull, operands = jax.vjp(forward, primals, has_aux=True)
-    return operands | {f"d{name}": value for name, value in pull(upstream)[0].items()}
 
 
 def _on_standard_ops(kernel: Kernel, tensors: Tensors, shapes: dict[str, Layout]) -> list:
@@ -67,17 +53,18 @@ def _on_standard_ops(kernel: Kernel, tensors: Tensors, shapes: dict[str, Layout]
     if direction == "forward":
         found = _forward(call, tensors, shapes)
     else:
-        found = _backward(call, kernel, tensors, shapes)
+        zeros = {name: jnp.zeros(*shapes[name][:2]) for name in kernel.outputs}
+        found = call.backward_on_standard_ops(ops, jax.vjp, tensors, zeros, guarded=True)
     return [found[name] for name in kernel.outputs]
 
 
-def _lower(context: Any, *values: Any, native: Any, kernel: Kernel, names: tuple) -> Any:
+def _lower(xp: Any, context: Any, *values: Any, native: Any, kernel: Kernel, names: tuple) -> Any:
     given = {n: Layout(a.shape, a.dtype.name) for n, a in zip(names, context.avals_in, strict=True)}
     (problem, shapes), module = layouts.describe(kernel, given), context.module_context
     stays_native = not module.lowering_parameters.for_export
     # A layer's call is traced only for a CPU, so this card has not been checked.
     if stays_native and "x" in given and "kind" in problem and "cuda" in module.platforms:
-        xp, use = _backends.named("jax"), Use.of_layer(problem)
+        use = Use.of_layer(problem)
         stays_native = choice.has_kernel(xp, use, given["x"].dtype, devices.first_card())
 
     def standard(*inputs: jax.Array) -> list:
@@ -88,4 +75,7 @@ def _lower(context: Any, *values: Any, native: Any, kernel: Kernel, names: tuple
 
 _kernel.def_impl(lambda *values, native, **_: jaxpr_as_fun(native)(*values))
 _kernel.def_abstract_eval(lambda *_, native, **__: native.out_avals)
-mlir.register_lowering(_kernel, _lower)
+
+
+def register(xp: Any) -> None:
+    mlir.register_lowering(_kernel, functools.partial(_lower, xp))

@@ -16,6 +16,7 @@ from ln_layers._native.libraries import UnavailableError, libraries
 from ln_layers._spec.backend import Device
 
 CPU = Device("cpu", None)
+LOOP = {"cpu": "layer", "cuda": "sequence"}
 _lock = threading.Lock()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from ln_layers import _private
-from ln_layers._backends.tensorflow.gradients import under_xla
+from ln_layers._backends.tensorflow.context import under_xla
 from ln_layers._spec.backend import Device
 
 CPU = Device("cpu", "/device:CPU:0")

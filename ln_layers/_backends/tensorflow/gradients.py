@@ -1,99 +1,79 @@
-"""What the native ops' wrappers and gradient functions share."""
+"""The native ops' gradients. They are registered by name, so they serve SavedModels too."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from ln_layers import _private
-from ln_layers._backends.tensorflow.signatures import Named
+from ln_layers._backends.tensorflow import calls, ops, signatures
+from ln_layers._native.calls import NO_GRADIENT, Tensors
 
 
-def could_be_recorded() -> bool:
-    """A guess that a gradient is coming: a wrong one costs time or memory, never the result."""
-    return bool(_private.optional("could_possibly_record", lambda: True)())
+def _dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
+    """With zeros if nothing used the output."""
+    return tf.zeros_like(output) if gradient is None else tf.convert_to_tensor(gradient)
 
 
-def under_xla() -> bool:
-    if tf.executing_eagerly():
-        return False
-    return _private.optional("get_enclosing_xla_context", lambda: None)() is not None
+def _first_order(kernel: str, op: tf.Operation, gradients: tuple) -> list[tf.Tensor | None]:
+    call, signature = calls.read(op, kernel)
+    inputs = dict(zip(signature.inputs, op.inputs, strict=True))
+    outputs = dict(zip(signature.outputs, op.outputs, strict=True))
+    given, unread = dict(zip(signature.outputs, gradients, strict=True)), calls.unread(op, call)
+    upstream = {name: _dense(given[name], outputs[name]) for name in call.outputs}
+    if given.get("sum") is not None and "sum" not in unread:
+        upstream["sum"] = tf.convert_to_tensor(given["sum"])
+    if unread:  # No gradient was expected, so the op runs again.
+        # Waiting for dy keeps a deep stack from recomputing every layer at once.
+        with tf.control_dependencies([upstream["y"]]):
+            outputs = calls.run(call.forward(save=True), inputs)
+    # An eager tape says which gradients it does not want. A graph prunes them.
+    skipped = getattr(op, "skip_input_indices", None) or ()
+    wanted = [name for i, name in enumerate(inputs) if i not in skipped and name not in NO_GRADIENT]
+    if call.part == "step" and "states1" in inputs and "zoneout" not in inputs:
+        # An LSTM's h then acts only through hu, and adding its zeros would cost an op.
+        wanted = [name for name in wanted if name != "states0"]
+    found = call.backward(ops, calls.run, call.kept(inputs, outputs), upstream, wanted)
+    return [found[name] if name in wanted else None for name in inputs]
 
 
-def register(op_type: str) -> Callable[[Callable], Callable]:
-    """Registers a gradient function that runs on the forward op's device.
-
-    A tape would use the device of its `gradient` call, which may be a GPU with no kernels.
-    """
-
-    def decorate(function: Callable) -> Callable:
-        @tf.RegisterGradient(op_type)
-        def placed(op: tf.Operation, *upstream: Any) -> Any:
-            with tf.device(op.outputs[0].device):
-                return function(op, *upstream)
-
-        return function
-
-    return decorate
-
-
-@functools.lru_cache(maxsize=64)
-def double_attributes(name: str, value: float) -> dict[str, float]:
-    """Float attributes are single precision, so a second one holds what the first cannot."""
-    high = float(np.float32(value))
-    return {name: high, f"{name}_low": value - high}
-
-
-def double_of(op: tf.Operation, name: str) -> float:
-    # A graph op can report a float attribute as its shortest decimal, not its exact value.
-    return sum(float(np.float32(op.get_attr(part))) for part in (name, f"{name}_low"))
-
-
-def filled(gradients: Any, outputs: Any) -> Any:
-    """Dense gradients, nested like the outputs, with zeros for those that nothing used."""
-    return tf.nest.map_structure(
-        lambda gradient, output: (
-            tf.zeros_like(output) if gradient is None else tf.convert_to_tensor(gradient)
-        ),
-        gradients,
-        outputs,
-    )
-
-
-def second_order(
-    forward: Callable[[Named], tuple[Named, Named]],
-    primals: Named,
-    upstream: Named,
-    cotangents: Named,
-) -> Named:
-    """Differentiates a native gradient op by rebuilding it from standard ops.
-
-    Nothing that the forward op saved is used, since that depends on the primals too.
-
-    Args:
-        forward: Maps the primals to the forward op's outputs, named like `upstream`, and to any
-            extra results that the gradient op returns beside its gradients.
-        primals: The forward op's differentiable inputs.
-        upstream: The gradients of its outputs.
-        cotangents: Those of the gradient op's results that have one. The gradient of the primal
-            `x` is named `dx`.
-
-    Returns:
-        The gradients of the primals and of the upstream gradients, under their names.
-    """
-    zero = tf.UnconnectedGradients.ZERO
+def _vjp(function: Callable, primals: Tensors, has_aux: bool) -> tuple:
     # One tensor may fill two roles, such as a zero h and c, and each role needs its own gradient.
-    primals, upstream = tf.nest.map_structure(tf.identity, (primals, upstream))
-    with tf.GradientTape(watch_accessed_variables=False) as outer:
-        outer.watch([primals, upstream])
-        with tf.GradientTape(watch_accessed_variables=False) as inner:
-            inner.watch(primals)
-            outputs, extras = forward(primals)
-            outputs = tf.nest.map_structure(tf.identity, outputs)
-        gradients = inner.gradient(outputs, primals, upstream, unconnected_gradients=zero)
-        results = {**{f"d{name}": value for name, value in gradients.items()}, **extras}
-        results = tf.nest.map_structure(tf.identity, {name: results[name] for name in cotangents})
-    seeds = filled(cotangents, results)
-    return dict(outer.gradient(results, {**primals, **upstream}, seeds, unconnected_gradients=zero))
+    primals = {name: tf.identity(value) for name, value in primals.items()}
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(primals)
+        outputs, extra = function(primals)
+        outputs = {name: tf.identity(value) for name, value in outputs.items()}
+
+    def pull(upstream: Tensors) -> tuple[Tensors]:
+        return (tape.gradient(outputs, primals, upstream, unconnected_gradients="zero"),)
+
+    return outputs, pull, extra
+
+
+def _second_order(kernel: str, op: tf.Operation, gradients: tuple) -> list[tf.Tensor | None]:
+    call, signature = calls.read(op, kernel)
+    tensors = dict(zip(signature.inputs, op.inputs, strict=True))
+    # The op also has a result for a gamma or an offset that it was not given.
+    unused = {f"d{name}" for name in ("gamma", "input_offset") if name not in tensors}
+    unused |= calls.unread(op, call) if call.part == "norm" else set()
+    seeds = {
+        name: _dense(gradient, output)
+        for name, gradient, output in zip(signature.outputs, gradients, op.outputs, strict=True)
+        if name not in unused
+    }
+    zeros = {name: tf.zeros_like(seed) for name, seed in seeds.items()}
+    found = call.second_order(ops, _vjp, tensors, seeds, zeros)
+    return [found.get(name) for name in signature.inputs]
+
+
+def _gradient(kernel: str, op: tf.Operation, *gradients: Any) -> list[tf.Tensor | None]:
+    # A tape would use the device of its `gradient` call, which may be a GPU with no kernels.
+    with tf.device(op.outputs[0].device):
+        rule = _first_order if kernel.endswith("forward") else _second_order
+        return rule(kernel, op, gradients)
+
+
+def register() -> None:
+    for kernel, op_type in signatures.OPS.items():
+        tf.RegisterGradient(op_type)(functools.partial(_gradient, kernel))

@@ -1,6 +1,7 @@
 """The native ops on TensorFlow, and where they can run."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,21 +10,35 @@ import numpy as np
 import tensorflow as tf
 
 from ln_layers import _private
-from ln_layers._backends.tensorflow import landing
-from ln_layers._backends.tensorflow import native_matmul as native_matmul
+from ln_layers._backends.tensorflow.calls import run
+from ln_layers._backends.tensorflow.context import could_be_recorded, under_xla
 from ln_layers._backends.tensorflow.devices import CPU as CPU
 from ln_layers._backends.tensorflow.devices import device as device
-from ln_layers._backends.tensorflow.gradients import under_xla
 from ln_layers._backends.tensorflow.loading import kernels
-from ln_layers._backends.tensorflow.native_cells import over_time
-from ln_layers._backends.tensorflow.native_cells import step as step
-from ln_layers._backends.tensorflow.native_norm import norm as norm
-from ln_layers._native import checks
+from ln_layers._native import calls, checks
+from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.libraries import libraries
 from ln_layers._spec.backend import Device
 
-sequence = layer = over_time
-landing.watch(gpu=True)
+LOOP = {"cpu": "layer", "cuda": "sequence"}
+
+
+def _apply(call: Call, tensors: Tensors, training: bool = False) -> Tensors:
+    """If nothing is saved, a gradient first runs the op again."""
+    # Only under XLA does the norm pay for outputs that nothing reads.
+    save = training or (call.part == "norm" and not under_xla()) or could_be_recorded()
+    return run(call.forward(save), tensors)
+
+
+norm, step = functools.partial(calls.norm, _apply), functools.partial(calls.step, _apply)
+
+
+def layer(inputs: Any, cell: Any, options: Any, training: bool) -> tuple:
+    apply = functools.partial(_apply, training=training)
+    return calls.over_time(apply, inputs, cell, options, training)
+
+
+sequence = layer
 
 
 def obstacle() -> str | None:
@@ -57,8 +72,8 @@ def evaluate(
         inputs = [tf.cast(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
         # A concrete function is compiled even under `tf.config.run_functions_eagerly`.
         compiled = tf.function(both, jit_compile=True, autograph=False)
-        run = compiled.get_concrete_function(*inputs) if on.compiled else both
-        return [result.numpy() for result in run(*inputs)]
+        chosen = compiled.get_concrete_function(*inputs) if on.compiled else both
+        return [result.numpy() for result in chosen(*inputs)]
 
 
 def _xla_obstacle(xp: Any, use: checks.Use, dtype: str, on: Device) -> str | None:

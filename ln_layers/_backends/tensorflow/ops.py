@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow import gradients
+from ln_layers._backends.tensorflow import context
 from ln_layers._spec.types import GUARD_IS_FIRST_ORDER
 from ln_layers._standard import exporting
 from ln_layers._standard.exporting import is_exporting as is_exporting
@@ -45,7 +45,7 @@ def assert_shape(x: tf.Tensor, sizes: Sequence[Any], message: str) -> tf.Tensor:
 
 
 def checked(x: tf.Tensor, condition: tf.Tensor, message: str) -> tf.Tensor:
-    if gradients.under_xla() or (tf.executing_eagerly() and not condition):  # XLA drops assertions.
+    if context.under_xla() or (tf.executing_eagerly() and not condition):  # XLA drops assertions.
         raise ValueError(message)
     with tf.control_dependencies([tf.debugging.Assert(condition, [message])]):
         return tf.identity(x)
@@ -180,7 +180,7 @@ def alter_gradients(
 
 def may_differentiate() -> bool:
     """A function may be differentiated long after it was traced."""
-    return not tf.executing_eagerly() or gradients.could_be_recorded()
+    return not tf.executing_eagerly() or context.could_be_recorded()
 
 
 def uniform(shape: Sequence[Any], seed: tf.Tensor, stream: int, like: tf.Tensor) -> tf.Tensor:

@@ -1,97 +1,89 @@
-"""Names for an op's inputs and outputs, which TensorFlow gives to gradient functions as lists."""
+"""Where each tensor of the C interface is among the inputs and outputs of TensorFlow's ops."""
 
-import itertools
-import re
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+import functools
+from typing import NamedTuple, TypeAlias
 
-import tensorflow as tf
+from ln_layers._spec.tables import CALLS, KINDS, slots
 
-from ln_layers._spec.tables import CALLS, LENGTHS, TENSORS
+# Each kernel's op.
+OPS = {
+    "norm_forward": "LnLayersNorm",
+    "norm_backward": "LnLayersNormGrad",
+    "step_forward": "LnLayersCellStep",
+    "step_backward": "LnLayersCellStepGrad",
+    "sequence_forward": "LnLayersSequence",
+    "sequence_backward": "LnLayersSequenceGrad",
+    "layer_forward": "LnLayersLayer",
+    "layer_backward": "LnLayersLayerGrad",
+}
+_ORDERS = CALLS | {
+    "norm_forward": ("x residual gamma beta", "y stats sum"),
+    "norm_backward": ("x dy stats gamma", "dx dgamma dbeta"),
+}
+# These inputs are lists of one tensor or none.
+OPTIONAL = frozenset(
+    {"residual", "gamma", "beta"}
+    | {"zoneout", "dropout", "mask", "reset", "input_offset", "projection_kernel", "carry"}
+)
+# These outputs are lists too, each as long as that input.
+_AS_LONG_AS = {
+    "sum": "residual",
+    "projection_in": "projection_kernel",
+    "dprojected": "projection_kernel",
+    "dprojection_kernel": "projection_kernel",
+}
+NO_SAVED_C = "saved_nothing"  # The sequence's ops have an empty tensor in its place.
 
-# Each value is a tensor, or a list where the op takes one. An optional tensor is a list too.
-Named: TypeAlias = dict[str, Any]
-
-
-def listed(tensor: tf.Tensor | None) -> list[tf.Tensor]:
-    return [] if tensor is None else [tensor]
-
-
-def only(tensors: list[tf.Tensor]) -> tf.Tensor | None:
-    return tensors[0] if tensors else None
-
-
-def parted(arguments: Named) -> Named:
-    """An op's arguments. A list has one dtype, so a c that is wider than h has one of its own."""
-    lists = {name: value for name, value in arguments.items() if name.endswith("states")}
-    count = len(lists["states"]) - (lists["states"][-1].dtype != lists["states"][0].dtype)
-    own = {name: value[:count] for name, value in lists.items()}
-    return arguments | own | {f"wide_{name}": value[count:] for name, value in lists.items()}
-
-
-def joined(results: Named) -> Named:
-    """The inverse of `parted`, for inputs or outputs."""
-    lists = [name for name in results if name.endswith("states") and not name.startswith("wide_")]
-    rest = {k: v for k, v in results.items() if k.removeprefix("wide_") not in lists}
-    return rest | {name: [*results[name], *results[f"wide_{name}"]] for name in lists}
-
-
-def _count(word: str) -> str:
-    """The attribute that gives the length of this tensor's list, or "" if it is not a list."""
-    name = word.rstrip("?")
-    if name.startswith("saved"):
-        return ""
-    if (shape := TENSORS[name].shape) in LENGTHS:
-        return f"num_{shape}"
-    if "project" in name:
-        return "num_projection_kernel"
-    is_optional_input = name == "zoneout" or (word != name and not _is_output(name))
-    return f"num_{name}" if is_optional_input else ""
+Arguments: TypeAlias = list[str | list[str]]  # a tensor's name, or those of a list of tensors
 
 
-def _is_output(name: str) -> bool:
-    return any(f"{name}?" in outputs.split() for _, outputs in CALLS.values())
+class Variant(NamedTuple):
+    """What decides the lengths of an op's lists."""
+
+    given: frozenset[str]  # of `OPTIONAL`
+    cell: str = "lstm"
+    normalize_input: bool = True
+    wide_c: bool = False
 
 
-class Signature:
-    """The inputs or outputs of an op. A list is "name:the attribute that gives its length"."""
-
-    def __init__(self, text: str) -> None:
-        self.lengths = dict(word.partition(":")[::2] for word in text.split())
-
-    @staticmethod
-    def of_call(call: str) -> Iterator["Signature"]:
-        """Both sides of a key of `_tables.CALLS`."""
-        for text in CALLS[call]:
-            # The sequence op has both saved states, even for a kind with one.
-            words = re.sub(r"saved_states\??", "saved_h saved_c", text).split()
-            own = [f"{word.rstrip('?')}:{_count(word)}" for word in words]
-            wide = [f"wide_{word}:num_wide" for word in words if word.endswith(("states", "_c"))]
-            yield Signature(" ".join(own + wide))
-
-    def _length(self, op: tf.Operation, name: str) -> int:
-        value = op.get_attr(self.lengths[name])
-        return len(value) if isinstance(value, list) else int(value)
-
-    def read(self, op: tf.Operation, flat: Iterable[Any]) -> Named:
-        values = iter(flat)
-        return joined(
-            {
-                name: list(itertools.islice(values, self._length(op, name)))
-                if length
-                else next(values)
-                for name, length in self.lengths.items()
-            }
-        )
-
-    def flatten(self, op: tf.Operation, named: Named) -> list[Any]:
-        """With None for whatever `named` lacks."""
-        flat: list[Any] = []
-        for name, length in self.lengths.items():
-            if length:
-                count, whole = self._length(op, name), named.get(name.removeprefix("wide_"))
-                first = self._length(op, "states") if name.startswith("wide_") else 0
-                flat += whole[first : first + count] if whole else [None] * count
+def _arguments(order: str, variant: Variant) -> Arguments:
+    kind, own, apart = KINDS[variant.cell], Arguments(), Arguments()
+    for name in order.replace("?", "").split():
+        if name.endswith("states"):
+            h, *c = slots(name)[: len(kind.states)]
+            # A list has one dtype, so a c that is wider than h is in one of its own, at the end.
+            apart.append(c if variant.wide_c else [])
+            c = [] if variant.wide_c else c
+            if name == "saved_states":
+                own += [h, *(c or [NO_SAVED_C])]
             else:
-                flat.append(named.get(name))
-        return flat
+                own.append([h, *c])
+        elif name.endswith("params"):
+            used = kind.parameter_shapes(1, variant.normalize_input)
+            own.append([f"{name}{i}" for i, role in enumerate(kind.params) if role in used])
+        elif (needed := _AS_LONG_AS.get(name, name)) in OPTIONAL:
+            own.append([name] if needed in variant.given else [])
+        else:
+            own.append(name)
+    return own + apart
+
+
+def _flat(arguments: Arguments) -> list[str]:
+    return [name for each in arguments for name in ([each] if isinstance(each, str) else each)]
+
+
+class Signature(NamedTuple):
+    arguments: Arguments  # of the op's Python function
+    inputs: list[str]
+    outputs: list[str]
+
+
+@functools.cache
+def of(kernel: str, variant: Variant) -> Signature:
+    inputs, outputs = (_arguments(order, variant) for order in _ORDERS[kernel])
+    return Signature(inputs, _flat(inputs), _flat(outputs))
+
+
+@functools.cache
+def optional_inputs(kernel: str) -> frozenset[str]:
+    return OPTIONAL.intersection(_ORDERS[kernel][0].replace("?", "").split())

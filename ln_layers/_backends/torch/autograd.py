@@ -8,7 +8,6 @@ import torch
 from ln_layers._backends.torch import operator, ops
 from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
-from ln_layers._spec.types import GUARD_IS_FIRST_ORDER
 
 
 class _Plan:
@@ -76,23 +75,11 @@ class _Gradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple:
         call, (kept, upstream, _) = ctx.plan.call, ctx.plan.named(ctx.saved_tensors)
-        if call.refusal() == GUARD_IS_FIRST_ORDER:
-            raise NotImplementedError(GUARD_IS_FIRST_ORDER)
-        seeds = dict(zip(ctx.plan.names[2], cotangents, strict=True))
-        primals = {n: v for n, v in kept.items() if n not in (*call.saved, *calls.NO_GRADIENT)}
-        if "beta" in seeds:  # It was not kept, since no derivative depends on it.
-            primals["beta"] = torch.zeros_like(seeds["beta"])
-
-        def forward(values: Tensors) -> Tensors:
-            outputs = call.on_standard_ops(ops, kept | values)
-            return {name: outputs[name] for name in upstream}
-
-        def backward(values: Tensors, entering: Tensors) -> Tensors:
-            (found,) = torch.func.vjp(forward, values)[1](entering)
-            return {name: found[name] for name in seeds}
-
-        dprimals, dupstream = torch.func.vjp(backward, primals, upstream)[1](seeds)
-        return None, *map(dprimals.get, kept), *dupstream.values()
+        tensors = kept | {f"d{name}": value for name, value in upstream.items()}
+        seeds = {f"d{name}": c for name, c in zip(ctx.plan.names[2], cotangents, strict=True)}
+        zeros = {name: torch.zeros_like(seed) for name, seed in seeds.items()}
+        found = call.second_order(ops, torch.func.vjp, tensors, seeds, zeros)
+        return None, *map(found.get, tensors)
 
 
 def gradients(call: Call, kept: Tensors, upstream: Tensors, wanted: Sequence[str]) -> Tensors:

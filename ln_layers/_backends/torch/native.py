@@ -9,47 +9,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from ln_layers import _backends, _migrations
 from ln_layers._backends.torch import autograd, operator, ops, switches
-from ln_layers._native import calls, choice, layouts
+from ln_layers._native import calls
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Use
-from ln_layers._native.layouts import Layout
 from ln_layers._native.libraries import libraries
 from ln_layers._spec.backend import Device
 
 CPU = Device("cpu", "cpu")
-_EXPORT_VERSION = 1
+LOOP = {"cpu": "layer", "cuda": "layer"}
+EXPORT_VERSION = 1
 
 
 # `torch.export` drops a Function's backward, but keeps this operator whole, gradient and all.
+# `_hooks/torch_programs.py` runs it.
 torch.library.define("ln_layers::apply", "(str call, Tensor[] tensors) -> Tensor[]")
-
-
-@torch.library.impl("ln_layers::apply", "CompositeImplicitAutograd")
-def _exported(call: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    stored = _migrations.exported_call(json.loads(call))
-    if stored["version"] != _EXPORT_VERSION:
-        raise ValueError(
-            f"this program has version {stored['version']!r} of ln-layers' operator, and this "
-            f"release reads {_EXPORT_VERSION}. Upgrade ln-layers"
-        )
-    options, outputs = tuple(stored["options"].items()), tuple(stored["outputs"])
-    fields = stored["part"], options, outputs, tuple(stored["saved"])
-    restored, named = Call(*fields), dict(zip(stored["inputs"], tensors, strict=True))
-    if restored.part == "layer" and not _lands_well(restored, named):
-        found = restored.on_standard_ops(ops, named, guarded=True)
-        return [found[name] for name in outputs]
-    return autograd.differentiable(restored, stored["inputs"], tensors)
-
-
-def _lands_well(call: Call, tensors: Tensors) -> bool:
-    """A layer's call is traced only for a CPU, so a card that it is moved to is not yet checked."""
-    if (on := device(x := tensors["x"])).kind != "cuda":
-        return True
-    given = {name: Layout(tuple(t.shape), operator.dtype(t)) for name, t in tensors.items()}
-    use = Use.of_layer(layouts.describe(call.forward(save=False), given)[0])
-    return choice.has_kernel(_backends.named("torch"), use, operator.dtype(x), on)
 
 
 @torch.compiler.allow_in_graph
@@ -57,7 +31,7 @@ def _apply_flat(fields: tuple, names: tuple[str, ...], *tensors: torch.Tensor) -
     if torch.compiler.is_exporting():
         call = Call(*fields)
         stored = call._asdict() | {"options": dict(call.options), "inputs": names}
-        text = json.dumps({"version": _EXPORT_VERSION, **stored})
+        text = json.dumps({"version": EXPORT_VERSION, **stored})
         return tuple(torch.ops.ln_layers.apply(text, list(tensors)))
     return tuple(autograd.differentiable(Call(*fields), names, tensors))
 
