@@ -21,7 +21,7 @@ _routes: dict[tuple, "_Route"] = {}
 
 class _Route:
     def __init__(self, options: NormOptions, names: tuple[str, ...], given: tuple) -> None:
-        self.call, self.names = calls.norm_call(options), names
+        self.call, self.names = calls.norm_call(options, False), names
         self.wide = torch.promote_types(given[0][1], torch.float32)
         self.casts = [i for i, (_, dtype, _) in enumerate(given) if i and dtype != self.wide]
         given = given[0], *((shape, self.wide, device) for shape, _, device in given[1:])
