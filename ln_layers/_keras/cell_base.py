@@ -13,6 +13,7 @@ import numpy as np
 
 from ln_layers import _backends, _migrations
 from ln_layers._functions import recurrent
+from ln_layers._keras import structure
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
@@ -225,3 +226,7 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
         return super().from_config(_migrations.cell_config(config))
+
+
+def cells_in(layer: keras.Layer) -> list[CellBase]:
+    return [inner for inner in structure.layers(layer) if isinstance(inner, CellBase)]

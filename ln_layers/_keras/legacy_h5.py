@@ -1,33 +1,36 @@
 """Keras loads a legacy `.h5` file as bare lists, so this first compares the cells' forms."""
 
+import contextlib
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 
 from ln_layers import _migrations
 from ln_layers._keras import structure
-from ln_layers._keras.cell_base import CellBase
+from ln_layers._keras.cell_base import CellBase, cells_in
 from ln_layers._keras.cell_parts import snapshot
 from ln_layers._spec import CellSpec, form
 
 _FORM = "norm_placement use_bias normalize_input projection_units normalize_carry cell_clip".split()  # noqa: SIM905
 
 
-def load_weights(
-    method: Callable, model: keras.Model, filepath: Any, skip_mismatch: bool = False, **kwargs: Any
-) -> Any:
+@contextlib.contextmanager
+def checked(
+    model: keras.Model, filepath: Any, skip_mismatch: bool = False, **kwargs: Any
+) -> Iterator[None]:
+    """Goes around `load_weights`, and takes its arguments."""
     path, kept = str(filepath), []
     if path.endswith((".h5", ".hdf5")) and not path.endswith(".weights.h5"):
         for cell, error in _misfits(model, filepath, bool(kwargs.get("by_name"))):
             if not skip_mismatch:
                 raise ValueError(f"{cell.path}: {error}")
-            warnings.warn(f"Skipping {cell.path}: {error}", stacklevel=3)
+            warnings.warn(f"Skipping {cell.path}: {error}", stacklevel=5)
             kept += snapshot(cell.weights)
     try:
-        return method(model, filepath, skip_mismatch, **kwargs)
+        yield
     finally:
         for weight, value in kept:
             weight.assign(value)
@@ -53,7 +56,7 @@ def _misfits(model: keras.Model, filepath: Any, by_name: bool) -> list[tuple[Cel
         pairs = list(zip(names, ours, strict=True)) if len(names) == len(ours) else []
     found: dict[CellBase, Any] = {}
     for name, layer in pairs:
-        cells = [cell for cell in structure.layers(layer) if isinstance(cell, CellBase)]
+        cells = cells_in(layer)
         found |= dict(_other_weights(layer, cells, stored[name]))
         found |= dict(_other_forms(layer, cells, list(_specs(configs.get(name)))))
     return list(found.items())

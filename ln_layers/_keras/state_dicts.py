@@ -6,15 +6,14 @@ from typing import Any
 import keras
 
 from ln_layers import _migrations
-from ln_layers._keras import structure
-from ln_layers._keras.cell_base import CellBase
+from ln_layers._keras.cell_base import CellBase, cells_in
 from ln_layers._spec import form
 
 
 def _cells(layer: keras.Layer, prefix: str) -> Iterator[tuple[CellBase, str]]:
     """Each built cell, and the key of its form."""
-    for cell in structure.layers(layer):
-        if isinstance(cell, CellBase) and cell.built:
+    for cell in cells_in(layer):
+        if cell.built:
             yield cell, f"{prefix}form:{cell.kernel.path.replace('.', '_')}"
 
 

@@ -14,7 +14,7 @@ from keras.layers import RNN, Bidirectional, StackedRNNCells
 
 from ln_layers._keras import fused_loop, legacy_h5, recurrence, state_dicts, structure, wide_state
 from ln_layers._keras.base import NativeLayer
-from ln_layers._keras.cell_base import CellBase
+from ln_layers._keras.cell_base import CellBase, cells_in
 from ln_layers._migrations import converted_rnns, state_trees
 from ln_layers._standard import exporting
 
@@ -46,10 +46,6 @@ def _around(
 
 def _holds_ours(layer: keras.Layer) -> bool:
     return any(isinstance(inner, NativeLayer) for inner in structure.parts(layer))
-
-
-def _holds_a_cell(layer: keras.Layer) -> bool:
-    return any(isinstance(inner, CellBase) for inner in structure.layers(layer))
 
 
 def _is_adopted(layer: keras.Layer) -> bool:
@@ -96,7 +92,7 @@ def _keep_the_weights(method: Callable, both: Bidirectional, /, *args: Any, **kw
     """Keras rebuilds the forward layer from its config, so imported weights would turn random."""
     method(both, *args, **kwargs)
     given = args[0] if args else kwargs.get("layer")
-    if not (_is_adopted(both) and isinstance(given, RNN) and _holds_a_cell(given)):
+    if not (_is_adopted(both) and isinstance(given, RNN) and cells_in(given)):
         return
     copy = both.forward_layer
     if isinstance(given.cell, CellBase) and given.cell.built and not copy.cell.built:
@@ -120,14 +116,28 @@ def _checkpoint_the_cells(method: Callable, stack: Any, /, *args: Any, **kwargs:
             stack._track_trackable(cell, f"cell_{index}", overwrite=True)
 
 
-_around(keras.Model, "load_weights", when=_holds_a_cell)(converted_rnns.load_weights)
-_around(keras.Model, "load_weights", when=_holds_a_cell)(legacy_h5.load_weights)
-_around(keras.Model, "set_state_tree", when=_holds_a_cell)(state_trees.set_state_tree)
 if keras.backend.backend() == "tensorflow":
     _around(StackedRNNCells, "__init__", "build")(_checkpoint_the_cells)
 if keras.backend.backend() == "torch":
-    _around(keras.Layer, "_save_to_state_dict", when=_holds_a_cell)(state_dicts.save)
-    _around(keras.Layer, "_load_from_state_dict", when=_holds_a_cell)(state_dicts.load)
+    _around(keras.Layer, "_save_to_state_dict", when=cells_in)(state_dicts.save)
+    _around(keras.Layer, "_load_from_state_dict", when=cells_in)(state_dicts.load)
+
+
+@_around(keras.Model, "load_weights", when=cells_in)
+def _load_weights(method: Callable, model: keras.Model, /, *args: Any, **kwargs: Any) -> None:
+    load = functools.partial(method, model, *args, **kwargs)
+    with legacy_h5.checked(model, *args, **kwargs):
+        try:
+            load()
+        except ValueError:
+            if not converted_rnns.load_under_the_old_names(load, structure.places(model)):
+                raise
+
+
+@_around(keras.Model, "set_state_tree", when=cells_in)
+def _set_state_tree(method: Callable, model: keras.Model, state_tree: dict) -> None:
+    state_trees.check(state_tree, cells_in(model))
+    method(model, state_tree)
 
 
 @_around(keras.Model, "export")

@@ -3,15 +3,13 @@
 Keras finds a layer's weights in a file by its class' name.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras.layers import RNN
 
 from ln_layers import _migrations
-from ln_layers._keras import structure
 
 
 class _Stored(RNN):
@@ -32,31 +30,24 @@ for _name in "ConvertedStackedRNN", *(f"Listed{name}" for name in _LAYERS):
     _registered(_name, "RNN")
 
 
-@contextlib.contextmanager
-def _under_their_old_names(model: keras.Model) -> Iterator[bool]:
-    """Gives the RNNs the class names that `convert` gave them. Yields whether there are any."""
+def load_under_the_old_names(load: Callable[[], Any], places: dict) -> bool:
+    """Whether `load` works with the class names that `convert` gave the RNNs among `places`."""
     rnns = [
         layer
-        for layer, places in structure.places(model).items()
+        for layer, held in places.items()
         if type(layer) is RNN
         and type(layer.cell).__name__ in _FOR_CELL
-        and not any(place.in_custom and place.listed for place in places)
+        and not any(place.in_custom and place.listed for place in held)
     ]
-    for rnn in rnns:
-        rnn.__class__ = _FOR_CELL[type(rnn.cell).__name__]
+    if not rnns:
+        return False
     try:
-        yield bool(rnns)
+        for rnn in rnns:
+            rnn.__class__ = _FOR_CELL[type(rnn.cell).__name__]
+        load()
+    except ValueError:
+        return False
     finally:
         for rnn in rnns:
             rnn.__class__ = RNN
-
-
-def load_weights(method: Callable, model: keras.Model, /, *args: Any, **kwargs: Any) -> Any:
-    """Tries the old names if today's fail."""
-    try:
-        return method(model, *args, **kwargs)
-    except ValueError:
-        with _under_their_old_names(model) as renamed, contextlib.suppress(ValueError):
-            if renamed:
-                return method(model, *args, **kwargs)
-        raise
+    return True
