@@ -11,7 +11,8 @@ from ln_layers._native import threads
 
 Tensors = list[torch.Tensor]
 
-# ONNX makes a slow sequence of any list that a loop carries, so each tensor has a variable.
+# ONNX makes a slow sequence of any list that a loop carries, so each tensor needs its own
+# variable. Their number varies, which is why the loop's source is generated.
 _SCRIPT = """
 def loop({carry}{timed}{closed}):
     history = []
