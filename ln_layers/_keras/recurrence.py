@@ -35,11 +35,12 @@ def _check(rnn: RNN, shape: Any) -> None:
         raise ValueError(f"sequences must have at least one step, got shape {shape}")
     if rnn.unroll and shape[1] is None:
         raise ValueError(f"unroll=True needs a known number of steps, got shape {shape}")
-    if rnn.stateful and shape[0] is not None and rnn._expected_batch_size not in (None, shape[0]):
-        raise ValueError(
-            f"a stateful layer needs the batch size of its states, {rnn._expected_batch_size}, "
-            f"got {shape[0]}"
-        )
+    if rnn.stateful and shape[0] is not None:
+        rows = keras.tree.flatten(rnn.states)[0].shape[0]
+        if rows != shape[0]:
+            raise ValueError(
+                f"a stateful layer needs the batch size of its states, {rows}, got {shape[0]}"
+            )
 
 
 def call(
