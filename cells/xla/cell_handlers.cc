@@ -7,4 +7,3 @@ LN_EXPORT_HANDLERS(sequence_forward, ln::SequenceForward);
 LN_EXPORT_HANDLERS(sequence_backward, ln::SequenceBackward);
 LN_EXPORT_HANDLERS(layer_forward, ln::LayerForward);
 LN_EXPORT_HANDLERS(layer_backward, ln::LayerBackward);
-LN_EXPORT_HANDLERS(matmul, ln::Matmul);

@@ -46,7 +46,8 @@ def run(kernel: Kernel, tensors: Tensors) -> Tensors:
         wide_c = "states1" in tensors and tensors["states1"].dtype != tensors["states0"].dtype
         variant = Variant(given, options["cell"], options["normalize_input"], wide_c)
     if kernel.name == "norm_forward":
-        extra["P"] = wide(tensors["x"].dtype.name)
+        # A dtype's name would keep an eager call off TensorFlow's fast path.
+        extra["P"] = tf.as_dtype(wide(tensors["x"].dtype.name))
     elif kernel.name == "layer_forward":
         extra["is_the_check"] = checks.is_checking()
     elif kernel.name == "sequence_backward":
