@@ -2,29 +2,22 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 
 def start(function: Callable, *arguments: Any) -> Callable[[], Any]:
-    """Returns what waits for the result. `concurrent.futures` stops when the main thread ends."""
-    outcome: dict[str, Any] = {}
+    """Returns what waits for the result. An executor would refuse once the main thread ends."""
+    outcome: Future = Future()
 
     def run() -> None:
         try:
-            outcome["result"] = function(*arguments)
+            outcome.set_result(function(*arguments))
         except BaseException as error:
-            outcome["error"] = error
+            outcome.set_exception(error)
 
-    def wait() -> Any:
-        if thread.ident is not None:
-            thread.join()
-        if "error" in outcome:
-            raise outcome.pop("error")
-        return outcome["result"]
-
-    thread = threading.Thread(target=run)
     try:
-        thread.start()
+        threading.Thread(target=run).start()
     except RuntimeError:  # Some releases of Python start none while they shut down.
         run()
-    return wait
+    return outcome.result

@@ -1,4 +1,4 @@
-"""Lets a program for several devices hit JAX's persistent cache.
+"""Lets a program for several devices hit JAX's persistent cache, and so start without compiling.
 
 `custom_partitioning` names its callbacks by their address, which differs in every compilation. JAX
 can leave that name out of the cache's key, but then nothing there tells one kernel from another.
