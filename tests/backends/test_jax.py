@@ -268,7 +268,7 @@ def test_the_gpu_handlers_may_be_recorded_in_a_cuda_graph(tmp_path):
     )
     recordable = ctypes.CDLL(str(tmp_path / "ask.so")).recordable
     library = ctypes.CDLL(ln_layers.info()["adapter"])
-    for name in abi.TENSORS:
+    for name in abi.native.TENSORS:
         on_host_before_stream_on_stream = (ctypes.c_void_p * 3).in_dll(library, f"ln_xla_{name}")
         assert [recordable(ctypes.c_void_p(h)) for h in on_host_before_stream_on_stream] == [
             0,
