@@ -36,6 +36,7 @@ class Description:
         weights = [role for role in spec.shapes(1) if role != "carry"]
         self.roles = "x", *(f"states{i}" for i in range(len(spec.state_widths))), *weights
         self.spec, self.keys = spec, [keys[role] for role in weights]
+        self.latest: tuple = None, None  # a call's key, and its route
 
 
 class Route:
@@ -76,8 +77,9 @@ class Route:
         self.results = dict(zip(self.call.outputs, outputs, strict=True))
         # A cell's y is its new h, so both go to one tensor.
         shown = [((() if n == "y" else lead) + s, own) for n, (s, own) in self.results.items()]
-        self.outputs = shown[self.is_cell :]
-        self.upstream = [(*output, device) for output in self.outputs]
+        shown = shown[self.is_cell :]
+        self.recipes = [self.saving.recipes(shown + [saved] * save) for save in (False, True)]
+        self.upstream = [(*output, device) for output in shown]
         self.roles, self.kept = (*roles, "what forward saved"), (*given, (*saved, device))
 
         self.gains = {i: BASES[role] for i, role in enumerate(roles) if role in BASES}
@@ -112,12 +114,12 @@ class Route:
         """The outputs, with `save` the activations too; and all the gammas, end to end."""
         gammas = torch.cat([inputs[i] for i in self.gains]).add_(self.bases)
         chosen = self.saving if save else self.running
-        outputs = chosen.empty(inputs[0], self.outputs + chosen.outputs[len(self.results) :])
+        outputs = chosen.empty(inputs[0], self.recipes[save])
         chosen.launch(self._addresses(inputs, gammas, outputs[: self.is_cell] + outputs))
         return outputs, gammas
 
     def _going_back(self, needs: tuple[bool, ...]) -> tuple:
-        """The plan, the places of the inputs whose gradients it writes, and their layouts."""
+        """The plan, the places of the inputs whose gradients it writes, and their recipes."""
         places = [
             i
             for i, name in enumerate(self.names)
@@ -128,7 +130,7 @@ class Route:
         upstream = {f"d{n}": (*layout, self.saving.device) for n, layout in self.results.items()}
         kernel = Kernel("layer_backward", self.call.options, outputs)
         found = self._plan(kernel, {"saved": self.kept[-1], **upstream})
-        return found, places, [self.kept[i][:2] for i in places]
+        return found, places, found.recipes([self.kept[i][:2] for i in places])
 
     def check_kept(self, tensors: list[Tensor]) -> None:
         """A hook for saved tensors, or a cast of the module, may have changed them since."""
@@ -143,8 +145,8 @@ class Route:
 
     def backward(self, tensors: Sequence[Tensor], gammas: Tensor, needs: tuple) -> list:
         """`tensors` are the inputs, what was saved, and the upstream gradients."""
-        chosen, places, layouts = self.going_back(needs)
-        outputs = chosen.empty(tensors[0], layouts)
+        chosen, places, recipes = self.going_back(needs)
+        outputs = chosen.empty(tensors[0], recipes)
         chosen.launch(self._addresses(tensors, gammas, (*tensors[len(needs) :], *outputs)))
         found: list = [None] * len(needs)
         for i, gradient in zip(places, outputs, strict=True):
@@ -153,10 +155,8 @@ class Route:
 
     def general_backward(self, tensors: list, saved: Tensor, upstream: list, needs: tuple) -> list:
         """For a backward pass that is itself differentiated, mapped or watched."""
-        *inputs, whole = (
-            t + self.gains[i] if i in self.gains else t for i, t in enumerate(tensors)
-        )
-        inputs.append(whole[form.CARRY].clone())
+        inputs = [t + self.gains[i] if i in self.gains else t for i, t in enumerate(tensors)]
+        inputs[-1] = inputs[-1][form.CARRY].clone()
         kept, entering = (
             {n: v.reshape(layouts[n][0]) for n, v in zip(layouts, values, strict=False)}
             for layouts, values in [(self.inputs, inputs), (self.results, upstream)]
@@ -219,12 +219,15 @@ def run(
     """y unless it is a cell, and the new states. None if the call must go the general way."""
     if len(given) != len(cell.roles) + len(flags) + 1 or not (tensors := in_memory(given)):
         return None
-    x, kind = tensors[0], "cpu" if tensors[0].is_cpu else "cuda"
-    if torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
+    dtype, kind = tensors[0].dtype, "cpu" if tensors[0].is_cpu else "cuda"
+    if torch.is_autocast_enabled(kind) and dtype != torch.float64:
         tensors = _in_16_bits(cell, tensors, torch.get_autocast_dtype(kind))
-    elif x.dtype in _NARROW and x.dtype == tensors[cell.roles.index("kernel")].dtype:
-        tensors = _in_16_bits(cell, tensors, x.dtype)
-    if (route := _route(cell, options, flags, tuple(map(layout_of, tensors)))) is None:
+    elif dtype in _NARROW and dtype == tensors[cell.roles.index("kernel")].dtype:
+        tensors = _in_16_bits(cell, tensors, dtype)
+    key, (latest, route) = (options, flags, tuple(map(layout_of, tensors))), cell.latest
+    if key != latest:  # Comparing costs less than hashing.
+        cell.latest = key, (route := _route(cell, *key))
+    if route is None:
         return None
     if torch.is_grad_enabled() and any(map(_NEEDS_GRADIENT, tensors)):
         for i in route.flags:  # A rollout may fill its buffer again before backward.

@@ -9,7 +9,7 @@ only_on("torch")
 import torch  # noqa: E402
 
 import ln_layers  # noqa: E402
-from ln_layers.torch import _direct  # noqa: E402
+from ln_layers.torch import _direct, _weights  # noqa: E402
 from tests.backends.modules import STACKS, leaves  # noqa: E402
 from tests.backends.test_module_habits import results  # noqa: E402
 from tests.backends.test_module_swaps import every_class, made  # noqa: E402
@@ -49,6 +49,7 @@ def test_a_gradient_penalty_after_inference_mode(cls):
 
     expected = penalty()
     _direct._route.cache_clear()
+    _weights._descriptions.clear()
     with torch.inference_mode():
         module(x)
     assert_same(penalty(), expected, 0)

@@ -75,21 +75,24 @@ class Plan:
     """For contiguous tensors with these names and layouts."""
 
     def __init__(self, kernel: Kernel, names: tuple[str, ...], given: tuple[tuple, ...]) -> None:
-        self.kernel, self.names, self.device = kernel, names, given[0][2]
+        self.kernel, self.names, (_, self._dtype, self.device) = kernel, names, given[0]
         self.problem, self.layouts = describe(kernel, names, given)
         if "kind" in self.problem:
             self.problem["compact"] = _ON_ONE_DEVICE
         outputs = [self.layouts[name] for name in kernel.outputs]
         self.outputs = [(shape, getattr(torch, name)) for shape, name, _ in outputs]
+        self._recipes = self.recipes(self.outputs)
         self._on_cpu = self.device.type == "cpu"
         sizes = (math.prod(shape) * own.itemsize for shape, own in self.outputs)
         self._has_huge_output = self._on_cpu and max(sizes) >= _HUGE_BYTES
         self._library = libraries.cpu if self._on_cpu else libraries.cuda
         self._function = getattr(self._library, f"ln_{kernel.name}_v2")
         slots, every = abi.TENSORS[kernel.name]._fields_[1:], [*names, *kernel.outputs]
-        self._struct = struct.Struct(f"N{len(slots)}P")
+        pointers = struct.Struct(f"N{len(slots)}P")
+        self._pack = functools.partial(pointers.pack, pointers.size)
         self._in_order = itemgetter(*(every.index(s) if s in every else -1 for s, _ in slots))
         self._fields = functools.cache(self._fields_with)
+        self._cpu_fields = self._fields()[0] if self._on_cpu else None
 
     def _fields_with(self, **settings: int) -> tuple[bytes, int]:
         """The problem's struct, and the bytes of its workspace."""
@@ -97,26 +100,31 @@ class Plan:
         size = layouts.workspace_bytes(self._library, self.kernel, problem)
         return bytes(layouts.as_struct(self.kernel, problem)), size
 
-    def empty(self, like: Tensor, outputs: Sequence[tuple]) -> list[Tensor]:
-        tensors = [like.new_empty(shape, dtype=own) for shape, own in outputs]
+    def recipes(self, outputs: Sequence[tuple]) -> list[tuple]:
+        """For `empty`, from shapes and dtypes. PyTorch parses bare sizes and no dtype fastest."""
+        return [(s or [()], {} if own == self._dtype else {"dtype": own}) for s, own in outputs]
+
+    def empty(self, first_input: Tensor, recipes: Sequence[tuple]) -> list[Tensor]:
+        tensors = [first_input.new_empty(*sizes, **dtype) for sizes, dtype in recipes]
         for tensor in tensors if self._has_huge_output else ():
             _advise_huge_pages(tensor)
         return tensors
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        outputs = self.empty(tensors[0], self.outputs)
+        outputs = self.empty(tensors[0], self._recipes)
         self.launch([*map(Tensor.data_ptr, (*tensors, *outputs))])
         return outputs
 
     def launch(self, addresses: list[int], stream: int | None = None) -> None:
         """Those of the inputs, and then of the outputs. A card's stream is PyTorch's by default."""
-        pointers = self._struct.pack(self._struct.size, *self._in_order([*addresses, 0]))
+        addresses.append(0)  # for the tensors that are left out
+        pointers = self._pack(*self._in_order(addresses))
         if stream is not None:
             self._launch_on_card(pointers, stream)
         elif not self._on_cpu:
             with torch.cuda.device(self.device):
                 self._launch_on_card(pointers, torch.cuda.current_stream().cuda_stream)
-        elif status := self._function(self._fields()[0], pointers, _cpu(torch.get_num_threads())):
+        elif status := self._function(self._cpu_fields, pointers, _cpu(torch.get_num_threads())):
             raise self._error(status)
 
     def _launch_on_card(self, pointers: bytes, stream: int) -> None:
