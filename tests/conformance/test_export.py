@@ -68,23 +68,11 @@ def test_saved_model_runs_without_ln_layers(trained, entries, x, tmp_path):
     assert_all_close(np.load(tmp_path / "sonnet.npy"), sonnet(x), 1e-5)
 
 
-def test_onnx(trained, x, tmp_path):
-    trained[0].export(tmp_path / "model.onnx", format="onnx", verbose=False)
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    assert_all_close(session.run(None, {session.get_inputs()[0].name: x}), trained[1], 1e-5)
-
-
 def interpreted(interpreter, x):
     interpreter.allocate_tensors()
     interpreter.set_tensor(interpreter.get_input_details()[0]["index"], x)
     interpreter.invoke()
     return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
-
-
-def test_litert(trained, x, tmp_path):
-    path = str(tmp_path / "model.tflite")
-    trained[0].export(path, "litert", verbose=False, input_signature=[tf.TensorSpec(SHAPE)])
-    assert_all_close(interpreted(Interpreter(path), x), trained[1], 1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -17,28 +17,28 @@ SKIPPED = "-- ln-layers: building without CUDA: "
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    """The library for an H100, with warnings as errors, and ptxas's report."""
+    """The library for an A100 and an H100, with warnings as errors, and ptxas's report."""
     folder = tmp_path_factory.mktemp("cuda")
-    path, log = build_cuda(folder, "90", "-DLN_WERROR=ON", NVCC_APPEND_FLAGS="-Xptxas=-v")
+    path, log = build_cuda(folder, "80,90", "-DLN_WERROR=ON", NVCC_APPEND_FLAGS="-Xptxas=-v")
     if SKIPPED + "no nvcc" in log:
         pytest.skip("there is no nvcc")
     assert path.exists(), log
     return path, log
 
 
-def test_no_float32_or_16_bit_kernel_spills(built):
-    pattern = r"Function properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores"
-    kernels = {
-        name: int(stack) + int(spills) for name, stack, spills in re.findall(pattern, built[1])
-    }
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_no_float32_or_16_bit_kernel_spills(built, architecture):
+    pattern = rf"entry function '(\w+)' for '{architecture}'\n.*\s+(\d+) bytes stack frame"
     # In a mangled name, "Id" opens template arguments that start with double.
-    narrow = {name: size for name, size in kernels.items() if not re.search(r"Id(L|EE)", name)}
+    found = re.findall(pattern, built[1])
+    stacks = {name: int(size) for name, size in found if not re.search(r"Id(L|EE)", name)}
     counts = {"NormForward": 18, "NormBackward": 9, "CellStep": 20, "Resident": 30}
     for family, count in counts.items():
-        assert sum(family + "I" in name for name in narrow) == count
-    # The LSTM's resident backward kernel, at four units a thread, is a few registers short.
-    allowed = {name: 64 for name in narrow if re.search(r"ResidentILi0E.*DirectionE1ELi4E", name)}
-    assert {name: size for name, size in narrow.items() if size > allowed.get(name, 0)} == {}
+        assert sum(family + "I" in name for name in stacks) == count
+    # On sm_80, two LSTMs' resident backward kernels are some registers short at two units a thread.
+    short = r"ResidentILi[03]E.*DirectionE1ELi2E"
+    allowed = {name: 64 for name in stacks if architecture == "sm_80" and re.search(short, name)}
+    assert {name: size for name, size in stacks.items() if size > allowed.get(name, 0)} == {}
 
 
 def test_only_the_c_interface_is_exported(built):
@@ -56,7 +56,7 @@ def test_nothing_of_cudas_is_linked_dynamically(built):
 
 def test_loads_quietly_and_names_its_architectures(built):
     code = f"from tests.support import abi; print(abi.Library({str(built[0])!r}).target())"
-    assert run([sys.executable, "-c", code]) == "sm_90 compute_80\n"
+    assert run([sys.executable, "-c", code]) == "sm_80 sm_90 compute_80\n"
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="there is a driver")
