@@ -52,6 +52,15 @@ static LnCellProblem ReadLayer(const LnCellProblem* given) {
   return p;
 }
 
+static LnCellProblem ReadInt8(const LnCellProblem* given) {
+  const LnCellProblem p = ReadLayer(given);
+  if (!backend::Int8Forward) {
+    throw ln::Error(LN_INVALID_ARGUMENT, "8-bit weights have kernels on a CPU only, got a GPU");
+  }
+  if (p.dtype != LN_FLOAT32) ln::Reject("dtype", "LN_FLOAT32 with 8-bit weights", p.dtype);
+  return p;
+}
+
 // Copies the pointers that the call uses, and leaves the others null. One may be NULL only if its
 // tensor is optional or empty.
 template <const ln::Call& kCall>
@@ -68,6 +77,20 @@ static LnCellTensors ReadTensors(const LnCellProblem& p, const LnCellTensors* gi
     });
   }
   return to;
+}
+
+static LnCellTensors ReadInt8Tensors(const LnCellProblem& p, const LnCellTensors* given) {
+  const LnCellTensors t = ReadTensors<ln::kInt8ForwardCall>(p, given);
+  if (t.kernel && t.kernel_codes) {
+    throw ln::Error(LN_INVALID_ARGUMENT, "kernel and kernel_codes are both given");
+  }
+  ln::CheckPointer("kernel_codes", t.kernel_codes, !t.kernel);
+  ln::CheckPointer("kernel_scales", t.kernel_scales, !t.kernel);
+  ln::CheckPointer("feature_scales", t.feature_scales, !t.kernel);
+  // No sum can then overflow 32 bits.
+  const int64_t depth = std::max({p.units, p.projection, t.kernel ? 0 : p.features});
+  if (depth > 1 << 16) ln::Reject("the rows of an 8-bit matrix", "at most 65536", depth);
+  return t;
 }
 
 size_t ln_step_forward_v2_workspace(const LnCellProblem* problem) {
@@ -128,6 +151,16 @@ int ln_layer_backward_v2(const LnCellProblem* problem, const LnCellTensors* tens
                          const LnRuntime* runtime) {
   return ln::KernelEntry(problem, ReadLayer, tensors, ReadTensors<ln::kLayerBackwardCall>, runtime,
                          backend::LayerBackwardWorkspace, backend::LayerBackward);
+}
+
+size_t ln_int8_forward_v2_workspace(const LnCellProblem* problem) {
+  return ln::WorkspaceEntry(problem, ReadInt8, backend::LayerForwardWorkspace);
+}
+
+int ln_int8_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                       const LnRuntime* runtime) {
+  return ln::KernelEntry(problem, ReadInt8, tensors, ReadInt8Tensors, runtime,
+                         backend::LayerForwardWorkspace, backend::Int8Forward);
 }
 
 const char* ln_bfloat16_instructions() {

@@ -13,6 +13,7 @@ LN_KERNEL(SequenceForward, sequence_forward, LnCellProblem, LnCellTensors, "ln_s
 LN_KERNEL(SequenceBackward, sequence_backward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
 LN_KERNEL(LayerForward, layer_forward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
 LN_KERNEL(LayerBackward, layer_backward, LnCellProblem, LnCellTensors, "ln_sequence_prepare");
+LN_KERNEL(Int8Forward, int8_forward, LnCellProblem, LnCellTensors, nullptr);
 LN_KERNEL(Matmul, matmul, LnMatmulProblem, LnMatmulTensors, "ln_matmul_prepare");
 
 template <class Kernel>

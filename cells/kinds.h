@@ -55,7 +55,7 @@ struct Kind {
 struct SlotInfo {
   std::string_view field;
   int index;  // within the field, if that is a list
-  char type;  // 'T', 'P', 'C' for an LSTM's c (see TypeOf), or 'f' for flags
+  char type;  // 'T', 'P', 'C' for an LSTM's c (see TypeOf), 'f' for flags or 'i' for int8
   int over;   // the slot that this output may be written over, in a sequence; or 0
 };
 
@@ -75,7 +75,7 @@ inline constexpr int kKindCount = std::size(kKinds);
 inline const Kind& KindOf(const LnCellProblem& p) { return kKinds[p.kind]; }
 inline int64_t GateWidth(const LnCellProblem& p) { return KindOf(p).gates * p.units; }
 inline int64_t OutputWidth(const LnCellProblem& p) { return p.projection ? p.projection : p.units; }
-// A tensor's type in this problem: 'T', 'P', or 'f' for flags.
+// A tensor's type in this problem: 'T', 'P', 'f' for flags or 'i' for int8.
 inline char TypeOf(const LnCellProblem& p, int slot) {
   return kSlots[slot].type != 'C' ? kSlots[slot].type : p.wide_state ? 'P' : 'T';
 }
@@ -135,9 +135,12 @@ inline std::string AxesOf(const LnCellProblem& p, const Call& call, int slot) {
 }
 
 inline int64_t SizeOf(const LnCellProblem& p, char axis) {
-  const int64_t sizes[] = {p.batch,        p.steps,    p.units, GateWidth(p),
-                           OutputWidth(p), p.features, p.steps, RecordWidth(p)};
-  const size_t at = std::string_view("BSHGYFLW").find(axis);
+  if (axis == 'N' || axis == 'M') return (SizeOf(p, axis == 'N' ? 'G' : 'Y') + 15) / 16;
+  if (axis >= 'a') return (SizeOf(p, axis - 'a' + 'A') + 3) / 4;
+  const int64_t sizes[] = {p.batch,      p.steps,        p.units,
+                           GateWidth(p), OutputWidth(p), p.features,
+                           p.steps,      RecordWidth(p), 16};
+  const size_t at = std::string_view("BSHGYFLWX").find(axis);
   return at < std::size(sizes) ? sizes[at] : axis - '0';
 }
 

@@ -41,6 +41,7 @@ typedef struct LnCellProblem {
  *   sequence_backward: states params zoneout xw recurrent_kernel dropout? mask? dy dnew_states saved_products saved_states reset? input_offset? projection_kernel carry? -> dstates dparams dxw dhu h_in projection_in dprojected
  *   layer_forward: states params zoneout x kernel recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? -> y new_states saved?
  *   layer_backward: states params zoneout x kernel recurrent_kernel dropout? mask? reset? input_offset? projection_kernel carry? dy dnew_states saved -> dstates dparams dx? dkernel? drecurrent_kernel? dprojection_kernel dinput_offset?
+ *   int8_forward: states params zoneout x kernel? feature_scales? kernel_codes? kernel_scales? recurrent_codes recurrent_scales projection_codes projection_scales dropout? mask? reset? input_offset? carry? -> y new_states
  * The type C is P with wide_state, and otherwise T.
  */
 typedef struct LnCellTensors {
@@ -78,4 +79,11 @@ typedef struct LnCellTensors {
   void* drecurrent_kernel; /* T [Y, G] */
   void* dprojection_kernel; /* T [H, Y] */
   void* dinput_offset; /* P [G] */
+  const void* feature_scales; /* P [F]; x is multiplied by these before kernel_codes */
+  const int8_t* kernel_codes; /* [N, f, X, 4]; with its scales, in place of kernel */
+  const void* kernel_scales; /* P [G] */
+  const int8_t* recurrent_codes; /* [N, y, X, 4] */
+  const void* recurrent_scales; /* P [G] */
+  const int8_t* projection_codes; /* [M, h, X, 4]; only with a projection */
+  const void* projection_scales; /* P [Y] */
 } LnCellTensors;

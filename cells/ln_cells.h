@@ -112,6 +112,26 @@ LN_API int ln_layer_forward_v2(const LnCellProblem* problem, const LnCellTensors
 LN_API int ln_layer_backward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
                                 const LnRuntime* runtime);
 
+/* A layer's forward pass with 8-bit matrices, in float32 and on a CPU. It takes either `kernel`, or
+ * `feature_scales`, `kernel_codes` and `kernel_scales`.
+ *
+ * Element (k, j) of a matrix is codes[j / 16][k / 4][j % 16][k % 4] scales[j]. The axes N and M are
+ * G and Y over 16, and f, y and h are F, Y and H over 4, all rounded up. X is 16. Codes past the
+ * matrix's edge reach no result. Every processor reads this layout in place.
+ *
+ * Each row a of a left factor gets the scale s = max(|a[k]|, |a[2k] + a[2k + 1]|, 1e-30) / 127, and
+ * the codes round(a / s), with ties to even. Bounding the pairs keeps x86's 16-bit sums from
+ * saturating. The product is (the exact sum of the codes' products) scales[j] s, with the same bits
+ * on every processor. A row that is not finite gives a row of NaN. The depth is at most 65,536. */
+LN_API size_t ln_int8_forward_v2_workspace(const LnCellProblem* problem);
+LN_API int ln_int8_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
+                              const LnRuntime* runtime);
+
+/* As the two below, for 8 bits: "avx512_vnni", "avx512bw", "avx_vnni", "avx2", "asimddp" or "none".
+ * In the CPU library only. */
+LN_API const char* ln_int8_instructions(void);
+LN_API const char* ln_int8_problem(void);
+
 /* What a CPU's bfloat16 products run on, by its name in /proc/cpuinfo: "amx_bf16", "avx512_bf16" or
  * "none". */
 LN_API const char* ln_bfloat16_instructions(void);

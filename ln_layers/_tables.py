@@ -13,6 +13,12 @@ A shape is a string with a letter for each axis:
     F  the input's features
     L  the steps, wherever B is
     W  what a layer saves for a step: twice G, and the states' widths. A wide c counts twice
+
+The codes of an 8-bit matrix lie in blocks of 16 columns by 4 rows:
+
+    N, M     the blocks along G and Y
+    f, y, h  the blocks down F, Y and H
+    X        16
 """
 
 import string
@@ -49,6 +55,12 @@ class Kind(NamedTuple):
 
 def shape(axes: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in axes)
+
+
+def with_blocks(sizes: dict[str, int]) -> dict[str, int]:
+    """With the sizes of the axes of 8-bit codes."""
+    along = {"N": -(-sizes["G"] // 16), "M": -(-sizes["Y"] // 16), "X": 16}
+    return sizes | along | {axis.lower(): -(-sizes[axis] // 4) for axis in "FYH"}
 
 
 _H, _H_AND_C = {"h": "BY"}, {"h": "BY", "c": "BH"}
@@ -98,7 +110,7 @@ OPTIONS = {
 class Field(NamedTuple):
     """Of LnCellTensors."""
 
-    dtype: str  # "T" or "P" of ops/ln_ops.h, or "flag"
+    dtype: str  # "T" or "P" of ops/ln_ops.h, "flag" or "int8"
     shape: str  # or the name of the kind's list whose shapes this list has
     meaning: str = ""
     over: str = ""  # the input that this output may be written over, in a sequence
@@ -139,6 +151,13 @@ TENSORS = {
     "drecurrent_kernel": Field("T", "YG"),
     "dprojection_kernel": Field("T", "HY"),
     "dinput_offset": Field("P", "G"),
+    "feature_scales": Field("P", "F", "x is multiplied by these before kernel_codes"),
+    "kernel_codes": Field("int8", "NfX4", "with its scales, in place of kernel"),
+    "kernel_scales": Field("P", "G"),
+    "recurrent_codes": Field("int8", "NyX4"),
+    "recurrent_scales": Field("P", "G"),
+    "projection_codes": Field("int8", "MhX4", "only with a projection"),
+    "projection_scales": Field("P", "Y"),
 }
 
 # What each call reads and writes, in the order of TensorFlow's ops. Those with "?" may be NULL.
@@ -162,6 +181,12 @@ CALLS = {
     "layer_backward": (
         f"{_LAYER} dy dnew_states saved",
         "dstates dparams dx? dkernel? drecurrent_kernel? dprojection_kernel dinput_offset?",
+    ),
+    "int8_forward": (
+        "states params zoneout x kernel? feature_scales? kernel_codes? kernel_scales? "
+        "recurrent_codes recurrent_scales projection_codes projection_scales "
+        "dropout? mask? reset? input_offset? carry?",
+        "y new_states",
     ),
 }
 

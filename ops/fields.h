@@ -9,8 +9,8 @@ namespace ln {
 LN_KERNEL(NormForward, norm_forward, LnNormProblem, LnNormForwardTensors, nullptr);
 LN_KERNEL(NormBackward, norm_backward, LnNormProblem, LnNormBackwardTensors, nullptr);
 
-// What a kernel takes in one slot of its tensors. `type` is 'T', 'P', 'f' for flags, 'b' for the
-// bytes of that many T, or 0 if the kernel never reads the slot.
+// What a kernel takes in one slot of its tensors. `type` is 'T', 'P', 'f' for flags, 'i' for int8,
+// 'b' for the bytes of that many T, or 0 if the kernel never reads the slot.
 struct Extent {
   char type = 0;
   int64_t elements = 0;

@@ -17,8 +17,9 @@ def _member(declaration: str, *notes: str) -> str:
 def _pointer(name: str) -> str:
     field = TENSORS[name]
     written = any(name in outputs.replace("?", "").split() for _, outputs in CALLS.values())
-    declaration = f"{'' if written else 'const '}{'uint8_t' if field.dtype == 'flag' else 'void'}*"
-    dtype = ", ".join(dict.fromkeys(map(letter, slots(name)))).replace("flag", "")
+    element = {"flag": "uint8_t", "int8": "int8_t"}.get(field.dtype, "void")
+    declaration = f"{'' if written else 'const '}{element}*"
+    dtype = ", ".join(dict.fromkeys(map(letter, slots(name)))) if element == "void" else ""
     if field.shape in LENGTHS:
         return _member(f"{declaration} {name}[{LENGTHS[field.shape]}]", dtype, field.meaning)
     over = field.over and f"may be {field.over.replace('0', '[0]')} itself"

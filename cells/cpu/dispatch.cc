@@ -30,12 +30,15 @@ void SequenceBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRu
   ChosenCellKernels().sequence_backward(p, t, runtime);
 }
 
-// One loop serves both kinds of call, and tells them apart by x.
+// One loop serves every kind of call, and tells them apart by x and the codes.
 void LayerForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
   SequenceForward(p, t, runtime);
 }
 void LayerBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
   SequenceBackward(p, t, runtime);
+}
+void Int8Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
+  SequenceForward(p, t, runtime);
 }
 
 const char* Bfloat16Instructions() { return ChosenCellKernels().bfloat16_instructions(); }
@@ -53,8 +56,12 @@ void PrepareMatmul(const LnRuntime&) {}
 }  // namespace backend
 }  // namespace ln
 
-const char* ln_bfloat16_problem() {
-  const char* problem = "";
-  ln::Guarded([&] { problem = ln::ChosenCellKernels().bfloat16_problem(); });
-  return problem;
+static const char* Ask(const char* (*ln::CellKernels::*question)()) {
+  const char* answer = "";
+  ln::Guarded([&] { answer = (ln::ChosenCellKernels().*question)(); });
+  return answer;
 }
+
+const char* ln_bfloat16_problem() { return Ask(&ln::CellKernels::bfloat16_problem); }
+const char* ln_int8_instructions() { return Ask(&ln::CellKernels::int8_instructions); }
+const char* ln_int8_problem() { return Ask(&ln::CellKernels::int8_problem); }

@@ -22,15 +22,16 @@ bool WorthPacking(int32_t dtype, int64_t uses, int64_t height) {
 
 template <class P>
 Matrix<P>::Matrix(int32_t dtype, const void* kernel, int64_t rows, int64_t columns, bool transpose,
-                  int64_t uses, int64_t height, const LnRuntime& context)
+                  int64_t uses, int64_t height, const LnRuntime& context, Int8Weights int8)
     : depth_(transpose ? columns : rows),
       columns_(transpose ? rows : columns),
       transposed_(transpose),
+      int8_(int8),
       pairs_(UsesPairs(dtype)),
       words_(pairs_ ? PairWords(depth_) : depth_),
       unpacked_(WorthPacking(dtype, uses, height) ? nullptr : static_cast<const P*>(kernel)),
-      packed_(!unpacked_, panels() * PanelStride<P>(words_)) {
-  if (unpacked_) return;
+      packed_(!unpacked_ && !int8.codes, panels() * PanelStride<P>(words_)) {
+  if (unpacked_ || int8.codes) return;
   const auto pack = [&](int64_t begin, int64_t end, P* to) {
     WithDtype(dtype, [&](auto type) {
       using T = decltype(type);
@@ -65,6 +66,12 @@ void Matrix<P>::Multiply(RowList<const P> a, RowList<P> c, int64_t rows, Part pa
   if (depth_ == 0) {
     for (int64_t row = 0; row < rows; ++row) Clear(c[row] + begin, end - begin);
     return;
+  }
+  if constexpr (std::is_same_v<P, float>) {
+    if (int8_.codes) {
+      return Int8Product{a, int8_, c, rows, depth_, begin, end, descending}.Multiply(
+          ChosenByteUnit());
+    }
   }
   if (unpacked_ && transposed_) {
     return MultiplyByRows(a, unpacked_ + begin * depth_, c.From(0, begin), rows, depth_,

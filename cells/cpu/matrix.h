@@ -5,6 +5,7 @@
 #ifndef LN_CELLS_CPU_MATRIX_H_
 #define LN_CELLS_CPU_MATRIX_H_
 
+#include "cells/cpu/int8.h"
 #include "cells/cpu/tile.h"
 #include "ops/cpu/scratch.h"
 
@@ -23,9 +24,9 @@ template <class P>
 class Matrix {
  public:
   // A [rows, columns] kernel of `dtype`, or with `transpose` its transpose. In all, it will meet
-  // `uses` left factors of `height` rows.
+  // `uses` left factors of `height` rows. Where `int8` has codes, they replace the kernel.
   Matrix(int32_t dtype, const void* kernel, int64_t rows, int64_t columns, bool transpose,
-         int64_t uses, int64_t height, const LnRuntime& context);
+         int64_t uses, int64_t height, const LnRuntime& context, Int8Weights int8 = {});
 
   int64_t panels() const { return CeilDiv(columns_, kPanel<P>); }
 
@@ -39,6 +40,7 @@ class Matrix {
  private:
   const int64_t depth_, columns_;
   const bool transposed_;
+  const Int8Weights int8_;
   const bool pairs_;         // see pairs.h
   const int64_t words_;      // the depth, or the pairs in it
   const P* const unpacked_;  // or null

@@ -11,6 +11,8 @@ struct CellKernels {
   backend::MatmulKernel* matmul;
   const char* (*bfloat16_instructions)();
   const char* (*bfloat16_problem)();
+  const char* (*int8_instructions)();
+  const char* (*int8_problem)();
 };
 
 #ifdef LN_TARGET
@@ -19,6 +21,8 @@ backend::CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward
 backend::MatmulKernel Matmul;
 const char* Bfloat16Instructions();
 const char* Bfloat16Problem();
+const char* Int8Instructions();
+const char* Int8Problem();
 }  // namespace LN_TARGET
 #endif
 

@@ -61,11 +61,11 @@ struct Loop {
         plan(PlanSequence(Costs(), Workers(context, cycles))),
         // A short call's bits must not depend on the plan, so these count from the whole batch.
         input(p.dtype, t.kernel, backward && !t.dx ? 0 : p.features, GateWidth(p), backward, 1,
-              p.batch * p.steps, context),
+              p.batch * p.steps, context, {t.kernel_codes, t.kernel_scales, t.feature_scales}),
         recurrent(p.dtype, t.recurrent_kernel, OutputWidth(p), GateWidth(p), backward, p.steps,
-                  p.batch, context),
+                  p.batch, context, {t.recurrent_codes, t.recurrent_scales}),
         projection(p.dtype, t.projection_kernel, p.projection ? p.units : 0, p.projection, backward,
-                   p.steps, p.batch, context) {
+                   p.steps, p.batch, context, {t.projection_codes, t.projection_scales}) {
     // Stripes have about equal work, which padding makes uneven.
     std::vector<int64_t> live(p.batch);
     for (int64_t row = 0; row < p.batch; ++row) {
@@ -106,15 +106,18 @@ struct Loop {
   SequenceCosts Costs() const {
     const LnCellProblem& p = grid.p;
     const double gates = GateWidth(p), weights = OutputWidth(p) * gates + p.units * p.projection;
-    return {p.batch,
-            p.steps,
-            p.units,
-            CeilDiv(backward ? OutputWidth(p) : GateWidth(p), kPanel<P>),
-            weights * (UsesPairs(p.dtype) ? 2 : sizeof(P)),
-            sizeof(P) * (p.units + gates + 2 * p.projection),
-            RowCycles(p) * (backward ? 2 : 1),
-            kVectorBytes,
-            backward ? weights + p.features * gates : 0};
+    return {
+        p.batch,
+        p.steps,
+        p.units,
+        CeilDiv(backward ? OutputWidth(p) : GateWidth(p), kPanel<P>),
+        weights * (t.recurrent_codes    ? 1
+                   : UsesPairs(p.dtype) ? 2
+                                        : sizeof(P)),
+        sizeof(P) * (p.units + gates + 2 * p.projection),
+        RowCycles(p) * (backward ? 2 : 1),
+        t.recurrent_codes && ChosenByteUnit() != ByteUnit::kDot ? kVectorBytes / 2 : kVectorBytes,
+        backward ? weights + p.features * gates : 0};
   }
 
   const Grid grid;

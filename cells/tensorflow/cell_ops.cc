@@ -71,8 +71,7 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("normalize_carry: bool = true")
 
 #define LN_REGISTER_LOOP_OP(start)                 \
-  start.Input("recurrent_kernel: T")               \
-      .Input("dropout: num_dropout * T")           \
+  start.Input("dropout: num_dropout * T")          \
       .Input("mask: num_mask * bool")              \
       .Attr("num_dropout: int >= 0")               \
       .Attr("num_mask: int >= 0")                  \
@@ -85,12 +84,14 @@ absl::Status MatmulShapes(InferenceContext* c) {
       .Attr("zero_masked_output: bool = false")    \
       .Attr("return_sequences: bool = true")
 
-#define LN_REGISTER_SEQUENCE_OP(name) LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP(name).Input("xw: T"))
-#define LN_REGISTER_LAYER_OP(name)                                                \
-  LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP(name).Input("x: T").Input("kernel: T")) \
-      .Input("reset: num_reset * bool")                                           \
-      .Input("input_offset: num_input_offset * P")                                \
-      .Input("projection_kernel: num_projection_kernel * T")                      \
+#define LN_REGISTER_SEQUENCE_OP(name) \
+  LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP(name).Input("xw: T").Input("recurrent_kernel: T"))
+#define LN_REGISTER_LAYER_OP(name)                                                             \
+  LN_REGISTER_LOOP_OP(                                                                         \
+      LN_REGISTER_CELL_OP(name).Input("x: T").Input("kernel: T").Input("recurrent_kernel: T")) \
+      .Input("reset: num_reset * bool")                                                        \
+      .Input("input_offset: num_input_offset * P")                                             \
+      .Input("projection_kernel: num_projection_kernel * T")                                   \
       .Input("carry: num_carry * P")
 
 LN_REGISTER_CELL_OP("LnLayersCellStep")
@@ -186,6 +187,27 @@ LN_REGISTER_LAYER_OP("LnLayersLayerGrad")
     .Output("wide_dstates: num_wide * P")
     .SetShapeFn(CellShapes<LayerGradOp>);
 
+LN_REGISTER_LOOP_OP(LN_REGISTER_CELL_OP("LnLayersInt8Layer")
+                        .Input("x: T")
+                        .Input("kernel: num_kernel * T")
+                        .Input("feature_scales: num_feature_scales * P")
+                        .Input("kernel_codes: num_kernel_codes * int8")
+                        .Input("kernel_scales: num_kernel_scales * P")
+                        .Input("recurrent_codes: int8")
+                        .Input("recurrent_scales: P")
+                        .Input("projection_codes: num_projection_kernel * int8")
+                        .Input("projection_scales: num_projection_kernel * P"))
+    .Input("reset: num_reset * bool")
+    .Input("input_offset: num_input_offset * P")
+    .Input("carry: num_carry * P")
+    .Output("y: T")
+    .Output("new_states: num_states * T")
+    .Attr("num_kernel: int >= 0")
+    .Attr("num_feature_scales: int >= 0")
+    .Attr("num_kernel_codes: int >= 0")
+    .Attr("num_kernel_scales: int >= 0")
+    .SetShapeFn(CellShapes<Int8LayerOp>);
+
 // Only stored programs hold this op. The rows are the first two axes of `a`, and `mask` has their
 // shape.
 REGISTER_OP("LnLayersMatmul")
@@ -204,6 +226,8 @@ LN_REGISTER_KERNELS("LnLayersSequence", SequenceOp);
 LN_REGISTER_KERNELS("LnLayersSequenceGrad", SequenceGradOp);
 LN_REGISTER_KERNELS("LnLayersLayer", LayerOp);
 LN_REGISTER_KERNELS("LnLayersLayerGrad", LayerGradOp);
+// With no GPU kernel, a graph that lands on a card runs this op on the CPU.
+REGISTER_KERNEL_BUILDER(Name("LnLayersInt8Layer").Device(tf::DEVICE_CPU), Kernel<Int8LayerOp>);
 LN_REGISTER_KERNELS("LnLayersMatmul", MatmulOp);
 
 }  // namespace ln

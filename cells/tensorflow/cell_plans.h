@@ -97,6 +97,7 @@ class CellOp {
     p.wide_state = attributes.Has("num_wide");
     Require(!p.wide_state || KindOf(p).family == Family::kLstm,
             "wide_states is for an LSTM, got cell '", name, "'");
+    Require(!p.wide_state || &call != &kInt8ForwardCall, "num_wide must be 0 with 8-bit weights");
     p.zoneout = attributes.Has("num_zoneout") ? LN_ZONEOUT_EACH : LN_ZONEOUT_NONE;
     if (!call.sequence) return p;
     p.projection = attributes.Has("num_projection_kernel");  // Measure finds its size.
@@ -203,6 +204,7 @@ using SequenceOp = CellOpOf<SequenceForward, kSequenceForwardCall>;
 using SequenceGradOp = CellOpOf<SequenceBackward, kSequenceBackwardCall>;
 using LayerOp = CellOpOf<LayerForward, kLayerForwardCall>;
 using LayerGradOp = CellOpOf<LayerBackward, kLayerBackwardCall>;
+using Int8LayerOp = CellOpOf<Int8Forward, kInt8ForwardCall>;
 
 }  // namespace ln
 

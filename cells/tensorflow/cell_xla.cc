@@ -10,6 +10,7 @@ LN_REGISTER_XLA_KERNEL("LnLayersSequence", SequenceOp);
 LN_REGISTER_XLA_KERNEL("LnLayersSequenceGrad", SequenceGradOp);
 LN_REGISTER_XLA_KERNEL("LnLayersLayer", LayerOp);
 LN_REGISTER_XLA_KERNEL("LnLayersLayerGrad", LayerGradOp);
+LN_REGISTER_XLA_KERNEL("LnLayersInt8Layer", Int8LayerOp);
 LN_REGISTER_XLA_KERNEL("LnLayersMatmul", MatmulOp);
 
 }  // namespace ln

@@ -7,4 +7,5 @@ LN_EXPORT_HANDLERS(sequence_forward, ln::SequenceForward);
 LN_EXPORT_HANDLERS(sequence_backward, ln::SequenceBackward);
 LN_EXPORT_HANDLERS(layer_forward, ln::LayerForward);
 LN_EXPORT_HANDLERS(layer_backward, ln::LayerBackward);
+LN_EXPORT_HANDLERS(int8_forward, ln::Int8Forward);
 LN_EXPORT_HANDLERS(matmul, ln::Matmul);

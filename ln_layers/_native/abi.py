@@ -59,6 +59,7 @@ TENSORS = {
     "sequence_backward": CellTensors,
     "layer_forward": CellTensors,
     "layer_backward": CellTensors,
+    "int8_forward": CellTensors,
     "matmul": MatmulTensors,
 }
 

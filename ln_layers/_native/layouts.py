@@ -52,13 +52,14 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     steps = grid[0 if time_major else 1] if sequence else 0
     zoneout = ("each" if given["zoneout"].shape else "scalar") if "zoneout" in given else None
     projection = given["projection_kernel"].shape[1] if "projection_kernel" in given else 0
+    projection = given["projection_scales"].shape[0] if "projection_scales" in given else projection
     sizes = {"B": batch, "S": steps, "H": units, "G": kind.gates * units, "Y": projection or units}
-    dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool"}
+    dtypes = {"T": dtype, "P": wide(dtype), "flag": "bool", "int8": "int8"}
     # Programs that were stored by 0.4 pass a c of 16 bits.
     wide_state = "states1" in given and given["states1"].dtype != dtype
     dtypes["C"] = dtypes["P" if wide_state else "T"]
     record = kind.record_width(units, projection, wide_state)
-    sizes |= {"F": grid[-1], "L": steps, "W": record}
+    sizes = _tables.with_blocks(sizes | {"F": grid[-1], "L": steps, "W": record})
     grid_axes = ("SB" if time_major else "BS") if sequence else "B"
 
     def layout(slot: str, axes: str) -> Layout:
@@ -111,6 +112,7 @@ _PARTS = {
     "step": (_cell, abi.CellProblem),
     "sequence": (_cell, abi.CellProblem),
     "layer": (_cell, abi.CellProblem),
+    "int8": (_cell, abi.CellProblem),
     "matmul": (_matmul, abi.MatmulProblem),
 }
 

@@ -7,10 +7,11 @@ list(REMOVE_ITEM ln_simd_sources ${ln_plain_sources})
 # Lowest first. Where objects share an inline function of the standard library, the linker keeps
 # the first copy, which every object that calls it can then run.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  # An old assembler lacks the bfloat16 instructions: binutils 2.35 has no AMX.
+  # An old assembler lacks some instructions: binutils 2.35 has no AMX or AVX-VNNI.
   include(CheckCXXSourceCompiles)
   check_cxx_source_compiles([[int main() { asm("vdpbf16ps %zmm0, %zmm1, %zmm2"); }]] LN_HAS_DOT)
   check_cxx_source_compiles([[int main() { asm("tilezero %tmm0"); }]] LN_HAS_AMX)
+  check_cxx_source_compiles([[int main() { asm("{vex} vpdpbusd %ymm0, %ymm1, %ymm2"); }]] LN_HAS_VNNI)
   set(ln_targets baseline avx2)
   if(LN_HAS_DOT)
     list(APPEND ln_targets avx512)
@@ -27,8 +28,11 @@ set(ln_flags_avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512
 if(NOT LN_HAS_AMX)
   list(APPEND ln_flags_avx512 -DLN_WITHOUT_AMX)
 endif()
+if(NOT LN_HAS_VNNI)
+  list(APPEND ln_flags_avx2 -DLN_WITHOUT_VNNI)
+endif()
 # On Arm, GCC's first scheduling pass hoists loads until the tile's sums no longer fit the registers.
-set_source_files_properties(cells/cpu/tile.cc PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(cells/cpu/tile.cc cells/cpu/int8.cc PROPERTIES COMPILE_OPTIONS
                             $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 # GCC would put each chain of operations back together, which these interleave on purpose.
 set_source_files_properties(cells/cpu/activations.cc PROPERTIES COMPILE_OPTIONS
@@ -46,7 +50,7 @@ foreach(target IN LISTS LN_CPU_TARGETS)
   target_compile_options(ln_cpu_${target} PRIVATE
                          ${ln_flags_${target}} -ffp-contract=fast -fno-math-errno -Wno-psabi)
   if(LN_SANITIZE)
-    # This build is for the tests, which must reach cells/cpu/pairs.h on any processor.
+    # This build is for the tests, which must reach bfloat16 and VNNI on any processor.
     target_compile_definitions(ln_cpu_${target} PRIVATE LN_EMULATE_PAIRS)
   else()
     # The loops are vectorised by hand: -O3 only adds build time.

@@ -74,6 +74,7 @@ class Handler {
     ffi::DataType type = kTypes[problem.dtype];
     if (letter == 'b') elements *= ffi::ByteWidth(type), type = ffi::U8;
     if (letter == 'f') type = ffi::PRED;
+    if (letter == 'i') type = ffi::S8;
     if (letter == 'P' && type != ffi::F64) type = ffi::F32;
     if (buffer.element_type() == type && buffer.element_count() == elements) return "";
     std::ostringstream text;

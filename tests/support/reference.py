@@ -119,6 +119,7 @@ def step(
     normalize_carry=False,
     zoneout=None,
     cell_clip=None,
+    multiply=np.matmul,
 ):
     """Returns the new states, and backward(dstates) -> (dxw, dhu, dstates, dparams).
 
@@ -138,7 +139,7 @@ def step(
         a, u, states, params, epsilon, normalize_carry, cell_clip
     )
     projection = params.get("projection_kernel")
-    h = output if projection is None else output @ projection
+    h = output if projection is None else multiply(output, projection)
 
     def backward(dnew):
         dh, *rest = (f64(d) for d in dnew)
@@ -186,7 +187,8 @@ def sequence(
         h_in = np.where(live, states[0] * dropout, 0)
         weight = zoneout[:, t] if np.ndim(zoneout) else zoneout
         xw_t = np.where(live, xw[:, t], 0)
-        new, back = step(kind, xw_t, h_in @ kernel, states, params, zoneout=weight, **step_options)
+        hu = step_options.get("multiply", np.matmul)(h_in, kernel)
+        new, back = step(kind, xw_t, hu, states, params, zoneout=weight, **step_options)
         states = [np.where(live, n, old) for n, old in zip(new, states, strict=True)]
         y[:, s] = output = np.where(live, new[0], 0 if zero_masked_output else output)
         tape.append((s, t, live, h_in, back))
