@@ -124,32 +124,32 @@ class CodedRows {
   const Scratch<float> values_;
 };
 
-// The tile at this row of the block, which starts at row `top` of the product.
-template <ByteUnit kUnit, int Rows>
-void MultiplyTile(const Int8Product& p, const CodedRows& left, int64_t top, int64_t row,
-                  int64_t column) {
-  constexpr int kVectors = TileColumns<float>(Rows) / kStep;
-  const int64_t lines = CeilDiv(p.depth, 4),
-                width = std::min(p.end - column, TileColumns<float>(Rows));
-  const int8_t *a[Rows], *b[kVectors];
-  Ints sums[Rows][kVectors];
+// Whole vectors of columns, which the tiles of a block of rows go through together.
+struct Strip {
+  const int8_t* codes[4];  // each vector's first line
+  Vec<float> scales[4];
+  int64_t lines;
+};
+
+template <ByteUnit kUnit, int Rows, int Vectors>
+void MultiplyTile(const CodedRows& left, int64_t row, const Strip& strip, RowList<float> c) {
+  const int8_t *a[Rows], *b[Vectors];
+  Ints sums[Rows][Vectors];
   LN_UNROLL
-  for (int v = 0; v < kVectors; ++v) {
-    const int64_t j = column + (v * kStep < width ? v * kStep : 0);  // One past the end is dropped.
-    b[v] = static_cast<const int8_t*>(p.b.codes) + j / kLineColumns * lines * kLine +
-           j % kLineColumns * 4;
+  for (int v = 0; v < Vectors; ++v) {
+    b[v] = strip.codes[v];
     LN_UNROLL
     for (int r = 0; r < Rows; ++r) {
       a[r] = left[row + r];
       sums[r][v] = Ints{} + (ShiftsWeights(kUnit) ? left.starts[row + r] : 0);
-      if (v * kStep % kLineColumns == 0) __builtin_prefetch(p.c[top + row + r] + j, 1);
+      if (v * kStep % kLineColumns == 0) __builtin_prefetch(c[r] + v * kStep, 1);
     }
   }
-  for (int64_t k = 0; k < lines; ++k) {
-    Ints weights[kVectors];
+  for (int64_t k = 0, lines = strip.lines; k < lines; ++k) {
+    Ints weights[Vectors];
     LN_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      if (v * kStep % kLineColumns == 0) Prefetch(b[v] + k * kLine, 512);
+    for (int v = 0; v < Vectors; ++v) {
+      if (v * kStep % kLineColumns == 0) Prefetch(b[v] + k * kLine, 1024);
       std::memcpy(&weights[v], b[v] + k * kLine, kVectorBytes);
       if (ShiftsWeights(kUnit)) weights[v] ^= static_cast<int32_t>(0x80808080);
     }
@@ -158,28 +158,40 @@ void MultiplyTile(const Int8Product& p, const CodedRows& left, int64_t top, int6
       int32_t four;
       std::memcpy(&four, a[r] + 4 * k, 4);
       LN_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
+      for (int v = 0; v < Vectors; ++v) {
         sums[r][v] = AddProducts<kUnit>(sums[r][v], weights[v], Ints{} + four);
       }
     }
   }
-  Vec<float> found[kVectors][Rows];
   LN_UNROLL
-  for (int i = 0; i < Rows * kVectors; ++i) {
-    found[i / Rows][i % Rows] = __builtin_convertvector(sums[i % Rows][i / Rows], Vec<float>);
-  }
-  const float* const scales = static_cast<const float*>(p.b.scales) + column;
   for (int r = 0; r < Rows; ++r) {
-    float *const c = p.c[top + row + r] + column, scale = left.scales[row + r];
-    ForEachVector<float>(width, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
-      lanes.Store(c + j, found[j / kStep][r] * lanes.Load(scales + j) * scale);
-    });
+    float *const to = c[r], scale = left.scales[row + r];
+    LN_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const auto sum = __builtin_convertvector(sums[r][v], Vec<float>);
+      kPadded.Store(to + v * kStep, sum * strip.scales[v] * scale);
+    }
   }
 }
 
+// By height, and last the wide tile of a single row.
 template <ByteUnit kUnit, int... I>
 constexpr auto TilesOf(std::integer_sequence<int, I...>) {
-  return std::array{MultiplyTile<kUnit, I + 1>...};
+  return std::array{MultiplyTile<kUnit, I + 1, kPanelVectors>..., MultiplyTile<kUnit, 1, 4>};
+}
+
+// Vectors past the end repeat the first.
+Strip StripAt(const Int8Product& p, uint64_t column, int64_t width) {
+  Strip strip{{}, {}, CeilDiv(p.depth, 4)};
+  for (int v = 0; v < 4; ++v) {
+    const uint64_t j = column + (v * kStep < width ? v * kStep : 0);
+    strip.codes[v] = static_cast<const int8_t*>(p.b.codes) +
+                     j / kLineColumns * strip.lines * kLine + j % kLineColumns * 4;
+  }
+  ForEachVector<float>(width, [&](int64_t j, auto lanes) LN_ALWAYS_INLINE {
+    strip.scales[j / kStep] = lanes.Load(static_cast<const float*>(p.b.scales) + column + j);
+  });
+  return strip;
 }
 
 }  // namespace
@@ -191,20 +203,24 @@ void Int8Product::Multiply(ByteUnit unit) const {
       TilesOf<kX86 ? ByteUnit::kPairs : ByteUnit::kPlain>(kHeights),
       TilesOf < kRegisters == 32 || kX86 ? ByteUnit::kDot : ByteUnit::kPlain > (kHeights)};
   const auto& tiles = kTiles[static_cast<int>(unit)];
+  const int64_t whole = rows == 1 ? 4 * kStep : kPanel<float>, count = CeilDiv(end - begin, whole);
   CodedRows left(std::min(rows, kBlockRows), depth);
+  // Where the columns end inside a tile, c goes through a padded copy.
+  float padded[kRows][4 * kStep], *spare[kRows];
+  for (int r = 0; r < kRows; ++r) spare[r] = padded[r];
   ForEachShare(rows, kBlockRows, [&](int64_t top, int64_t block) {
     for (int64_t row = 0; row < block; ++row) {
       left.Encode(row, a[top + row], static_cast<const float*>(b.feature_scales));
     }
-    // The shortest tile is the widest, and its neighbours take that width in several goes.
-    const int64_t width = TileColumns<float>(block / CeilDiv(block, kRows));
-    const int64_t count = CeilDiv(end - begin, width);
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t first = begin + (descending ? count - 1 - i : i) * width;
+      const int64_t j = begin + (descending ? count - 1 - i : i) * whole,
+                    width = std::min(whole, end - j);
+      const Strip strip = StripAt(*this, j, width);
       ForEachShare(block, kRows, [&](int64_t row, int64_t height) LN_ALWAYS_INLINE {
-        for (int64_t j = first; j < std::min(first + width, end); j += TileColumns<float>(height)) {
-          tiles[height - 1](*this, left, top, row, j);
-        }
+        const RowList<float> to = c.From(top + row, j);
+        tiles[rows == 1 ? kRows : height - 1](left, row, strip,
+                                              width == whole ? to : RowList<float>{spare});
+        for (int64_t r = 0; width < whole && r < height; ++r) Convert(padded[r], width, to[r]);
       });
     }
   });
