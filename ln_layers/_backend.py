@@ -8,6 +8,7 @@ import numpy as np
 
 from ln_layers._types import (
     CellOptions,
+    Int8Inputs,
     LayerInputs,
     NormOptions,
     SequenceInputs,
@@ -26,6 +27,7 @@ class Device(NamedTuple):
 class Ops(Protocol):
     """The stock ops. One with no comment does what JAX's of that name does."""
 
+    def abs(self, x: Tensor, /) -> Tensor: ...
     def broadcast_to(self, x: Tensor, shape: Sequence, /) -> Tensor: ...
     def clip(self, x: Tensor, low: float, high: float, /) -> Tensor: ...
     def concat(self, tensors: Sequence[Tensor], axis: int, /) -> Tensor: ...
@@ -34,6 +36,7 @@ class Ops(Protocol):
     def matmul(self, a: Tensor, b: Tensor, /) -> Tensor: ...
     def maximum(self, a: Tensor, b: Tensor, /) -> Tensor: ...
     def reshape(self, x: Tensor, shape: Sequence, /) -> Tensor: ...
+    def round(self, x: Tensor, /) -> Tensor: ...
     def rsqrt(self, x: Tensor, /) -> Tensor: ...
     def sigmoid(self, x: Tensor, /) -> Tensor: ...
     def stop_gradient(self, x: Tensor, /) -> Tensor: ...
@@ -100,6 +103,11 @@ class Ops(Protocol):
         differentiating the gradients.
         """
 
+    def inference_only(
+        self, run: Callable[[Any], list[Tensor]], inputs: Int8Inputs, /
+    ) -> list[Tensor]:
+        """`run(inputs)`, with an error for any derivative."""
+
     def may_differentiate(self) -> bool:
         """False where no gradient can follow."""
 
@@ -138,6 +146,10 @@ class Native(Protocol):
     def layer(
         self, inputs: LayerInputs, cell: CellOptions, options: SequenceOptions, training: bool, /
     ) -> tuple[Tensor, list[Tensor]]: ...
+    def int8_layer(
+        self, inputs: Int8Inputs, cell: CellOptions, options: SequenceOptions, /
+    ) -> list[Tensor]:
+        """y and the last states."""
 
     def obstacle(self) -> str | None:
         """Loads what the kernels need, and says why they cannot run, or None."""

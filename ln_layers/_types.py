@@ -79,6 +79,32 @@ class LayerInputs(NamedTuple):
     carry: Tensor = None
 
 
+class Int8Inputs(NamedTuple):
+    """A layer's, with 8-bit matrices. A `kernel` of few features has no codes."""
+
+    states: list[Tensor]
+    params: dict[str, Tensor]
+    x: Tensor
+    recurrent_codes: Tensor
+    recurrent_scales: Tensor
+    kernel: Tensor = None
+    feature_scales: Tensor = None
+    kernel_codes: Tensor = None
+    kernel_scales: Tensor = None
+    projection_codes: Tensor = None
+    projection_scales: Tensor = None
+    zoneout: Tensor = None
+    dropout: Tensor = None
+    mask: Tensor = None
+    reset: Tensor = None
+    input_offset: Tensor = None
+    carry: Tensor = None
+
+
+INT8_HAS_NO_GRADIENT = (
+    "a layer with 8-bit weights is for inference, and has no gradient. Train the model from before "
+    "`quantize`, or freeze this layer and all that comes before it"
+)
 GUARD_IS_FIRST_ORDER = (
     "a number for max_gradient_growth applies to first derivatives in reverse mode only. For "
     "second derivatives or forward mode, leave it at its default"

@@ -64,8 +64,8 @@ def has_kernel(xp: Backend, use: Use, dtype: str, on: Device) -> bool:
         libraries.fall_back(xp.NAME, "its native kernels", obstacle)
     elif on.kind == "cuda" and (obstacle := cuda_obstacle(xp, use, dtype, on)):
         libraries.fall_back(xp.NAME, "its GPU kernels", obstacle)
-    elif (on.kind, dtype) == ("cpu", "bfloat16"):
-        libraries.check_bfloat16()
+    elif on.kind == "cpu" and (dtype == "bfloat16" or use.part == "int8"):
+        libraries.check_products("int8" if use.part == "int8" else dtype)
     return obstacle is None
 
 
@@ -75,6 +75,13 @@ def use_native(xp: Backend, x: Tensor, describe: Callable[[], Use]) -> bool:
         return False
     use = describe() if xp.native.device(x).kind == "cuda" else Use("norm")
     return xp.native.can_run(has_kernel, xp, use, x)
+
+
+def use_native_int8(xp: Backend, x: Tensor) -> bool:
+    """Only a CPU has kernels for 8 bits, and no export keeps them."""
+    if is_standard() or xp.is_exporting() or xp.native.device(x).kind != "cpu":
+        return False
+    return xp.native.can_run(has_kernel, xp, Use("int8"), x)
 
 
 def supports_jit(xp: Backend, part: str, dtype: str) -> bool:

@@ -12,9 +12,11 @@ from ln_layers._native.libraries import libraries
 from ln_layers._spec import MATRICES, CellSpec
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import exported
+from ln_layers._standard import int8 as standard_int8
 from ln_layers._standard import sequence as standard_sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
+    Int8Inputs,
     LayerInputs,
     NormOptions,
     SequenceOptions,
@@ -31,11 +33,21 @@ class Cell(NamedTuple):
     weights: dict[str, Any]
     activations: tuple[Callable, Callable] | None = None  # in place of tanh and sigmoid
 
+    @property
+    def is_int8(self) -> bool:
+        return "recurrent_codes" in self.weights
+
+    @property
+    def features(self) -> int:
+        return self.weights["kernel" if "kernel" in self.weights else "feature_scales"].shape[0]
+
 
 def _weight(xp: Backend, cell: Cell, role: str, x: Tensor) -> Tensor:
     """In the dtype that the kernels take, or None if the cell lacks it."""
     if (given := cell.weights.get(role)) is None:
         return None
+    if role.endswith("codes"):
+        return xp.convert(given, like=x)
     dtype = xp.dtype(x) if role in MATRICES else wide(xp.dtype(x))
     if not isinstance(given, list):
         return arguments.cast(xp, role, given, dtype, x)
@@ -107,12 +119,14 @@ def _is_native(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None 
 def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:
     """The new states, h first."""
     x = arguments.float_tensor(xp, "inputs", x)
-    arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
+    arguments.check_shape(xp, "inputs", x, [None, cell.features])
     states = _states(xp, cell, states, x, 0)
     # On a CPU, a layer of one step is faster than the framework's products. But with a single row
     # each product only reads or writes a matrix, and a framework runs those side by side.
-    native = _is_native(xp, cell, x)
-    if native and (xp.shape(x) or (None,))[0] != 1 and xp.native.device(x).kind == "cpu":
+    native = not cell.is_int8 and _is_native(xp, cell, x)
+    if cell.is_int8 or (
+        native and (xp.shape(x) or (None,))[0] != 1 and xp.native.device(x).kind == "cpu"
+    ):
         options = SequenceOptions(time_major=True, return_sequences=False)
         if noise.zoneout is not None and xp.shape(noise.zoneout):
             noise = noise._replace(zoneout=noise.zoneout[None])
@@ -167,12 +181,13 @@ def sequence(
 ) -> tuple[Tensor, list[Tensor]]:
     """The outputs and the last states."""
     x = arguments.float_tensor(xp, "inputs", x)
-    arguments.check_shape(xp, "inputs", x, [None, None, cell.weights["kernel"].shape[0]])
+    arguments.check_shape(xp, "inputs", x, [None, None, cell.features])
     states = _states(xp, cell, states, x, int(options.time_major))
     mask, reset = step_flags(xp, "mask", mask, x), step_flags(xp, "reset", reset, x)
     time = 1 - options.time_major
     if (
         xp.is_exporting()
+        and not cell.is_int8
         and mask is None
         and reset is None
         and standard_sequence.is_one(xp.size(x, time))
@@ -198,6 +213,8 @@ def _sequence(
 ) -> tuple[Tensor, list[Tensor]]:
     if noise.dropout is not None:
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
+    if cell.is_int8:
+        return _int8_sequence(xp, cell, x, states, options, noise, mask, reset)
 
     whole = LayerInputs(
         states,
@@ -225,3 +242,54 @@ def _sequence(
         options = options._replace(max_gradient_growth=0.0)
     results = standard_sequence.sequence(xp, inputs, cell.spec.cell_options(), options, _math(cell))
     return results.y, results.last_states
+
+
+def _int8_sequence(
+    xp: Backend,
+    cell: Cell,
+    x: Tensor,
+    states: list,
+    options: SequenceOptions,
+    noise: Noise,
+    mask: Tensor,
+    reset: Tensor,
+) -> tuple[Tensor, list[Tensor]]:
+    """In float32, whatever the dtype of x."""
+    if noise.dropconnect is not None:
+        raise ValueError(
+            f"8-bit weights are for inference, got dropconnect={cell.spec.dropconnect} in training"
+        )
+    dtypes = [xp.dtype(tensor) for tensor in (x, *states)]
+    x, zoneout, dropout, *states = [
+        None if tensor is None else xp.cast(tensor, "float32")
+        for tensor in (x, noise.zoneout, noise.recurrent_dropout, *states)
+    ]
+    weights = {
+        role: _weight(xp, cell, role, x) for role in cell.weights if role in Int8Inputs._fields
+    }
+    inputs = Int8Inputs(
+        states,
+        _params(xp, cell, x),
+        x,
+        zoneout=zoneout,
+        dropout=dropout,
+        mask=mask,
+        reset=reset,
+        **weights,
+    )
+    form, loop = cell.spec.cell_options(), options._replace(max_gradient_growth=0.0)
+
+    def run(given: Int8Inputs) -> list[Tensor]:
+        if not cell.activations and choice.use_native_int8(xp, x):
+            return xp.native.int8_layer(given, form, loop)
+        whole, math = standard_int8.decoded(xp, given, _math(cell) or standard_cells.Math.usual(xp))
+        if xp.is_exporting():
+            y, last = exported.layer(xp, whole, form, loop, math)
+        else:
+            y, last, _ = standard_sequence.sequence(
+                xp, standard_sequence.with_input_product(xp, whole), form, loop, math
+            )
+        return [y, *last]
+
+    y, *last = map(xp.cast, xp.inference_only(run, inputs), dtypes)
+    return y, last

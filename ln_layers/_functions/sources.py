@@ -219,8 +219,13 @@ def _our_own(given: Any) -> Translation:
             )
     if not hasattr(holder, "_cell"):
         raise TypeError(f"weights must be a recurrent layer or cell of ln_layers, got a {kind}")
-    if not getattr(holder, "built", True) or (cell := holder._cell()).weights["kernel"] is None:
+    if (
+        not getattr(holder, "built", True)
+        or (cell := holder._cell()).weights.get("kernel", 0) is None
+    ):
         raise ValueError(f"weights must be built, got a {kind} that has never been called")
+    if cell.is_int8:
+        raise ValueError(f"weights must be in floating point, got a quantised {kind}")
     if cell.activations:
         raise ValueError(f"weights must have the default activations, got {cell.activations}")
     spec, weights = cell.spec, {}

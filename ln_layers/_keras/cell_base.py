@@ -11,12 +11,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from ln_layers import _backends, _export, _form, _initial, _migrations
+from ln_layers import _backends, _export, _form, _initial, _int8, _migrations
 from ln_layers._fixed import FixedWeights
 from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
+from ln_layers._keras.quantizing import Quantizable, float_policy
 from ln_layers._keras.wide_state import UncastState
 from ln_layers._spec import MATRICES, OPTIONS, CellSpec, with_options
 from ln_layers._types import Tensor, state_dtypes, wide
@@ -24,6 +25,9 @@ from ln_layers._types import Tensor, state_dtypes, wide
 # Each role's path of attributes. The norms only hold weights, where Addons' files have them.
 _PATHS = {
     **{role: role for role in (*MATRICES, "bias")},
+    # The codes take their matrix's place, so that a file of the other kind never fits.
+    **{role: role for roles in _int8.ROLES.values() for role in roles[1:]},
+    **{roles[0]: matrix for matrix, roles in _int8.ROLES.items()},
     "input_gamma": "kernel_norm.gamma",
     "recurrent_gamma": "recurrent_norm.gamma",
     "gate_gamma": "{placement}_norm.gamma",
@@ -47,10 +51,12 @@ def _in_float32(draw: Callable) -> Callable:
 
 
 @with_options(but=("max_gradient_growth",))
-class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.Layer):
+class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, keras.layers.Layer):
     _part, _state_argument = "step", "states"
     _ATTRIBUTES = {"input_offset": "kernel_offset", "carry": "state_carry"}  # noqa: RUF012
     _family: str
+    _features: int
+    _is_int8 = False
 
     def __init__(
         self, *, norm_gamma_initializer: Any, norm_beta_initializer: Any, **kwargs: Any
@@ -68,7 +74,11 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
             self.output_size, self.state_size = spec.projection_units, spec.state_widths
         for role in self._roles():  # In the order of their weights.
             name, _, attribute = self._place(role).partition(".")
-            common = {"dtype": self.dtype_policy, "trainable": self.trainable, "name": name}
+            common = {
+                "dtype": float_policy(self) if self.quantization_mode else self.dtype_policy,
+                "trainable": self.trainable,
+                "name": name,
+            }
             if attribute == "gamma":  # A GRU's bias serves as its norms' betas.
                 options: dict = {"epsilon": spec.norm_epsilon, "center": self._family == "lstm"}
                 setattr(self, name, Norm(**options, **common))
@@ -80,7 +90,10 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
             self.kernel_offset = Absent(f"input_offset={spec.input_offset!r}", name="kernel_offset")
 
     def _roles(self) -> list[str]:
-        return list(self._spec.shapes(1))
+        if not self._is_int8:
+            return list(self._spec.shapes(1))
+        shapes = self._spec.shapes(self._features)
+        return [role for each in shapes.items() for role in _int8.shapes_for(*each)]
 
     def _place(self, role: str) -> str:
         return _PATHS[role].format(placement=self._spec.norm_placement)
@@ -111,8 +124,16 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
             raise ValueError(f"a step's inputs must be [batch, features], got {tuple(input_shape)}")
         spec, features = self._spec, input_shape[1]
         shapes, bias = spec.shapes(features), _initial.of(spec, "bias", features)
+        if (mode := self.quantization_mode) not in (None, "int8"):
+            raise ValueError(
+                f"dtype can be quantised to 'int8' only, got {self.dtype_policy.name!r}"
+            )
+        self._features, self._is_int8 = features, bool(mode)
+        self._is_quantized = self._is_int8
 
         def weight(role: str, prefix: str, initializer: Any = None) -> keras.Variable:
+            if mode and _int8.is_coded(role, shapes[role]):
+                return self._add_codes(role, shapes[role])
             draw = initializer or getattr(self, f"{prefix}_initializer")
             return self.add_weight(
                 name=role,
@@ -140,6 +161,34 @@ class CellBase(NativeLayer, UncastState, CellNoise, FixedWeights, keras.layers.L
                 holder = getattr(self, self._ATTRIBUTES[role])
                 holder.initial = self._initial_value(role, features)
                 holder.build()
+
+    def _add_codes(self, matrix: str, shape: tuple[int, ...]) -> keras.Variable:
+        """Adds the weights that replace a matrix, as zeros."""
+        for role, own in _int8.shapes_for(matrix, shape).items():
+            dtype = "int8" if role.endswith("codes") else "float32"
+            name, options = _PATHS[role], {"trainable": False, "autocast": False}
+            setattr(self, name, self.add_weight(own, "zeros", dtype, name=name, **options))
+        return getattr(self, matrix)
+
+    def _encode(self) -> None:
+        if not self.built:
+            raise ValueError(f"{self.name} must be built to be quantised")
+        if self._is_int8:
+            raise ValueError(f"{self.path} is already quantised")
+        values = {
+            w.path: keras.ops.convert_to_numpy(keras.ops.cast(w, "float32")) for w in self.weights
+        }
+        _int8.check_finite(values)
+        self._tracker.unlock()
+        for matrix, shape in self._spec.shapes(self._features).items():
+            if _int8.is_coded(matrix, shape):
+                encoded = _int8.encode(matrix, values[getattr(self, matrix).path])
+                delattr(self, matrix)
+                self._add_codes(matrix, shape)
+                for role, value in encoded.items():
+                    self._variable(role).assign(value)
+        self._tracker.lock()
+        self._is_int8 = True
 
     def _default_beta(self, norm: Norm, features: int) -> _initial.Normal:
         """The gates' betas share the bias' noise, and its mean too if there is no bias."""

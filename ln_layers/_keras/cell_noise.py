@@ -33,7 +33,7 @@ class CellNoise:
     recurrent_dropout: float
     dropconnect: float
     zoneout: float
-    recurrent_kernel: Any
+    _spec: Any
     seed_generator: keras.random.SeedGenerator
     _draws: Draws
 
@@ -62,7 +62,7 @@ class CellNoise:
         """Draws what a loop should not draw at each step, and returns the sequence's seed."""
         seed = self._seeds(False)[0]
         if self.dropconnect and self.built:  # type: ignore[attr-defined]
-            self._lasting_mask("dropconnect", seed, self.recurrent_kernel.shape, like)
+            self._lasting_mask("dropconnect", seed, self._spec.shapes(1)["recurrent_kernel"], like)
         return seed
 
     def _seeds(self, wants_own: bool) -> tuple[Any, Any]:
@@ -131,7 +131,7 @@ class CellNoise:
         return noise.Noise(
             lasting("dropout", batch, xp.size(x, -1)),
             lasting("recurrent_dropout", batch, self.output_size),
-            lasting("dropconnect", *self.recurrent_kernel.shape),
+            lasting("dropconnect", *self._spec.shapes(1)["recurrent_kernel"]),
             noise.zoneout_weights(xp, self.zoneout, training, x, self.output_size, uniform),
         )
 

@@ -10,6 +10,7 @@ from ln_layers._functions import arguments, recurrent
 from ln_layers._keras import fused_loop, wide_state
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import CellBase
+from ln_layers._keras.quantizing import Quantizable
 from ln_layers._spec import OPTIONS
 from ln_layers._standard.sequence import without_masked_steps
 from ln_layers._types import Tensor
@@ -42,7 +43,7 @@ class _MaskAndReset(NamedTuple):
 
 
 # Not a subclass of keras.layers.LSTM or GRU: Bidirectional would run those with no norm.
-class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
+class SequenceLayer(NativeLayer, Quantizable, wide_state.UncastState, keras.layers.RNN):
     _part, _state_argument = "sequence", "initial_state"
     _cell_class: type[CellBase]
 
@@ -57,6 +58,7 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
             name="cell",
         )
         super().__init__(cell, **kwargs)
+        self._is_quantized = bool(self.quantization_mode)
         self.input_spec = keras.InputSpec(ndim=3)
         self.max_gradient_growth = arguments.check_growth(
             "max_gradient_growth", max_gradient_growth
@@ -66,6 +68,13 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
                 f"max_gradient_growth={max_gradient_growth!r} cannot apply to the loop over the "
                 "cell that unroll=True asks for"
             )
+
+    def _encode(self) -> None:
+        if not self.cell.built:
+            raise ValueError(f"{self.name} must be built to be quantised")
+        self.cell.quantize("int8")
+        if keras.backend.backend() == "torch":
+            self._track_variables()  # Its `state_dict` would still hold the old matrices.
 
     def _maybe_config_dropout_masks(self, *_: Any) -> None:
         """Keras would draw them even outside training. Both loops draw their own."""
@@ -103,6 +112,8 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
     def get_config(self) -> dict[str, Any]:
         config, cell = super().get_config(), self.cell.get_config()
         del config["cell"]
+        if self.cell._is_int8:  # It may have been quantised alone.
+            config["dtype"] = cell["dtype"]
         config["activity_regularizer"] = keras.regularizers.serialize(self.activity_regularizer)
         config["max_gradient_growth"] = self.max_gradient_growth
         return {**config, **{name: cell[name] for name in self._cell_class._arguments()}}

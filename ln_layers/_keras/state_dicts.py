@@ -20,7 +20,7 @@ def _cells(layer: keras.Layer, prefix: str) -> Iterator[tuple[CellBase, str]]:
 def save(method: Callable, layer: keras.Layer, state: dict, prefix: str, *args: Any) -> None:
     method(layer, state, prefix, *args)
     for cell, key in _cells(layer, prefix):
-        state[key] = cell.kernel.value.new_tensor(cell._form())
+        state[key] = cell._gate_norms()[0].gamma.value.new_tensor(cell._form())
 
 
 def _ending(keys: Iterable[str], path: str) -> list[str]:

@@ -87,7 +87,7 @@ def _keep_the_weights(method: Callable, both: Bidirectional, /, *args: Any, **kw
         return
     copy = both.forward_layer
     if isinstance(given.cell, CellBase) and given.cell.built and not copy.cell.built:
-        copy.cell.build((None, given.cell.kernel.shape[0]))
+        copy.cell.build((None, given.cell._features))
     if given.weights and all(w._value is not None for w in (*given.weights, *copy.weights)):
         copy.set_weights(given.get_weights())
 

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from ln_layers._backend import Ops
 from ln_layers._native.layouts import Kernel
 from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import int8 as standard_int8
 from ln_layers._standard import norm as standard_norm
 from ln_layers._standard import sequence as standard_sequence
 from ln_layers._tables import KINDS
 from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
+    Int8Inputs,
     LayerInputs,
     NormOptions,
     SequenceInputs,
@@ -26,6 +28,7 @@ from ln_layers._types import (
 )
 
 Tensors = dict[str, Tensor]
+_INPUTS = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs, "int8": Int8Inputs}
 NO_GRADIENT = ("zoneout", "dropout", "mask", "reset", "carry")
 FIRST_ORDER_ONLY = (
     "ln-layers' kernels have first derivatives in reverse mode only. For second derivatives or "
@@ -123,20 +126,21 @@ class Call(NamedTuple):
             a = standard_sequence.without_masked_steps(xp, tensors["a"], tensors.get("mask"))
             return {"c": xp.matmul(a, tensors["b"])}
         cell = CellOptions(*(options[name] for name in CellOptions._fields))
-        kind: Any = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs}[
-            self.part
-        ]
+        kind: Any = _INPUTS[self.part]
         params = {name: tensors.get(f"params{i}") for i, name in enumerate(KINDS[cell.cell].params)}
         states = [tensors[f"states{i}"] for i in range(len(KINDS[cell.cell].states))]
         inputs = kind(states, params, *map(tensors.get, kind._fields[2:]))
         if self.part == "step":
             return dict(zip(self.outputs, standard_cells.step(xp, inputs, cell), strict=True))
-        if self.part == "layer":
+        math = standard_cells.Math.usual(xp)
+        if self.part == "int8":
+            inputs, math = standard_int8.decoded(xp, inputs, math)
+        if self.part != "sequence":
             inputs = standard_sequence.with_input_product(xp, inputs)
         loop = SequenceOptions(*(options[name] for name in SequenceOptions._fields))
         loop = loop if guarded else loop._replace(max_gradient_growth=0.0)
         handles: Tensors = {name: tensors[name] for name in ("hu", "projected") if name in tensors}
-        y, last, operands = standard_sequence.sequence(xp, inputs, cell, loop, handles=handles)
+        y, last, operands = standard_sequence.sequence(xp, inputs, cell, loop, math, handles)
         return dict(zip(self.outputs, [y, *last], strict=True)) | operands
 
     def _gradients(self, run: Callable, tensors: Tensors, names: tuple[str, ...]) -> Tensors:
@@ -153,7 +157,9 @@ def _given(**tensors: Tensor) -> Tensors:
     return {name: value for name, value in tensors.items() if value is not None}
 
 
-def _cell_tensors(inputs: StepInputs | SequenceInputs | LayerInputs, cell: CellOptions) -> Tensors:
+def _cell_tensors(
+    inputs: StepInputs | SequenceInputs | LayerInputs | Int8Inputs, cell: CellOptions
+) -> Tensors:
     named: Tensors = dict(zip(inputs._fields, inputs, strict=True))
     states = {f"states{i}": state for i, state in enumerate(named.pop("states"))}
     given = named.pop("params")
@@ -196,6 +202,13 @@ def layer_call(cell: CellOptions, options: SequenceOptions) -> Call:
     return Call(
         "layer", _pairs(cell) + _pairs(options), ("y", *_each_state("new", cell)), ("saved",)
     )
+
+
+def int8_layer(
+    apply: Callable, inputs: Int8Inputs, cell: CellOptions, options: SequenceOptions
+) -> list[Tensor]:
+    call = layer_call(cell, options)._replace(part="int8", saved=())
+    return [*map(apply(call, _cell_tensors(inputs, cell)).get, call.outputs)]
 
 
 def over_time(

@@ -56,11 +56,12 @@ class Libraries:
         """True once for each obstacle, whatever the threads do."""
         return self._told.setdefault(obstacle, mine := object()) is mine
 
-    def check_bfloat16(self) -> None:
+    def check_products(self, dtype: str) -> None:
         """Warns once if the CPU library has given up some of the processor's instructions."""
-        if (problem := self.cpu.ln_bfloat16_problem().decode()) and self.is_news(problem):
+        problem = getattr(self.cpu, f"ln_{dtype}_problem")().decode()
+        if problem and self.is_news(problem):
             warnings.warn(
-                f"ln-layers is using slower instructions for its bfloat16 products: {problem}.",
+                f"ln-layers is using slower instructions for its {dtype} products: {problem}.",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -105,7 +106,8 @@ def _open_into(found: Libraries) -> None:
         )
     reinstall = "reinstall ln-layers with pip's --no-cache-dir"
     found.cpu, found.instruction_set = _open(CPU_LIBRARY, f"Install g++ and make, then {reinstall}")
-    found.cpu.ln_bfloat16_problem.restype = ctypes.c_char_p
+    for text in "bfloat16_problem", "int8_problem", "int8_instructions":
+        getattr(found.cpu, f"ln_{text}").restype = ctypes.c_char_p
     try:
         cure = f"Put nvcc 12 or 13 on PATH, then {reinstall}"
         found.cuda, found.cuda_architectures = _open(CUDA_LIBRARY, cure)

@@ -10,11 +10,16 @@ from ln_layers._types import CellOptions, NormOptions, SequenceInputs, StepInput
 
 
 class Math(NamedTuple):
-    """What a cell with other activations replaces. It passes the fused norm."""
+    """What a cell may replace. One with other activations passes the fused norm."""
 
     activation: Callable[[Tensor], Tensor]
     gate: Callable[[Tensor], Tensor]
     norm: Callable[[Ops, Tensor, Tensor, Tensor, NormOptions], Tensor]
+    factor: Callable[[Ops, Tensor], Tensor] | None = None  # rounds the left of a loop's product
+
+    @staticmethod
+    def usual(xp: Ops) -> "Math":
+        return Math(xp.tanh, xp.sigmoid, cell_norm)
 
 
 class _Step(NamedTuple):
@@ -73,7 +78,7 @@ class _Step(NamedTuple):
 
 
 def _equations(xp: Ops, inputs: Any, options: CellOptions, math: Math | None) -> _Step:
-    math = math or Math(xp.tanh, xp.sigmoid, cell_norm)
+    math = math or Math.usual(xp)
     return _Step(xp, math, options, inputs.params, inputs.carry)
 
 

@@ -144,7 +144,7 @@ def _scan(
 
     def advance(states: list[Tensor], now: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         def multiply(left: Tensor, kernel: Tensor, handle: str) -> Tensor:
-            product = xp.matmul(left, kernel)
+            product = xp.matmul(math.factor(xp, left) if math and math.factor else left, kernel)
             return product + now[handle] if handle in now else product
 
         if "carries" in now:

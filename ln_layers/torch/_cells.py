@@ -36,7 +36,7 @@ class _Cell(Public, Weights):
         if hx is None and (new := self._run_directly([input, *states])) is not None:
             return as_hx(new)
         tensors = self._tensors()
-        x, batched = self._computed(input, tensors["kernel"]), input.dim() == 2
+        x, batched = self._computed(input, tensors.get("kernel", self.form)), input.dim() == 2
         if not batched:
             x, states = x[None], [state[None] for state in states]
         new = recurrent.step(xp, self._cell(tensors), x, states, Noise(zoneout=self._zoneout(x)))

@@ -68,9 +68,12 @@ class _Direction(Weights):
             return noise.drop_mask(xp, rate, list(shape), uniform_beside(x)).to(x.dtype)
 
         cell = shared[0] if shared else self._cell()
-        x, states = self._computed(x, cell.weights["kernel"]), [state[0] for state in states]
+        x, states = (
+            self._computed(x, cell.weights.get("kernel", self.form)),
+            [state[0] for state in states],
+        )
         if not shared:
-            shared += cell, drop_mask(self.dropconnect, *cell.weights["recurrent_kernel"].shape)
+            shared += cell, drop_mask(self.dropconnect, *self._spec.shapes(1)["recurrent_kernel"])
         dropout = drop_mask(self.recurrent_dropout, *states[0].shape)
         drawn = noise.Noise(None, dropout, shared[1], self._zoneout(x))
         y, last = recurrent.sequence(xp, cell, x, states, options, drawn, **flags)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ln_layers import _form, _initial
+from ln_layers import _form, _initial, _int8
 from ln_layers._backends import torch as xp
 from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._migrations import torch_modules as migrations
@@ -29,6 +29,14 @@ _KEYS = {
     "state_gamma": "state_gain",
     "state_beta": "state_shift",
     "input_offset": "offset",
+    # The codes take their matrix's key, so that a `state_dict` of the other kind never fits.
+    "kernel_codes": "weight_ih_t",
+    "recurrent_codes": "weight_hh_t",
+    "projection_codes": "weight_hr_t",
+    "feature_scales": "feature_scales",
+    "kernel_scales": "scales_ih",
+    "recurrent_scales": "scales_hh",
+    "projection_scales": "scales_hr",
 }
 # The options as attributes. `transformers` zeroes the `bias` of any class called "LayerNorm...".
 ATTRIBUTES = {option: name for option, name in NAMES.items() if name != "bias"}
@@ -60,6 +68,8 @@ def _description(spec: CellSpec) -> _direct.Description:
 class Weights(nn.Module):
     """The buffer `form` records what the weights compute, and holds the role `carry`."""
 
+    _int8_roles: tuple[str, ...] = ()  # all of its roles, once it is quantised
+
     def __init__(self, spec: CellSpec, input_size: int, device: Any, dtype: Any) -> None:
         super().__init__()
         self._spec, self.input_size = spec, arguments.check_size("input_size", input_size)
@@ -85,6 +95,8 @@ class Weights(nn.Module):
 
     def reset_parameters(self) -> None:
         """Draws initial values by the rule of the Keras layers."""
+        if self._int8_roles:
+            raise ValueError("8-bit weights have no initial values: quantise a new module instead")
         for role, shape in _shapes(self._spec, self.input_size).items():
             # Drawn whole, since the parameter may be one shard. QR has no 16 bits.
             like = getattr(self, _KEYS[role])
@@ -112,6 +124,26 @@ class Weights(nn.Module):
         else:
             _serial.copy_(target, value)
 
+    def _encode(self, name: str) -> None:
+        """Gives this copy, which is known as `name`, 8-bit matrices."""
+        if self._int8_roles:
+            raise ValueError(f"{name} is already quantised")
+        tensors, roles = self._tensors(), []
+        values = {role: tensor.detach().float().cpu().numpy() for role, tensor in tensors.items()}
+        _int8.check_finite({f"{name}.{_KEYS[role]}": value for role, value in values.items()})
+        for role, value in values.items():
+            roles += _int8.shapes_for(role, value.shape)
+            if not _int8.is_coded(role, value.shape):
+                continue
+            if (key := _KEYS[role]) not in self._parameters:
+                raise ValueError(
+                    f"{name}.{key} must be a plain parameter: remove its parametrization or pruning first"
+                )
+            delattr(self, key)
+            for part, array in _int8.encode(role, value).items():
+                self.register_buffer(_KEYS[part], torch.tensor(array, device=tensors[role].device))
+        self._int8_roles = tuple(roles)
+
     def _untrained(self) -> dict[str, torch.Tensor]:
         buffers = {key: self._buffers.get(key) for key in ("offset", "form")}
         return {key: buffer for key, buffer in buffers.items() if buffer is not None}
@@ -132,7 +164,9 @@ class Weights(nn.Module):
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         """By role. Each is read once for a call, since reading may run a parametrization."""
-        return {role: getattr(self, _KEYS[role]) for role in _shapes(self._spec, 1)}
+        return {
+            role: getattr(self, _KEYS[role]) for role in self._int8_roles or _shapes(self._spec, 1)
+        }
 
     def _cell(self, tensors: dict[str, torch.Tensor] | None = None) -> recurrent.Cell:
         weights = dict(tensors or self._tensors())
@@ -151,7 +185,7 @@ class Weights(nn.Module):
         """On x and the states, if the short way is open: see `_direct`. Otherwise None."""
         spec = self._spec
         noisy = spec.zoneout or (self.training and (spec.dropconnect or spec.recurrent_dropout))
-        if noisy or not _direct.is_open():
+        if noisy or self._int8_roles or not _direct.is_open():
             return None
         cell, own = _description(spec), {**self._parameters, **self._buffers}
         if not spec.use_bias:
@@ -182,9 +216,9 @@ class Weights(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.pickled_weights(state))
 
-    def _computed(self, x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
+    def _computed(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         """The input in the dtype that the work is done in."""
-        x, device, own = arguments.float_tensor(xp, "input", x), x.device.type, kernel.dtype
+        x, device, own = arguments.float_tensor(xp, "input", x), x.device.type, weight.dtype
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         if autocast and torch.float64 not in (x.dtype, own):
             return x.to(torch.get_autocast_dtype(device))
@@ -198,7 +232,10 @@ class Weights(nn.Module):
 
     def extra_repr(self) -> str:
         projection = f", proj_size={self.proj_size}" if self.proj_size else ""
-        return f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
+        return (
+            f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
+            + ", int8" * bool(self._int8_roles)
+        )
 
 
 def uniform_beside(x: torch.Tensor) -> noise.Uniform:

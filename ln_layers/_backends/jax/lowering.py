@@ -76,6 +76,7 @@ def _lower(context: Any, *values: Any, native: Any, kernel: Kernel, names: tuple
     given = {n: Layout(a.shape, a.dtype.name) for n, a in zip(names, context.avals_in, strict=True)}
     (problem, shapes), module = layouts.describe(kernel, given), context.module_context
     stays_native = not module.lowering_parameters.for_export
+    stays_native &= kernel.name != "int8_forward" or tuple(module.platforms) == ("cpu",)
     # A layer's call is traced only for a CPU, so this card has not been checked.
     if stays_native and "x" in given and "kind" in problem and "cuda" in module.platforms:
         xp, use = _backends.named("jax"), Use.of_layer(problem)

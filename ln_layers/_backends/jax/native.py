@@ -42,6 +42,7 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
 
 norm, step = functools.partial(calls.norm, _apply), functools.partial(calls.step, _apply)
 sequence = layer = functools.partial(calls.over_time, _apply)
+int8_layer = functools.partial(calls.int8_layer, _apply)
 
 
 @functools.cache

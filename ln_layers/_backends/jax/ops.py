@@ -11,12 +11,13 @@ import jax.numpy as jnp
 
 from ln_layers._backends.jax import derivatives, explicit, manual
 from ln_layers._export import is_exporting as is_exporting
-from ln_layers._types import GUARD_IS_FIRST_ORDER
+from ln_layers._types import GUARD_IS_FIRST_ORDER, INT8_HAS_NO_GRADIENT
 
 concat, cumsum, flip, matmul, sum = jnp.concatenate, jnp.cumsum, jnp.flip, jnp.matmul, jnp.sum
 reshape, transpose, where, add_alike = jnp.reshape, jnp.transpose, jnp.where, jnp.add
 maximum, at_least, stop_gradient = jnp.maximum, jnp.maximum, jax.lax.stop_gradient
 rsqrt, sigmoid, tanh, clip = jax.lax.rsqrt, jax.nn.sigmoid, jnp.tanh, jnp.clip
+abs, round = jnp.abs, jnp.round
 mean, amin, amax = (functools.partial(f, keepdims=True) for f in (jnp.mean, jnp.min, jnp.max))
 add_n, broadcast_to = functools.partial(functools.reduce, jnp.add), jnp.broadcast_to
 
@@ -99,6 +100,10 @@ def alter_gradients(
     )
     outputs = identity(derivatives.mapped_alike(dict(enumerate(manual.varying(tensors, tensors)))))
     return [outputs[name] for name in names]
+
+
+def inference_only(run: Callable, inputs: Any) -> list[jax.Array]:
+    return list(run(derivatives.forbid(inputs, INT8_HAS_NO_GRADIENT)))
 
 
 def may_differentiate() -> bool:

@@ -16,6 +16,7 @@ from ln_layers._backends.tensorflow.devices import CPU as CPU
 from ln_layers._backends.tensorflow.devices import device as device
 from ln_layers._backends.tensorflow.gradients import under_xla
 from ln_layers._backends.tensorflow.loading import kernels
+from ln_layers._backends.tensorflow.native_cells import int8_layer as int8_layer
 from ln_layers._backends.tensorflow.native_cells import over_time
 from ln_layers._backends.tensorflow.native_cells import step as step
 from ln_layers._backends.tensorflow.native_norm import norm as norm

@@ -15,6 +15,7 @@ from ln_layers._tables import KINDS
 from ln_layers._types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
+    Int8Inputs,
     LayerInputs,
     SequenceInputs,
     SequenceOptions,
@@ -35,7 +36,9 @@ def _parameter_names(cell: CellOptions) -> list[str]:
     return list(KINDS[cell.cell].parameter_shapes(1, cell.normalize_input))
 
 
-def _for_op(inputs: StepInputs | SequenceInputs | LayerInputs, cell: CellOptions) -> Named:
+def _for_op(
+    inputs: StepInputs | SequenceInputs | LayerInputs | Int8Inputs, cell: CellOptions
+) -> Named:
     named = {
         k: listed(v) if k in inputs._field_defaults else v for k, v in inputs._asdict().items()
     }
@@ -93,6 +96,13 @@ def over_time(
         **{"is_the_check": checks.is_checking()} if whole else {},
     )
     return results.y, joined(results._asdict())["new_states" if whole else "last_states"]
+
+
+def int8_layer(inputs: Int8Inputs, cell: CellOptions, options: SequenceOptions) -> list[tf.Tensor]:
+    tensors = _for_op(inputs, cell)
+    del tensors["wide_states"]
+    y, last = kernels.ops.ln_layers_int8_layer(**tensors, **_attributes(cell), **options._asdict())
+    return [y, *last]
 
 
 @gradients.register("LnLayersCellStep")

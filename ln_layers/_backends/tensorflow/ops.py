@@ -8,9 +8,9 @@ import tensorflow as tf
 from ln_layers import _export
 from ln_layers._backends.tensorflow import gradients
 from ln_layers._export import is_exporting as is_exporting
-from ln_layers._types import GUARD_IS_FIRST_ORDER
+from ln_layers._types import GUARD_IS_FIRST_ORDER, INT8_HAS_NO_GRADIENT
 
-concat, cumsum, maximum = tf.concat, tf.cumsum, tf.maximum
+concat, cumsum, maximum, abs, round = tf.concat, tf.cumsum, tf.maximum, tf.abs, tf.round
 reshape, transpose, stop_gradient = tf.reshape, tf.transpose, tf.stop_gradient
 rsqrt, sigmoid, tanh, at_least = tf.math.rsqrt, tf.sigmoid, tf.tanh, tf.maximum
 add_n, broadcast_to, sum, clip = tf.add_n, tf.broadcast_to, tf.reduce_sum, tf.clip_by_value
@@ -176,6 +176,12 @@ def alter_gradients(
         return [tf.identity(t) for t in given], gradient
 
     return list(identity(*tensors))
+
+
+def inference_only(run: Callable, inputs: Any) -> list[tf.Tensor]:
+    if is_exporting() or not may_differentiate():
+        return list(run(inputs))
+    return [tf.raw_ops.PreventGradient(input=y, message=INT8_HAS_NO_GRADIENT) for y in run(inputs)]
 
 
 def may_differentiate() -> bool:

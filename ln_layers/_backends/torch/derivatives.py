@@ -1,11 +1,12 @@
-"""The identity with another gradient, which the guard on standard ops is made of."""
+"""The identity with another gradient, as the guard on standard ops needs, or with none."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
+from torch.utils._pytree import tree_leaves
 
-from ln_layers._types import GUARD_IS_FIRST_ORDER
+from ln_layers._types import GUARD_IS_FIRST_ORDER, INT8_HAS_NO_GRADIENT
 
 
 class _Final(torch.autograd.Function):
@@ -73,3 +74,45 @@ def alter_gradients(
     if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
         return tensors
     return list(_Altered.apply(backward, first_order_only, *tensors))
+
+
+# An operator, so that a compiled program fails when its backward pass runs, not when it is traced.
+torch.library.define("ln_layers::no_gradient", "(Tensor upstream, Tensor like) -> Tensor")
+torch.library.register_fake("ln_layers::no_gradient", lambda _, like: torch.empty_like(like))
+
+
+@torch.library.impl("ln_layers::no_gradient", "CompositeExplicitAutograd")
+def _no_gradient(*_: Any) -> NoReturn:
+    raise NotImplementedError(INT8_HAS_NO_GRADIENT)
+
+
+class _Refused(torch.autograd.Function):
+    """Ties a result to the inputs that it was computed from."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(result: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+        return result.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, _: Any) -> None:
+        ctx.likes = [tensor.detach() for tensor in inputs]
+
+    @staticmethod
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple:
+        return tuple(torch.ops.ln_layers.no_gradient(upstream, like) for like in ctx.likes)
+
+
+def inference_only(run: Callable, inputs: Any) -> list[torch.Tensor]:
+    if torch.autograd.forward_ad._current_level >= 0:  # Forward mode.
+        raise NotImplementedError(INT8_HAS_NO_GRADIENT)
+    if not torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_exporting():
+        return list(run(inputs))
+    with torch.no_grad():
+        results = run(inputs)
+    sources = [t for t in tree_leaves(inputs) if t is not None and t.is_floating_point()]
+    # Under `vmap` no tensor says that it needs a gradient. The compiler fails where none does.
+    if torch.compiler.is_compiling() and not any(tensor.requires_grad for tensor in sources):
+        return list(results)
+    return [_Refused.apply(result, *sources) for result in results]

@@ -17,13 +17,14 @@ from ln_layers._backends.torch.random import uniform as uniform
 
 concat, cumsum, sum, maximum = torch.cat, torch.cumsum, torch.sum, torch.maximum
 reshape, transpose, where, add_alike = torch.reshape, torch.permute, torch.where, torch.add
-at_least, stop_gradient = torch.clamp_min, torch.detach
+at_least, stop_gradient, abs, round = torch.clamp_min, torch.detach, torch.abs, torch.round
 rsqrt, sigmoid, tanh, clip = torch.rsqrt, torch.sigmoid, torch.tanh, torch.clamp
 mean, amin, amax = (
     functools.partial(f, keepdim=True) for f in (torch.mean, torch.amin, torch.amax)
 )
 add_n, broadcast_to = functools.partial(functools.reduce, torch.add), torch.broadcast_to
 alter_gradients, may_differentiate = derivatives.alter_gradients, torch.is_grad_enabled
+inference_only = derivatives.inference_only
 
 
 def convert(value: Any, dtype: str | None = None, like: torch.Tensor | None = None) -> torch.Tensor:
