@@ -11,23 +11,24 @@ from typing import Any
 import keras
 import numpy as np
 
-from ln_layers import _backends, _export, _form, _initial, _int8, _migrations
-from ln_layers._fixed import FixedWeights
+from ln_layers import _backends, _migrations
 from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
 from ln_layers._keras.quantizing import Quantizable, float_policy
 from ln_layers._keras.wide_state import UncastState
-from ln_layers._spec import MATRICES, OPTIONS, CellSpec, with_options
-from ln_layers._types import Tensor, state_dtypes, wide
+from ln_layers._spec import MATRICES, OPTIONS, CellSpec, form, initial, int8, with_options
+from ln_layers._spec.types import Tensor, state_dtypes, wide
+from ln_layers._standard import exporting
+from ln_layers._weights.fixed import FixedWeights
 
 # Each role's path of attributes. The norms only hold weights, where Addons' files have them.
 _PATHS = {
     **{role: role for role in (*MATRICES, "bias")},
     # The codes take their matrix's place, so that a file of the other kind never fits.
-    **{role: role for roles in _int8.ROLES.values() for role in roles[1:]},
-    **{roles[0]: matrix for matrix, roles in _int8.ROLES.items()},
+    **{role: role for roles in int8.ROLES.values() for role in roles[1:]},
+    **{roles[0]: matrix for matrix, roles in int8.ROLES.items()},
     "input_gamma": "kernel_norm.gamma",
     "recurrent_gamma": "recurrent_norm.gamma",
     "gate_gamma": "{placement}_norm.gamma",
@@ -93,7 +94,7 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         if not self._is_int8:
             return list(self._spec.shapes(1))
         shapes = self._spec.shapes(self._features)
-        return [role for each in shapes.items() for role in _int8.shapes_for(*each)]
+        return [role for each in shapes.items() for role in int8.shapes_for(*each)]
 
     def _place(self, role: str) -> str:
         return _PATHS[role].format(placement=self._spec.norm_placement)
@@ -116,14 +117,14 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         terms = self.bias, *(norm.beta for norm in self._gate_norms())
         return [term for term in terms if term is not None]
 
-    def _bias_initializer(self, default: _initial.Normal) -> Callable:
+    def _bias_initializer(self, default: initial.Normal) -> Callable:
         raise NotImplementedError
 
     def build(self, input_shape: Any) -> None:
         if len(input_shape) != 2 or input_shape[1] is None:
             raise ValueError(f"a step's inputs must be [batch, features], got {tuple(input_shape)}")
         spec, features = self._spec, input_shape[1]
-        shapes, bias = spec.shapes(features), _initial.of(spec, "bias", features)
+        shapes, bias = spec.shapes(features), initial.of(spec, "bias", features)
         if (mode := self.quantization_mode) not in (None, "int8"):
             raise ValueError(
                 f"dtype can be quantised to 'int8' only, got {self.dtype_policy.name!r}"
@@ -132,7 +133,7 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         self._is_quantized = self._is_int8
 
         def weight(role: str, prefix: str, initializer: Any = None) -> keras.Variable:
-            if mode and _int8.is_coded(role, shapes[role]):
+            if mode and int8.is_coded(role, shapes[role]):
                 return self._add_codes(role, shapes[role])
             draw = initializer or getattr(self, f"{prefix}_initializer")
             return self.add_weight(
@@ -152,7 +153,7 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         )
         for role, shape in shapes.items():
             if role.endswith("gamma"):
-                norm, gamma = self._norm(role), _initial.of(spec, role, features)
+                norm, gamma = self._norm(role), initial.of(spec, role, features)
                 norm.gamma_initializer = self.norm_gamma_initializer or drawing(*gamma)
                 beta = self._default_beta(norm, features)
                 norm.beta_initializer = self.norm_beta_initializer or drawing(*beta)
@@ -164,7 +165,7 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
 
     def _add_codes(self, matrix: str, shape: tuple[int, ...]) -> keras.Variable:
         """Adds the weights that replace a matrix, as zeros."""
-        for role, own in _int8.shapes_for(matrix, shape).items():
+        for role, own in int8.shapes_for(matrix, shape).items():
             dtype = "int8" if role.endswith("codes") else "float32"
             name, options = _PATHS[role], {"trainable": False, "autocast": False}
             setattr(self, name, self.add_weight(own, "zeros", dtype, name=name, **options))
@@ -178,11 +179,11 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         values = {
             w.path: keras.ops.convert_to_numpy(keras.ops.cast(w, "float32")) for w in self.weights
         }
-        _int8.check_finite(values)
+        int8.check_finite(values)
         self._tracker.unlock()
         for matrix, shape in self._spec.shapes(self._features).items():
-            if _int8.is_coded(matrix, shape):
-                encoded = _int8.encode(matrix, values[getattr(self, matrix).path])
+            if int8.is_coded(matrix, shape):
+                encoded = int8.encode(matrix, values[getattr(self, matrix).path])
                 delattr(self, matrix)
                 self._add_codes(matrix, shape)
                 for role, value in encoded.items():
@@ -190,23 +191,23 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         self._tracker.lock()
         self._is_int8 = True
 
-    def _default_beta(self, norm: Norm, features: int) -> _initial.Normal:
+    def _default_beta(self, norm: Norm, features: int) -> initial.Normal:
         """The gates' betas share the bias' noise, and its mean too if there is no bias."""
         if norm not in (norms := self._gate_norms()):
-            return _initial.of(self._spec, "state_beta", features)
-        mean, deviation = _initial.of(self._spec, "bias", features)
+            return initial.of(self._spec, "state_beta", features)
+        mean, deviation = initial.of(self._spec, "bias", features)
         share = 0 if self._spec.use_bias else 1 / len(norms)
-        return _initial.Normal(share * mean, deviation / math.sqrt(len(norms)))
+        return initial.Normal(share * mean, deviation / math.sqrt(len(norms)))
 
     def _cell(self) -> recurrent.Cell:
         weights = {role: self._variable(role) for role in self._roles()}
         weights["bias"] = self._bias_terms() or None
         spec = self._spec
         on_tensorflow = keras.backend.backend() == "tensorflow"
-        if spec.has_carry and on_tensorflow and _export.is_in_the_exporters_own_graph():
+        if spec.has_carry and on_tensorflow and exporting.is_in_the_exporters_own_graph():
             # tf2onnx would keep the choice between the two carries as ops of every step.
             with importlib.import_module("tensorflow").init_scope():
-                spec = dataclasses.replace(spec, normalize_carry=bool(self._form()[_form.CARRY]))
+                spec = dataclasses.replace(spec, normalize_carry=bool(self._form()[form.CARRY]))
             del weights["carry"]
         return recurrent.Cell(spec, weights, self._other_activations())
 
@@ -236,8 +237,8 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         parts = [part for part in self._layers if isinstance(part, Part)]
         with Loading(self.weights, parts).step():
             arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118
-            form = arrays.pop("form", None)
-            carry = None if form is None else _form.check(self._spec, form)
+            record = arrays.pop("form", None)
+            carry = None if record is None else form.check(self._spec, record)
             super().load_own_variables(arrays)
             self._begin_loading()
             if carry is not None:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import keras
 
 from ln_layers import _backends, _migrations
-from ln_layers._functions import arguments, recurrent
+from ln_layers._functions import recurrent
 from ln_layers._keras import fused_loop, wide_state
 from ln_layers._keras.base import Class, NativeLayer, as_float, attached_mask
 from ln_layers._keras.cell_base import CellBase
 from ln_layers._keras.quantizing import Quantizable
-from ln_layers._spec import OPTIONS
+from ln_layers._spec import OPTIONS, scalars
+from ln_layers._spec.types import Tensor
 from ln_layers._standard.sequence import without_masked_steps
-from ln_layers._types import Tensor
 
 
 def _of_the_cell(name: str) -> property:
@@ -60,9 +60,7 @@ class SequenceLayer(NativeLayer, Quantizable, wide_state.UncastState, keras.laye
         super().__init__(cell, **kwargs)
         self._is_quantized = bool(self.quantization_mode)
         self.input_spec = keras.InputSpec(ndim=3)
-        self.max_gradient_growth = arguments.check_growth(
-            "max_gradient_growth", max_gradient_growth
-        )
+        self.max_gradient_growth = scalars.check_growth("max_gradient_growth", max_gradient_growth)
         if self.unroll and isinstance(self.max_gradient_growth, float):
             raise ValueError(
                 f"max_gradient_growth={max_gradient_growth!r} cannot apply to the loop over the "

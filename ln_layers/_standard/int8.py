@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ln_layers._backend import Ops
+from ln_layers._spec.backend import Ops
+from ln_layers._spec.types import Int8Inputs, LayerInputs, Tensor
 from ln_layers._standard.cells import Math
-from ln_layers._types import Int8Inputs, LayerInputs, Tensor
 
 
 def _rounded(xp: Ops, rows: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ln_layers._types import GUARD_IS_FIRST_ORDER, INT8_HAS_NO_GRADIENT
+from ln_layers._spec.types import GUARD_IS_FIRST_ORDER, INT8_HAS_NO_GRADIENT
 
 
 class _Final(torch.autograd.Function):
