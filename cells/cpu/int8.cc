@@ -24,6 +24,13 @@ constexpr bool kX86 = false;
 // start at -128 times the sum of its codes.
 constexpr bool ShiftsWeights(ByteUnit unit) { return kX86 && unit != ByteUnit::kPlain; }
 
+#ifdef LN_TARGET_NEON
+// An assembler takes sdot by name only for a whole file of Armv8.2, so it is written as a number.
+asm(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+    ".set .Lnumber_v\\n, \\n\n"
+    ".endr");
+#endif
+
 // Adds each lane's four products to its sum.
 template <ByteUnit kUnit>
 LN_INLINE Ints AddProducts(Ints sum, Ints weights, Ints codes) {
@@ -52,7 +59,7 @@ LN_INLINE Ints AddProducts(Ints sum, Ints weights, Ints codes) {
   }
 #elif defined(LN_TARGET_NEON)
   if constexpr (kUnit == ByteUnit::kDot) {
-    asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+    asm(".inst 0x4e809400 | .Lnumber_%2 << 16 | .Lnumber_%1 << 5 | .Lnumber_%0  // sdot"
         : "+w"(sum)
         : "w"(weights), "w"(codes));
     return sum;

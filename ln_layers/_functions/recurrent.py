@@ -48,7 +48,7 @@ def _weight(xp: Backend, cell: Cell, role: str, x: Tensor) -> Tensor:
     if (given := cell.weights.get(role)) is None:
         return None
     if role.endswith("codes"):
-        return xp.convert(given, like=x)
+        return arguments.tensor(xp, given, x)
     dtype = xp.dtype(x) if role in MATRICES else wide(xp.dtype(x))
     if not isinstance(given, list):
         return arguments.cast(xp, role, given, dtype, x)

@@ -59,7 +59,7 @@ def _cell(options: Problem, given: Mapping[str, Layout]) -> tuple[Problem, dict[
     wide_state = "states1" in given and given["states1"].dtype != dtype
     dtypes["C"] = dtypes["P" if wide_state else "T"]
     record = kind.record_width(units, projection, wide_state)
-    sizes = _tables.with_blocks(sizes | {"F": grid[-1], "L": steps, "W": record})
+    sizes = tables.with_blocks(sizes | {"F": grid[-1], "L": steps, "W": record})
     grid_axes = ("SB" if time_major else "BS") if sequence else "B"
 
     def layout(slot: str, axes: str) -> Layout:

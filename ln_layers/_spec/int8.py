@@ -43,7 +43,7 @@ def encode(role: str, matrix: np.ndarray) -> dict[str, np.ndarray]:
     shapes, matrix = shapes_for(role, matrix.shape), matrix.astype("float64")
     features = []
     if role == "kernel":
-        # A large feature tends to have small weights. Moving their size to the input evens out both.
+        # A large feature tends to have small weights. Moving their size to x evens out both.
         sizes = np.abs(matrix).max(1)
         features = [_divided(sizes, sizes.max())]
         matrix = _divided(matrix, features[0][:, None])

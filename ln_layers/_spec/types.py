@@ -103,7 +103,7 @@ class Int8Inputs(NamedTuple):
 
 INT8_HAS_NO_GRADIENT = (
     "a layer with 8-bit weights is for inference, and has no gradient. Train the model from before "
-    "`quantize`, or freeze this layer and all that comes before it"
+    "`quantize`. To train what follows it, freeze the rest and stop the gradient at its outputs"
 )
 GUARD_IS_FIRST_ORDER = (
     "a number for max_gradient_growth applies to first derivatives in reverse mode only. For "

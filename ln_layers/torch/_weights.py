@@ -136,7 +136,7 @@ class Weights(nn.Module):
                 continue
             if (key := _KEYS[role]) not in self._parameters:
                 raise ValueError(
-                    f"{name}.{key} must be a plain parameter: remove its parametrization or pruning first"
+                    f"{name}.{key} must be a plain parameter: remove its parametrization first"
                 )
             delattr(self, key)
             for part, array in int8.encode(role, value).items():

@@ -50,3 +50,20 @@ class Reference:
         sure = ~self.doubtful
         assert_close(np.asarray(actual)[sure], expected[sure], 5e-5, name)
         assert_close(actual, expected, 0.1, name)
+
+
+def of_roles(spec, weights, x, states, **options):
+    """The `Reference` for a quantised cell's float64 weights, each under its name in C."""
+
+    def matrix(name, depth):
+        scales = weights.pop(f"{name}_scales")
+        return unpack(weights.pop(f"{name}_codes"), depth, len(scales)) * scales
+
+    feature_scales = weights.pop("feature_scales", None)
+    kernel = weights.pop("kernel") if feature_scales is None else matrix("kernel", x.shape[-1])
+    recurrent = matrix("recurrent", states[0].shape[1])
+    if spec.projection_units:
+        weights["projection_kernel"] = matrix("projection", spec.units)
+    options |= {"input_offset": weights.pop("input_offset", 0), "zoneout": spec.zoneout}
+    options |= {"normalize_carry": spec.normalize_carry, "cell_clip": spec.cell_clip}
+    return Reference(spec.kind, x, kernel, feature_scales, recurrent, states, weights, **options)
