@@ -50,6 +50,7 @@ PROCESSES: dict[str, tuple[str, str, dict[str, str]]] = {
     "torch": ("pytorch", "torch", {}),
     "torch-thp": ("pytorch", "torch", {"THP_MEM_ALLOC_ENABLE": "1"}),
     "torch-modules": ("torch_modules", "torch", {"LN_LAYERS_KERNELS": "require"}),
+    "int8": ("int8", "onnxruntime", {"LN_LAYERS_KERNELS": "require"}),
     "peak": ("peak", "numpy", {}),
 }
 

@@ -148,3 +148,36 @@ def text_stream(layer: Layer, seed: int, corpus: Path) -> list[float]:
     short_x, short_y = (a[:, 1000:].reshape(-1, 100) for a in (x, y))
     losses = _nats(y, _predict(model, x))[:, 1000:], _nats(short_y, _predict(model, short_x))
     return [float(np.mean(loss)) for loss in losses]
+
+
+def _before_and_after_quantizing(model: keras.Model, score: Callable[[], list]) -> list:
+    before = score()
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.RNN):
+            layer.quantize("int8")
+    return list(zip(before, score(), strict=True))
+
+
+def int8_text(layer: Layer, corpus: Path) -> list:
+    """Nats a byte in float32 and in 8 bits: in windows of 100, and in streams of 10,000."""
+    model, batch = _byte_model(layer, 0, 2), _sampler(_bytes(corpus, "train.tsv"), 0)
+    _train(model, _nats, _adam(3e-3, 2000, 0.1), batch, 2000)
+    x, y = _windows(_bytes(corpus, "dev.tsv"), 10_000 * np.arange(10), 10_000)
+    cuts = [(x.reshape(-1, length), y.reshape(-1, length)) for length in (100, 10_000)]
+    return _before_and_after_quantizing(
+        model, lambda: [float(np.mean(_nats(y, _predict(model, x)))) for x, y in cuts]
+    )
+
+
+def int8_raw(layer: Layer, features: int) -> list:
+    """The error in float32 and in 8 bits, where the target follows a small feature and half of the
+    others are 1,000 times as large. It trains on even features, whose scaling then joins the kernel.
+    """
+    rng, sizes = np.random.default_rng(0), np.resize(np.float32([1, 1000]), features)
+    draw = functools.partial(tasks.draw, "next_value", rng, features=features)
+    x, y = draw(1000)
+    model = _regressor(layer, 0, x, y)
+    _train(model, tf.math.squared_difference, _adam(3e-3, 600, 0), lambda: draw(64), 600)
+    kernel = model.layers[0].cell.kernel
+    kernel.assign(kernel / sizes[:, None])
+    return _before_and_after_quantizing(model, lambda: [_unexplained(model, x * sizes, y)])

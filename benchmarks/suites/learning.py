@@ -82,3 +82,29 @@ def text(harness: Harness) -> Iterator[Table]:
     rows = _grid(harness, "text", FORMS, cases, max, SEEDS[:1])
     yield Table("Text with the other forms, one seed", "nats a byte", rows, {})
     yield _stream(harness, "text_stream", "A stream of text", "nats a byte", corpus=corpus)
+
+
+def int8_accuracy(harness: Harness) -> Iterator[Table]:
+    """Trained models, before and after `quantize`."""
+    if (corpus := harness.corpus) is None:
+        raise SystemExit(
+            "--suite int8_accuracy needs --corpus, a folder with train.tsv and dev.tsv"
+        )
+    for function, unit, titles, case in [
+        ("int8_text", "nats a byte", ["windows of 100", "streams of 10,000"], {"corpus": corpus}),
+        *(
+            ("int8_raw", "squared error over the variance", [f"{n} raw features"], {"features": n})
+            for n in (8, 80)
+        ),
+    ]:
+        found = harness.each("learning", function, [{"layer": v, **case} for v in OURS.values()])
+        for i, title in enumerate(titles):
+            rows = {
+                name: {
+                    "float32": f[i][0],
+                    "int8": f[i][1],
+                    "change in %": 100 * (f[i][1] / f[i][0] - 1),
+                }
+                for name, f in zip(OURS, found, strict=True)
+            }
+            yield Table(f"In 8 bits: {title}", unit, rows, {})
