@@ -1,4 +1,4 @@
-"""Inference in 8 bits: `ln_layers.torch.quantize`, and the quantisers of PyTorch and ONNX Runtime."""
+"""Inference in 8 bits, from our quantiser and from those of PyTorch and ONNX Runtime."""
 
 import tempfile
 import warnings

@@ -170,8 +170,9 @@ def int8_text(layer: Layer, corpus: Path) -> list:
 
 
 def int8_raw(layer: Layer, features: int) -> list:
-    """The error in float32 and in 8 bits, where the target follows a small feature and half of the
-    others are 1,000 times as large. It trains on even features, whose scaling then joins the kernel.
+    """The error in float32 and in 8 bits, where every second feature is 1,000 times as large.
+
+    The target follows a small one. Training is on even features, and the kernel is then rescaled.
     """
     rng, sizes = np.random.default_rng(0), np.resize(np.float32([1, 1000]), features)
     draw = functools.partial(tasks.draw, "next_value", rng, features=features)

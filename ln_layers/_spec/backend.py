@@ -128,6 +128,9 @@ class Native(Protocol):
     """The kernels with their gradients, and where they can run."""
 
     CPU: Device
+    # The part that runs a sequence on each kind of device: "layer" makes x W itself, and "sequence"
+    # follows the framework's own product.
+    LOOP: dict[str, str]
 
     def norm(
         self,
@@ -144,12 +147,13 @@ class Native(Protocol):
         self, inputs: SequenceInputs, cell: CellOptions, options: SequenceOptions, training: bool, /
     ) -> tuple[Tensor, list[Tensor]]: ...
     def layer(
-        self, inputs: LayerInputs, cell: CellOptions, options: SequenceOptions, training: bool, /
+        self,
+        inputs: LayerInputs | Int8Inputs,
+        cell: CellOptions,
+        options: SequenceOptions,
+        training: bool,
+        /,
     ) -> tuple[Tensor, list[Tensor]]: ...
-    def int8_layer(
-        self, inputs: Int8Inputs, cell: CellOptions, options: SequenceOptions, /
-    ) -> list[Tensor]:
-        """y and the last states."""
 
     def obstacle(self) -> str | None:
         """Loads what the kernels need, and says why they cannot run, or None."""

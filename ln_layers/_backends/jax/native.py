@@ -16,6 +16,7 @@ from ln_layers._native.libraries import UnavailableError, libraries
 from ln_layers._spec.backend import Device
 
 CPU = Device("cpu", None)
+LOOP = {"cpu": "layer", "cuda": "sequence"}
 _lock = threading.Lock()
 
 
@@ -42,7 +43,6 @@ def _apply(call: Call, tensors: Tensors) -> Tensors:
 
 norm, step = functools.partial(calls.norm, _apply), functools.partial(calls.step, _apply)
 sequence = layer = functools.partial(calls.over_time, _apply)
-int8_layer = functools.partial(calls.int8_layer, _apply)
 
 
 @functools.cache
