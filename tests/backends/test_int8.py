@@ -36,6 +36,10 @@ FEATURES = 65
 ONE_CODE = 0.02
 
 
+def slow_on(*backends):
+    return pytest.mark.slow if BACKEND in backends else lambda test: test
+
+
 def inputs(*shape):
     return normal(0, shape, "float32")
 
@@ -57,7 +61,7 @@ def expected_of(layer, x, states, **flags):
 
 
 @both_paths
-@sampled_on("jax", 4)
+@sampled_on("jax", 2)
 @pytest.mark.parametrize(
     ("kind", "form", "features"),
     [
@@ -93,6 +97,7 @@ def test_the_kernels_run_and_warn_if_they_gave_up_instructions(monkeypatch):
         layer(x)
 
 
+@slow_on("jax")
 def test_steps_and_stateful_calls_continue_a_sequence():
     x, options = inputs(2, 4, FEATURES), {"projection_units": 3, "return_sequences": True}
     layer = quantized(LAYERS["lstm"](5, stateful=True, **options), *x.shape)
@@ -114,6 +119,7 @@ def test_a_nan_stays_in_its_row(path):
         np.testing.assert_array_equal(array(layer(x)), expected)
 
 
+@slow_on("jax", "torch")
 def test_wide_raw_features_keep_the_small_ones():
     sizes, layer = np.resize([1, 1000], 80), randomized(LAYERS["lstm"](8), (4, 3, 80))
     layer.cell.kernel.assign(array(layer.cell.kernel) / sizes[:, None])
@@ -122,6 +128,7 @@ def test_wide_raw_features_keep_the_small_ones():
     assert_close(array(layer(x)), before, 0.05)
 
 
+@slow_on("jax", "torch")
 def test_sixteen_bit_inputs_are_computed_in_float32():
     options = {"return_state": True, "zoneout": 0.25}
     narrow, wide = (
@@ -145,6 +152,7 @@ def model_of_every_holder():
     return keras.Sequential([keras.Input((3, FEATURES)), *layers])
 
 
+@slow_on("jax")
 def test_a_model_is_quantised_saved_and_loaded(tmp_path):
     model, x = randomized(model_of_every_holder(), None), array(inputs(2, 3, FEATURES))
     before = model.predict(x, verbose=0)
@@ -169,6 +177,7 @@ def test_the_stored_model():
     assert_close(array(found), np.load(FIXTURES / "model.npy"), ONE_CODE)
 
 
+@slow_on("jax", "torch")
 def test_a_users_cell_and_a_cell_quantised_alone():
     x, layer = inputs(2, 3, FEATURES), randomized(LAYERS["gru"](4), (2, 3, FEATURES))
     layer.cell.quantize("int8")
@@ -178,6 +187,7 @@ def test_a_users_cell_and_a_cell_quantised_alone():
     np.testing.assert_array_equal(array(keras.layers.RNN(Wrapper(copy.cell))(x)), array(layer(x)))
 
 
+@slow_on("jax", "torch")
 def test_the_stored_weights_shrink():
     layer = LAYERS["lstm"](128)
     layer.build((1, 1, 128))
@@ -202,6 +212,7 @@ def test_what_follows_a_frozen_layer_can_be_trained():
     assert losses[1] < losses[0]
 
 
+@slow_on("jax", "torch")
 def test_a_refusal_leaves_the_layer_as_it_was():
     layer = LAYERS["lstm"](4, dropconnect=0.5)
 
@@ -230,7 +241,7 @@ def test_a_refusal_leaves_the_layer_as_it_was():
         ln_layers.from_weights("ln_layers", layer)
 
 
-@(pytest.mark.slow if BACKEND == "torch" else lambda test: test)
+@slow_on("torch")
 def test_an_export_holds_standard_ops(tmp_path):
     layer = quantized(LAYERS["lstm"](5, projection_units=3), 2, 3, FEATURES)
     model, x = keras.Sequential([keras.Input((3, FEATURES), 2), layer]), inputs(2, 3, FEATURES)

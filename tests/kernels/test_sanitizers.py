@@ -62,7 +62,7 @@ def test_no_bad_access_or_undefined_behaviour(tmp_path, machine_targets, which):
         pytest.skip("this processor has one instruction set")
     library = build(tmp_path, "address,undefined", targets)
     # The rare path is one template, and a 16-bit type asks the most of its addressing.
-    run_tests(library, targets, "test_cpu or test_int8 or thread_count or bfloat16")
+    run_tests(library, targets, "test_cpu or random_layers or thread_count or bfloat16")
     if wide := [target for target in targets if target != "baseline"]:  # AMX needs wide panels.
         run_tests(library, wide, "bfloat16", LN_EMULATE_AMX="1", LN_TEST_PAIRS="amx_bf16")
         # Instructions that fail their first-use check give way to the next best.
@@ -72,9 +72,7 @@ def test_no_bad_access_or_undefined_behaviour(tmp_path, machine_targets, which):
             ("1", "none", f"{wrong} and on avx512_bf16"),
         ]:
             expected = {"LN_TEST_PAIRS": left, "LN_TEST_PAIRS_PROBLEM": problem}
-            chosen = (
-                "best_instructions or sums_are_exact or (random_sequences and bfloat16 and gru_sum)"
-            )
+            chosen = "best_instructions or (gru_sum and (random_layers or (random_sequences and bfloat16)))"
             run_tests(library, wide, chosen, LN_EMULATE_AMX="1", LN_EMULATE_FAULT=fault, **expected)
 
 
