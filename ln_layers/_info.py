@@ -59,6 +59,7 @@ def info() -> dict[str, Any]:
         "native": obstacle is None,
         "native_problem": obstacle,
         "instruction_set": None if obstacle else libraries.instruction_set,
+        "int8_instructions": None if obstacle else libraries.cpu.ln_int8_instructions().decode(),
         "adapter": adapter,
         "cuda": cuda_obstacle is None,
         "cuda_architectures": libraries.cuda_architectures,

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -52,7 +53,12 @@ def rebuilt(names):
     assert len(names["model"].weights) == 4 * 9 + 2
 
 
+def quantized(names):
+    assert keras.saving.load_model("small.keras").layers[0].cell.kernel.dtype == "int8"
+
+
 CHECKS = {
+    ("docs/int8.md", "In Keras"): quantized,
     ("README.md", "ln-layers"): readme,
     ("docs/api.md", "Norms"): residual,
     ("docs/convert.md", "Converting a model"): converted,
@@ -67,6 +73,7 @@ NEED_WEIGHTS = "From a Keras file", "From a checkpoint", "PyTorch", "TensorFlow 
 ELSEWHERE = {("docs/migrating.md", heading) for heading in NEED_WEIGHTS}
 # And these in tests/backends, on their own backend.
 ELSEWHERE |= {("docs/torch.md", "PyTorch modules"), ("docs/backends.md", "In Flax")}
+ELSEWHERE |= {("docs/int8.md", "In PyTorch")}
 ELSEWHERE |= {("docs/deployment.md", "From PyTorch"), ("docs/deployment.md", "8-bit weights")}
 ELSEWHERE |= {("docs/migrating.md", "Between Keras and PyTorch")}
 ELSEWHERE |= {("docs/deployment.md", "In a worker process")}  # in conformance/test_export.py

@@ -16,7 +16,7 @@ from ln_layers._functions import recurrent
 from ln_layers._keras.base import NativeLayer, as_float
 from ln_layers._keras.cell_noise import CellNoise, Draws
 from ln_layers._keras.cell_parts import Absent, Holder, Loading, Norm, Part
-from ln_layers._keras.quantizing import Quantizable, float_policy
+from ln_layers._keras.quantizing import ONLY_LEAVES_ARE_ASKED, Quantizable, float_policy
 from ln_layers._keras.wide_state import UncastState
 from ln_layers._spec import MATRICES, OPTIONS, CellSpec, form, initial, int8, with_options
 from ln_layers._spec.types import Tensor, state_dtypes, wide
@@ -85,6 +85,8 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
                 setattr(self, name, Norm(**options, **common))
             elif role in self._ATTRIBUTES:
                 setattr(self, name, Holder(attribute, spec.is_trained(role), **common))
+        if ONLY_LEAVES_ARE_ASKED:
+            self._gate_norms()[0].quantize = self.quantize
         if not spec.normalize_input:
             self.kernel_norm = Absent("normalize_input=False", name="kernel_norm")
         if not spec.has_offset:

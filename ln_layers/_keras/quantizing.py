@@ -4,6 +4,9 @@ from typing import Any
 
 import keras
 
+# Before Keras 3.16, `Model.quantize` asks only the layers that have no sublayers.
+ONLY_LEAVES_ARE_ASKED = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
+
 
 def float_policy(layer: keras.Layer) -> str:
     """The name of the layer's dtype policy, without any quantisation."""
@@ -39,12 +42,10 @@ class Quantizable:
             )
         if type_check and type(self).__module__ != "ln_layers":
             raise NotImplementedError(f"{type(self).__name__} is a subclass: pass type_check=False")
+        policy = keras.dtype_policies.get(f"int8_from_{float_policy(self)}")  # It refuses float16.
         self._encode()
-        self._mark_quantized()
-
-    def _mark_quantized(self: Any) -> None:
         self._is_quantized = True  # Otherwise the new policy would start `quantize` again.
-        self.dtype_policy = f"int8_from_{float_policy(self)}"
+        self.dtype_policy = policy
 
     def quantized_call(self: Any, *args: Any, **kwargs: Any) -> Any:
         return self.call(*args, **kwargs)

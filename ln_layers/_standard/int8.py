@@ -11,7 +11,8 @@ def _rounded(xp: Ops, rows: Tensor) -> Tensor:
     """A left factor's codes, times their scale."""
     pairs = rows[..., :-1:2] + rows[..., 1::2]
     sizes = xp.abs(xp.concat([rows, pairs], -1))
-    scale = xp.at_least(xp.amax(sizes, [-1]), 1e-30) / 127
+    # tf2onnx would turn `amax` into a pooling, which fails on a sequence of no steps.
+    scale = xp.at_least(-xp.amin(-sizes, [-1]), 1e-30) / 127
     return xp.round(rows / scale) * scale
 
 

@@ -18,7 +18,7 @@ import torch  # noqa: E402
 from ln_layers.torch import quantize  # noqa: E402
 from tests.backends.modules import CELLS, STACKS, leaves, normal, randomized  # noqa: E402
 from tests.backends.test_int8 import FEATURES, FIXTURES, ONE_CODE  # noqa: E402
-from tests.support import int8  # noqa: E402
+from tests.support import docs, int8  # noqa: E402
 from tests.support.compare import assert_close, random_mask  # noqa: E402
 
 
@@ -111,6 +111,11 @@ def test_packed_compiled_autocast_and_exported():
     program = torch.export.export(module, (x,))
     assert "ln_layers" not in program.graph_module.code
     assert_all_close(program.module()(x)[0], y, ONE_CODE)
+
+
+def test_the_documented_copy():
+    small = docs.run("docs/int8.md", "In PyTorch")["small"]
+    assert small[1].layers[0].weight_ih_t.dtype == torch.int8
 
 
 def test_refusals():
