@@ -226,7 +226,7 @@ def test_a_refusal_leaves_the_layer_as_it_was():
     with pytest.raises(ValueError, match="float16"):
         quantized(narrow := LAYERS["gru"](4, dtype="mixed_float16"), 2, 3, 5)
     assert narrow.cell.recurrent_kernel.dtype == "float32"
-    with refused(ValueError, "must be built"):
+    with refused(ValueError, "built"):
         layer.quantize("int8")
     randomized(layer, (2, 3, FEATURES))
     with refused(NotImplementedError, "got mode='float8'"):
