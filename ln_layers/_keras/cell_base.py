@@ -96,8 +96,7 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
     def _roles(self) -> list[str]:
         if not self._is_int8:
             return list(self._spec.shapes(1))
-        shapes = self._spec.shapes(self._features)
-        return [role for each in shapes.items() for role in int8.shapes_for(*each)]
+        return int8.roles(self._spec.shapes(self._features))
 
     def _place(self, role: str) -> str:
         return _PATHS[role].format(placement=self._spec.norm_placement)

@@ -6,7 +6,6 @@ which ties the two directions together. Tensors have their C names.
 For other derivatives it supplies `vjp`, which works as `jax.vjp` does with `has_aux`.
 """
 
-import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -245,9 +244,6 @@ def norm(
 def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]:
     call = step_call(cell)
     return list(map(apply(call, _cell_tensors(inputs, cell)).get, call.outputs))
-
-
-layer_call = functools.partial(loop_call, "layer")
 
 
 def over_time(

@@ -31,6 +31,11 @@ def shapes_for(role: str, shape: tuple[int, ...]) -> Shapes:
     return dict(zip(ROLES[role], [blocks, (columns,), (rows,)], strict=False))
 
 
+def roles(shapes: Shapes) -> list[str]:
+    """Those of a quantised cell, which had weights of these shapes."""
+    return [role for each in shapes.items() for role in shapes_for(*each)]
+
+
 def check_finite(weights: Mapping[str, np.ndarray]) -> None:
     """By any names."""
     for name, value in weights.items():

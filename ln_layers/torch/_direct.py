@@ -20,7 +20,7 @@ from ln_layers._native import calls, choice
 from ln_layers._native.checks import Use
 from ln_layers._native.layouts import Kernel
 from ln_layers._native.libraries import libraries
-from ln_layers._spec import MATRICES, CellSpec, form, tables
+from ln_layers._spec import MATRICES, CellSpec, form, int8, tables
 from ln_layers._spec.types import SequenceOptions
 from ln_layers.torch._gains import BASES
 
@@ -32,8 +32,11 @@ _FLAGS = "mask", "reset"
 class Description:
     """What a call needs of a `CellSpec`, which is itself slow to hash and to ask."""
 
-    def __init__(self, spec: CellSpec, keys: dict[str, str]) -> None:
-        weights = [role for role in spec.shapes(1) if role != "carry"]
+    def __init__(self, spec: CellSpec, keys: dict[str, str], int8_features: int) -> None:
+        """`int8_features` is 0 unless the cell is quantised."""
+        shapes, self.is_int8 = spec.shapes(int8_features), bool(int8_features)
+        roles = int8.roles(shapes) if self.is_int8 else shapes
+        weights = [role for role in roles if role != "carry"]
         self.roles = "x", *(f"states{i}" for i in range(len(spec.state_widths))), *weights
         self.spec, self.keys = spec, [keys[role] for role in weights]
 
@@ -52,7 +55,8 @@ class Route:
         if len(shape) != 3 - self.is_cell or not shape.numel() or given[-1][0] != (form.LENGTH,):
             raise ValueError(shape)
         options = options or SequenceOptions(time_major=True, return_sequences=False)
-        self.call = calls.layer_call(spec.cell_options(), options)
+        part = "int8" if "recurrent_codes" in roles else "layer"
+        self.call = calls.loop_call(part, spec.cell_options(), options)
         params = {name: f"params{i}" for i, name in enumerate(tables.KINDS[spec.kind].params)}
         self.names, lead = [params.get(role, role) for role in roles], (1,) * (not self.is_cell)
 
@@ -72,7 +76,7 @@ class Route:
         )
         if self.saving.problem["units"] != spec.units:
             raise ValueError(given)
-        *outputs, saved = self.saving.outputs
+        outputs, saved = self.running.outputs, self.saving.outputs[-1]
         self.results = dict(zip(self.call.outputs, outputs, strict=True))
         # A cell's y is its new h, so both go to one tensor.
         shown = [((() if n == "y" else lead) + s, own) for n, (s, own) in self.results.items()]
@@ -201,7 +205,7 @@ def _route(
         route = Route(cell.spec, options, roles, given)
     except (ValueError, IndexError):  # The general way says what is wrong, in the user's terms.
         return None
-    use = Use.of_layer(route.saving.problem)
+    use = Use("int8") if cell.is_int8 else Use.of_layer(route.saving.problem)
     return route if choice.has_kernel(xp, use, plan.dtype_name(dtype), on) else None
 
 
@@ -220,6 +224,10 @@ def run(
     if len(given) != len(cell.roles) + len(flags) + 1 or not (tensors := in_memory(given)):
         return None
     x, kind = tensors[0], "cpu" if tensors[0].is_cpu else "cuda"
+    if cell.is_int8 and (
+        not x.is_cpu or x.dtype != torch.float32 or torch.is_autocast_enabled(kind)
+    ):
+        return None
     if torch.is_autocast_enabled(kind) and x.dtype != torch.float64:
         tensors = _in_16_bits(cell, tensors, torch.get_autocast_dtype(kind))
     elif x.dtype in _NARROW and x.dtype == tensors[cell.roles.index("kernel")].dtype:
@@ -227,6 +235,8 @@ def run(
     if (route := _route(cell, options, flags, tuple(map(layout_of, tensors)))) is None:
         return None
     if torch.is_grad_enabled() and any(map(_NEEDS_GRADIENT, tensors)):
+        if cell.is_int8:
+            return xp.inference_only(lambda _: route.forward(tensors, False)[0], tensors)
         for i in route.flags:  # A rollout may fill its buffer again before backward.
             tensors[i] = tensors[i].clone()
         return _Node.apply(route, *tensors)

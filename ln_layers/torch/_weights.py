@@ -52,14 +52,15 @@ def _shapes(spec: CellSpec, features: int) -> dict[str, tuple[int, ...]]:
     return {role: shape for role, shape in spec.shapes(features).items() if role not in absent}
 
 
-_descriptions: dict[int, _direct.Description] = {}  # by the id of a spec, which each keeps alive
+# By the id of a spec, which each keeps alive, and the features of a quantised cell.
+_descriptions: dict[tuple[int, int], _direct.Description] = {}
 
 
-def _description(spec: CellSpec) -> _direct.Description:
-    if (found := _descriptions.get(id(spec))) is None:
+def _description(spec: CellSpec, int8_features: int) -> _direct.Description:
+    if (found := _descriptions.get(key := (id(spec), int8_features))) is None:
         if len(_descriptions) > 512:
             _descriptions.clear()
-        found = _descriptions[id(spec)] = _direct.Description(spec, _KEYS)
+        found = _descriptions[key] = _direct.Description(spec, _KEYS, int8_features)
     return found
 
 
@@ -67,7 +68,7 @@ def _description(spec: CellSpec) -> _direct.Description:
 class Weights(nn.Module):
     """The buffer `form` records what the weights compute, and holds the role `carry`."""
 
-    _int8_roles: tuple[str, ...] = ()  # all of its roles, once it is quantised
+    _is_int8 = False
 
     def __init__(self, spec: CellSpec, input_size: int, device: Any, dtype: Any) -> None:
         super().__init__()
@@ -94,7 +95,7 @@ class Weights(nn.Module):
 
     def reset_parameters(self) -> None:
         """Draws initial values by the rule of the Keras layers."""
-        if self._int8_roles:
+        if self._is_int8:
             raise ValueError("8-bit weights have no initial values: quantise a new module instead")
         for role, shape in _shapes(self._spec, self.input_size).items():
             # Drawn whole, since the parameter may be one shard. QR has no 16 bits.
@@ -125,13 +126,12 @@ class Weights(nn.Module):
 
     def _encode(self, name: str) -> None:
         """Gives this copy, which is known as `name`, 8-bit matrices."""
-        if self._int8_roles:
+        if self._is_int8:
             raise ValueError(f"{name} is already quantised")
-        tensors, roles = self._tensors(), []
+        tensors = self._tensors()
         values = {role: tensor.detach().float().cpu().numpy() for role, tensor in tensors.items()}
         int8.check_finite({f"{name}.{_KEYS[role]}": value for role, value in values.items()})
         for role, value in values.items():
-            roles += int8.shapes_for(role, value.shape)
             if not int8.is_coded(role, value.shape):
                 continue
             if (key := _KEYS[role]) not in self._parameters:
@@ -141,7 +141,7 @@ class Weights(nn.Module):
             delattr(self, key)
             for part, array in int8.encode(role, value).items():
                 self.register_buffer(_KEYS[part], torch.tensor(array, device=tensors[role].device))
-        self._int8_roles = tuple(roles)
+        self._is_int8 = True
 
     def _untrained(self) -> dict[str, torch.Tensor]:
         buffers = {key: self._buffers.get(key) for key in ("offset", "form")}
@@ -163,9 +163,9 @@ class Weights(nn.Module):
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         """By role. Each is read once for a call, since reading may run a parametrization."""
-        return {
-            role: getattr(self, _KEYS[role]) for role in self._int8_roles or _shapes(self._spec, 1)
-        }
+        shapes = _shapes(self._spec, self.input_size)
+        roles = int8.roles(shapes) if self._is_int8 else shapes
+        return {role: getattr(self, _KEYS[role]) for role in roles}
 
     def _cell(self, tensors: dict[str, torch.Tensor] | None = None) -> recurrent.Cell:
         weights = dict(tensors or self._tensors())
@@ -184,9 +184,10 @@ class Weights(nn.Module):
         """On x and the states, if the short way is open: see `_direct`. Otherwise None."""
         spec = self._spec
         noisy = spec.zoneout or (self.training and (spec.dropconnect or spec.recurrent_dropout))
-        if noisy or self._int8_roles or not _direct.is_open():
+        if noisy or not _direct.is_open():
             return None
-        cell, own = _description(spec), {**self._parameters, **self._buffers}
+        cell = _description(spec, self._is_int8 and self.input_size)
+        own = {**self._parameters, **self._buffers}
         if not spec.use_bias:
             own["gate_bias"] = own["form"].new_zeros(spec.shapes(1)["bias"])
         inputs += [own[key] if key in own else getattr(self, key) for key in cell.keys]
@@ -233,7 +234,7 @@ class Weights(nn.Module):
         projection = f", proj_size={self.proj_size}" if self.proj_size else ""
         return (
             f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
-            + ", int8" * bool(self._int8_roles)
+            + ", int8" * self._is_int8
         )
 
 
