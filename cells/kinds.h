@@ -1,5 +1,5 @@
-// The kinds of cell, and the tensors that each call takes. ln_layers/_spec/tables.py has the data, and
-// the meaning of a shape's letters.
+// The kinds of cell, and the tensors that each call takes. ln_layers/_spec/tables.py has the data,
+// and the meaning of a shape's letters.
 #ifndef LN_CELLS_KINDS_H_
 #define LN_CELLS_KINDS_H_
 

@@ -174,7 +174,7 @@ def int8_raw(layer: Layer, features: int) -> list:
 
     The target follows a small one. Training is on even features, and the kernel is then rescaled.
     """
-    rng, sizes = np.random.default_rng(0), np.resize(np.float32([1, 1000]), features)
+    rng, sizes = np.random.default_rng(0), np.resize([1, 1000], features).astype("float32")
     draw = functools.partial(tasks.draw, "next_value", rng, features=features)
     x, y = draw(1000)
     model = _regressor(layer, 0, x, y)

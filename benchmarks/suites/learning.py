@@ -90,21 +90,18 @@ def int8_accuracy(harness: Harness) -> Iterator[Table]:
         raise SystemExit(
             "--suite int8_accuracy needs --corpus, a folder with train.tsv and dev.tsv"
         )
-    for function, unit, titles, case in [
-        ("int8_text", "nats a byte", ["windows of 100", "streams of 10,000"], {"corpus": corpus}),
-        *(
-            ("int8_raw", "squared error over the variance", [f"{n} raw features"], {"features": n})
-            for n in (8, 80)
-        ),
-    ]:
+
+    def tables(function: str, unit: str, titles: list[str], **case: Any) -> Iterator[Table]:
         found = harness.each("learning", function, [{"layer": v, **case} for v in OURS.values()])
-        for i, title in enumerate(titles):
+        for title, scores in zip(titles, zip(*found, strict=True), strict=True):
             rows = {
-                name: {
-                    "float32": f[i][0],
-                    "int8": f[i][1],
-                    "change in %": 100 * (f[i][1] / f[i][0] - 1),
-                }
-                for name, f in zip(OURS, found, strict=True)
+                name: {"float32": before, "int8": after, "change in %": 100 * (after / before - 1)}
+                for name, (before, after) in zip(OURS, scores, strict=True)
             }
             yield Table(f"In 8 bits: {title}", unit, rows, {})
+
+    cuts = ["windows of 100", "streams of 10,000"]
+    yield from tables("int8_text", "nats a byte", cuts, corpus=corpus)
+    for n in 8, 80:
+        unit = "squared error over the variance"
+        yield from tables("int8_raw", unit, [f"{n} raw features"], features=n)

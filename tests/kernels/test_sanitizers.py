@@ -72,7 +72,8 @@ def test_no_bad_access_or_undefined_behaviour(tmp_path, machine_targets, which):
             ("1", "none", f"{wrong} and on avx512_bf16"),
         ]:
             expected = {"LN_TEST_PAIRS": left, "LN_TEST_PAIRS_PROBLEM": problem}
-            chosen = "best_instructions or (gru_sum and (random_layers or (random_sequences and bfloat16)))"
+            cases = "random_layers or (random_sequences and bfloat16)"
+            chosen = f"best_instructions or (gru_sum and ({cases}))"
             run_tests(library, wide, chosen, LN_EMULATE_AMX="1", LN_EMULATE_FAULT=fault, **expected)
 
 
