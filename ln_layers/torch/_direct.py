@@ -70,14 +70,16 @@ class Route:
         # Without the weight `carry`, the problem says which state is carried.
         self.count = len(roles) - (not spec.has_carry)
         pairs = list(zip(self.names, given, strict=True))[: self.count]
-        self.inputs = {name: (seen(name, shape), *rest) for name, (shape, *rest) in pairs}
+        self.inputs: dict[str, Any] = {
+            name: (seen(name, shape), *rest) for name, (shape, *rest) in pairs
+        }
         self.running, self.saving = (
             self._plan(self.call.forward(save), {}) for save in (False, True)
         )
         if self.saving.problem["units"] != spec.units:
             raise ValueError(given)
         outputs, saved = self.running.outputs, self.saving.outputs[-1]
-        self.results = dict(zip(self.call.outputs, outputs, strict=True))
+        self.results: dict[str, Any] = dict(zip(self.call.outputs, outputs, strict=True))
         # A cell's y is its new h, so both go to one tensor.
         shown = [((() if n == "y" else lead) + s, own) for n, (s, own) in self.results.items()]
         self.outputs = shown[self.is_cell :]
