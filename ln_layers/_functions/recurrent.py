@@ -103,13 +103,11 @@ def _way(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None
     """The kernel that serves a call, or "standard". A single step has no `loop`."""
     if cell.activations or choice.is_standard():
         return "standard"
-    device = xp.native.device(x).kind
-    if cell.is_int8 and (device != "cpu" or xp.is_exporting()):
-        return "standard"
-    batch = (xp.shape(x) or (None, None))[int(loop is not None and loop.time_major)]
     if cell.is_int8:
-        part = "int8"
-    elif loop is not None:
+        return "int8" if choice.use_native_int8(xp, x) else "standard"
+    device = xp.native.device(x).kind
+    batch = (xp.shape(x) or (None, None))[int(loop is not None and loop.time_major)]
+    if loop is not None:
         part = xp.native.LOOP.get(device, "standard")
     else:
         # On a CPU, a layer of one step is faster than the framework's products. But with a single
@@ -130,7 +128,7 @@ def _way(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None
             return_sequences=loop.return_sequences,
         )
 
-    return part if choice.use_native(xp, x, describe, part) else "standard"
+    return part if choice.use_native(xp, x, describe) else "standard"
 
 
 def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:

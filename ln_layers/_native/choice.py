@@ -69,12 +69,19 @@ def has_kernel(xp: Backend, use: Use, dtype: str, on: Device) -> bool:
     return obstacle is None
 
 
-def use_native(xp: Backend, x: Tensor, describe: Callable[[], Use], part: str = "norm") -> bool:
+def use_native(xp: Backend, x: Tensor, describe: Callable[[], Use]) -> bool:
     """Only a card's check needs the description, whose sizes a compiler would have to fix."""
     if is_standard():
         return False
-    use = describe() if xp.native.device(x).kind == "cuda" else Use(part)
+    use = describe() if xp.native.device(x).kind == "cuda" else Use("norm")
     return xp.native.can_run(has_kernel, xp, use, x)
+
+
+def use_native_int8(xp: Backend, x: Tensor) -> bool:
+    """Only a CPU has kernels for 8 bits, and no export keeps them."""
+    if xp.is_exporting() or xp.native.device(x).kind != "cpu":
+        return False
+    return xp.native.can_run(has_kernel, xp, Use("int8"), x)
 
 
 def supports_jit(xp: Backend, part: str, dtype: str) -> bool:

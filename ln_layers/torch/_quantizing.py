@@ -15,7 +15,8 @@ def quantize(model: Module) -> Module:
 
     Other modules are copied as they are. The copy's `state_dict` loads into another such copy.
 
-    >>> lstm = quantize(ln_layers.torch.LayerNormLSTM(64, 32)).eval()
+    >>> from ln_layers.torch import LayerNormLSTM
+    >>> lstm = quantize(LayerNormLSTM(64, 32)).eval()
     >>> lstm.layers[0].weight_hh_t.dtype
     torch.int8
     """
