@@ -1,10 +1,12 @@
-"""Trains a stack of projected LSTMs on whole sequences, then streams it in ONNX Runtime.
+"""Trains a stack of projected LSTMs on whole sequences, then streams it a frame at a time:
+in ONNX Runtime, and on the kernels with 8-bit weights.
 
 The generated task is to tell which of three tones is playing, from noisy frames of its samples.
 It needs `pip install onnxruntime tf2onnx`.
 """
 
 import tempfile
+from collections.abc import Callable
 
 import keras
 import numpy as np
@@ -47,20 +49,27 @@ def main() -> None:
     step = keras.Model([frame, *old], [classify(x), *new])
 
     audio, labels = tones(rng, 64)
-    whole, differences = model(audio), []
-    state = [np.zeros((len(audio), tensor.shape[1]), "float32") for tensor in old]
-    step([audio[:, :1], *state])  # Keras exports only a model that has been called.
+    whole, zeros = model(audio), [np.zeros((len(audio), s.shape[1]), "float32") for s in old]
+
+    def stream(where: str, run: Callable[[list], list]) -> None:
+        state, differences = zeros, []
+        for t in range(audio.shape[1]):
+            scores, *state = run([audio[:, t : t + 1], *state])
+            differences.append(np.abs(scores[:, 0] - whole[:, t]).max())
+        accuracy = np.mean(np.argmax(scores[:, 0], 1) == labels[:, -1])
+        print(f"{where}, the accuracy at the last frame:", accuracy)
+        print(f"{where}, the largest difference from the whole sequence:", max(differences))
+
+    step([audio[:, :1], *zeros])  # Keras exports only a model that has been called.
     with tempfile.TemporaryDirectory() as folder:
         step.export(f"{folder}/step.onnx", format="onnx", verbose=False)
         session = onnxruntime.InferenceSession(f"{folder}/step.onnx")
     names = [given.name for given in session.get_inputs()]
-    for t in range(audio.shape[1]):
-        scores, *state = session.run(
-            None, dict(zip(names, [audio[:, t : t + 1], *state], strict=True))
-        )
-        differences.append(np.abs(scores[:, 0] - whole[:, t]).max())
-    print("Accuracy at the last frame:", np.mean(np.argmax(scores[:, 0], 1) == labels[:, -1]))
-    print("Largest difference between streaming and the whole sequence:", max(differences))
+    stream("In ONNX Runtime", lambda given: session.run(None, dict(zip(names, given, strict=True))))
+
+    for lstm in stack:
+        lstm.quantize("int8")
+    stream("In 8 bits", step.predict_on_batch)
 
 
 if __name__ == "__main__":

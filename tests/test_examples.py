@@ -25,9 +25,10 @@ def test_the_forecast_is_as_good_as_keras(tmp_path, capsys):
 
 def test_streaming_gives_the_whole_sequences_outputs(capsys):
     importlib.import_module("examples.streaming").main()
-    accuracy, difference = (float(n.split()[-1]) for n in capsys.readouterr().out.splitlines()[-2:])
-    assert accuracy > 0.9
-    assert difference < 1e-4
+    lines = capsys.readouterr().out.splitlines()[-4:]
+    accuracy, difference, accuracy_in_8_bits, rounding = (float(n.split()[-1]) for n in lines)
+    assert min(accuracy, accuracy_in_8_bits) > 0.9
+    assert difference < 1e-4 < rounding < 0.5
 
 
 def test_ctypes_needs_no_tensorflow():

@@ -8,7 +8,8 @@ from benchmarks.suites.backends import alternating, modules
 from benchmarks.suites.cell_forms import forms
 from benchmarks.suites.exports import exports, standard
 from benchmarks.suites.headline import bfloat16, headline
-from benchmarks.suites.learning import learning, text
+from benchmarks.suites.int8 import int8
+from benchmarks.suites.learning import int8_accuracy, learning, text
 from benchmarks.suites.peaks import peaks
 from benchmarks.suites.rnns import serving
 from benchmarks.suites.steps import cells, loops, steps
@@ -18,6 +19,7 @@ SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
     for suite in (
         headline,
         bfloat16,
+        int8,
         forms,
         modules,
         alternating,
@@ -30,5 +32,6 @@ SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
         peaks,
         learning,
         text,
+        int8_accuracy,
     )
 }

@@ -82,3 +82,26 @@ def text(harness: Harness) -> Iterator[Table]:
     rows = _grid(harness, "text", FORMS, cases, max, SEEDS[:1])
     yield Table("Text with the other forms, one seed", "nats a byte", rows, {})
     yield _stream(harness, "text_stream", "A stream of text", "nats a byte", corpus=corpus)
+
+
+def int8_accuracy(harness: Harness) -> Iterator[Table]:
+    """Trained models, before and after `quantize`."""
+    if (corpus := harness.corpus) is None:
+        raise SystemExit(
+            "--suite int8_accuracy needs --corpus, a folder with train.tsv and dev.tsv"
+        )
+
+    def tables(function: str, unit: str, titles: list[str], **case: Any) -> Iterator[Table]:
+        found = harness.each("learning", function, [{"layer": v, **case} for v in OURS.values()])
+        for title, scores in zip(titles, zip(*found, strict=True), strict=True):
+            rows = {
+                name: {"float32": before, "int8": after, "change in %": 100 * (after / before - 1)}
+                for name, (before, after) in zip(OURS, scores, strict=True)
+            }
+            yield Table(f"In 8 bits: {title}", unit, rows, {})
+
+    cuts = ["windows of 100", "streams of 10,000"]
+    yield from tables("int8_text", "nats a byte", cuts, corpus=corpus)
+    for n in 8, 80:
+        unit = "squared error over the variance"
+        yield from tables("int8_raw", unit, [f"{n} raw features"], features=n)

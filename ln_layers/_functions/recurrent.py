@@ -13,6 +13,8 @@ from ln_layers._spec import MATRICES, CellSpec
 from ln_layers._spec.backend import Backend, Ops
 from ln_layers._spec.tables import KINDS
 from ln_layers._spec.types import (
+    CellOptions,
+    Int8Inputs,
     LayerInputs,
     NormOptions,
     SequenceOptions,
@@ -23,6 +25,7 @@ from ln_layers._spec.types import (
 )
 from ln_layers._standard import cells as standard_cells
 from ln_layers._standard import exported
+from ln_layers._standard import int8 as standard_int8
 from ln_layers._standard import sequence as standard_sequence
 
 
@@ -32,11 +35,21 @@ class Cell(NamedTuple):
     weights: dict[str, Any]
     activations: tuple[Callable, Callable] | None = None  # in place of tanh and sigmoid
 
+    @property
+    def is_int8(self) -> bool:
+        return "recurrent_codes" in self.weights
+
+    @property
+    def features(self) -> int:
+        return self.weights["kernel" if "kernel" in self.weights else "feature_scales"].shape[0]
+
 
 def _weight(xp: Backend, cell: Cell, role: str, x: Tensor) -> Tensor:
     """In the dtype that the kernels take, or None if the cell lacks it."""
     if (given := cell.weights.get(role)) is None:
         return None
+    if role.endswith("codes"):
+        return arguments.tensor(xp, given, x)
     dtype = xp.dtype(x) if role in MATRICES else wide(xp.dtype(x))
     if not isinstance(given, list):
         return arguments.cast(xp, role, given, dtype, x)
@@ -90,6 +103,8 @@ def _way(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None
     """The kernel that serves a call, or "standard". A single step has no `loop`."""
     if cell.activations or choice.is_standard():
         return "standard"
+    if cell.is_int8:
+        return "int8" if choice.use_native_int8(xp, x) else "standard"
     device = xp.native.device(x).kind
     batch = (xp.shape(x) or (None, None))[int(loop is not None and loop.time_major)]
     if loop is not None:
@@ -119,9 +134,9 @@ def _way(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None
 def step(xp: Backend, cell: Cell, x: Any, states: Sequence[Any], noise: Noise) -> list[Tensor]:
     """The new states, h first."""
     x = arguments.float_tensor(xp, "inputs", x)
-    arguments.check_shape(xp, "inputs", x, [None, cell.weights["kernel"].shape[0]])
+    arguments.check_shape(xp, "inputs", x, [None, cell.features])
     states = _states(xp, cell, states, x, 0)
-    if (way := _way(xp, cell, x)) == "layer":
+    if (way := _way(xp, cell, x)) == "layer" or cell.is_int8:
         options = SequenceOptions(time_major=True, return_sequences=False)
         if noise.zoneout is not None and xp.shape(noise.zoneout):
             noise = noise._replace(zoneout=noise.zoneout[None])
@@ -174,12 +189,13 @@ def sequence(
 ) -> tuple[Tensor, list[Tensor]]:
     """The outputs and the last states."""
     x = arguments.float_tensor(xp, "inputs", x)
-    arguments.check_shape(xp, "inputs", x, [None, None, cell.weights["kernel"].shape[0]])
+    arguments.check_shape(xp, "inputs", x, [None, None, cell.features])
     states = _states(xp, cell, states, x, int(options.time_major))
     mask, reset = step_flags(xp, "mask", mask, x), step_flags(xp, "reset", reset, x)
     time = 1 - options.time_major
     if (
         xp.is_exporting()
+        and not cell.is_int8
         and mask is None
         and reset is None
         and standard_sequence.is_one(xp.size(x, time))
@@ -208,6 +224,8 @@ def _sequence(
 ) -> tuple[Tensor, list[Tensor]]:
     if noise.dropout is not None:
         x = x * (noise.dropout[None] if options.time_major else noise.dropout[:, None])
+    if cell.is_int8:
+        return _int8_sequence(xp, way, cell, x, states, options, noise, mask, reset)
 
     whole = LayerInputs(
         states,
@@ -224,12 +242,73 @@ def _sequence(
     expects_gradient = is_static(training) and bool(training)
     if way == "layer":
         return xp.native.layer(whole, cell.spec.cell_options(), options, expects_gradient)
-    if way == "standard" and xp.is_exporting():
-        return exported.layer(xp, whole, cell.spec.cell_options(), options, _math(cell))
-    inputs = standard_sequence.with_input_product(xp, whole)
     if way == "sequence":
+        inputs = standard_sequence.with_input_product(xp, whole)
         return xp.native.sequence(inputs, cell.spec.cell_options(), options, expects_gradient)
+    return _on_standard_ops(xp, whole, cell.spec.cell_options(), options, _math(cell))
+
+
+def _on_standard_ops(
+    xp: Backend,
+    whole: LayerInputs,
+    form: CellOptions,
+    options: SequenceOptions,
+    math: standard_cells.Math | None,
+) -> tuple[Tensor, list[Tensor]]:
+    if xp.is_exporting():
+        return exported.layer(xp, whole, form, options, math)
     if options.optional_guard and not xp.may_differentiate():
         options = options._replace(max_gradient_growth=0.0)
-    results = standard_sequence.sequence(xp, inputs, cell.spec.cell_options(), options, _math(cell))
+    inputs = standard_sequence.with_input_product(xp, whole)
+    results = standard_sequence.sequence(xp, inputs, form, options, math)
     return results.y, results.last_states
+
+
+def _int8_sequence(
+    xp: Backend,
+    way: str,
+    cell: Cell,
+    x: Tensor,
+    states: list,
+    options: SequenceOptions,
+    noise: Noise,
+    mask: Tensor,
+    reset: Tensor,
+) -> tuple[Tensor, list[Tensor]]:
+    """In float32, whatever the dtype of x."""
+    if noise.dropconnect is not None:
+        raise ValueError(
+            f"8-bit weights are for inference, got dropconnect={cell.spec.dropconnect} in training"
+        )
+    dtypes = [xp.dtype(tensor) for tensor in (x, *states)]
+    x, zoneout, dropout, *states = [
+        None if tensor is None else xp.cast(tensor, "float32")
+        for tensor in (x, noise.zoneout, noise.recurrent_dropout, *states)
+    ]
+    weights = {
+        role: _weight(xp, cell, role, x) for role in cell.weights if role in Int8Inputs._fields
+    }
+    inputs = Int8Inputs(
+        states,
+        _params(xp, cell, x),
+        x,
+        zoneout=zoneout,
+        dropout=dropout,
+        mask=mask,
+        reset=reset,
+        **weights,
+    )
+    form, loop = cell.spec.cell_options(), options._replace(max_gradient_growth=0.0)
+
+    def run(given: Int8Inputs) -> list[Tensor]:
+        if way == "int8":
+            y, last = xp.native.layer(given, form, loop, False)
+        else:
+            whole, math = standard_int8.decoded(
+                xp, given, _math(cell) or standard_cells.Math.usual(xp)
+            )
+            y, last = _on_standard_ops(xp, whole, form, loop, math)
+        return [y, *last]
+
+    y, *last = map(xp.cast, xp.inference_only(run, inputs), dtypes)
+    return y, last

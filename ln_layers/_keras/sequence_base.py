@@ -9,6 +9,7 @@ from ln_layers import _migrations
 from ln_layers._keras import fused_loop, recurrence, wide_state
 from ln_layers._keras.base import Class, NativeLayer, as_float
 from ln_layers._keras.cell_base import CellBase
+from ln_layers._keras.quantizing import Quantizable
 from ln_layers._spec import OPTIONS, scalars
 from ln_layers._spec.types import Tensor
 
@@ -33,7 +34,7 @@ def over_cell(cell: type[CellBase]) -> Callable[[Class], Class]:
 
 
 # Not a subclass of keras.layers.LSTM or GRU: Bidirectional would run those with no norm.
-class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
+class SequenceLayer(NativeLayer, Quantizable, wide_state.UncastState, keras.layers.RNN):
     _part, _state_argument = "sequence", "initial_state"
     _cell_class: type[CellBase]
 
@@ -48,6 +49,7 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
             name="cell",
         )
         super().__init__(cell, **kwargs)
+        self._is_quantized = bool(self.quantization_mode)
         self.input_spec = keras.InputSpec(ndim=3)
         self.max_gradient_growth = scalars.check_growth("max_gradient_growth", max_gradient_growth)
         if isinstance(self.max_gradient_growth, float) and (
@@ -58,6 +60,13 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
                 "cell that unroll=True, or a subclass's inner_loop, asks for"
             )
         recurrence.prepare(self)
+
+    def _encode(self) -> None:
+        if not self.cell.built:
+            raise ValueError(f"{self.name} must be built to be quantised")
+        self.cell.quantize("int8")
+        if keras.backend.backend() == "torch":
+            self._track_variables()  # Its `state_dict` would still hold the old matrices.
 
     def build(self, sequences_shape: Any, initial_state_shape: Any = None) -> None:
         super().build(sequences_shape, initial_state_shape)
@@ -90,6 +99,8 @@ class SequenceLayer(NativeLayer, wide_state.UncastState, keras.layers.RNN):
     def get_config(self) -> dict[str, Any]:
         config, cell = super().get_config(), self.cell.get_config()
         del config["cell"]
+        if self.cell._is_int8:  # It may have been quantised alone.
+            config["dtype"] = cell["dtype"]
         config["activity_regularizer"] = keras.regularizers.serialize(self.activity_regularizer)
         config["max_gradient_growth"] = self.max_gradient_growth
         return {**config, **{name: cell[name] for name in self._cell_class._arguments()}}

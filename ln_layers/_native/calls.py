@@ -6,7 +6,6 @@ which ties the two directions together. Tensors have their C names.
 For other derivatives it supplies `vjp`, which works as `jax.vjp` does with `has_aux`.
 """
 
-import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from ln_layers._spec.tables import KINDS
 from ln_layers._spec.types import (
     GUARD_IS_FIRST_ORDER,
     CellOptions,
+    Int8Inputs,
     LayerInputs,
     NormOptions,
     SequenceInputs,
@@ -25,12 +25,18 @@ from ln_layers._spec.types import (
     wide,
 )
 from ln_layers._standard import cells as standard_cells
+from ln_layers._standard import int8 as standard_int8
 from ln_layers._standard import norm as standard_norm
 from ln_layers._standard import sequence as standard_sequence
 
 Tensors = dict[str, Tensor]
 NO_GRADIENT = ("zoneout", "dropout", "mask", "reset", "carry")
-_INPUTS: dict[str, Any] = {"step": StepInputs, "sequence": SequenceInputs, "layer": LayerInputs}
+_INPUTS: dict[str, Any] = {
+    "step": StepInputs,
+    "sequence": SequenceInputs,
+    "layer": LayerInputs,
+    "int8": Int8Inputs,
+}
 _FIRST_ORDER_ONLY = (
     "ln-layers' kernels have first derivatives in reverse mode only. For second derivatives or "
     "forward mode, run or trace the function inside `with ln_layers.standard_ops():`, on layers "
@@ -130,12 +136,15 @@ class Call(NamedTuple):
         inputs = kind(states, params, *map(tensors.get, kind._fields[2:]))
         if self.part == "step":
             return dict(zip(self.outputs, standard_cells.step(xp, inputs, cell), strict=True))
-        if self.part == "layer":
+        math = standard_cells.Math.usual(xp)
+        if self.part == "int8":
+            inputs, math = standard_int8.decoded(xp, inputs, math)
+        if self.part != "sequence":
             inputs = standard_sequence.with_input_product(xp, inputs)
         loop = SequenceOptions(*(options[name] for name in SequenceOptions._fields))
         loop = loop if guarded else loop._replace(max_gradient_growth=0.0)
         handles: Tensors = {name: tensors[name] for name in ("hu", "projected") if name in tensors}
-        y, last, operands = standard_sequence.sequence(xp, inputs, cell, loop, handles=handles)
+        y, last, operands = standard_sequence.sequence(xp, inputs, cell, loop, math, handles)
         return dict(zip(self.outputs, [y, *last], strict=True)) | operands
 
     def backward_on_standard_ops(
@@ -183,7 +192,9 @@ def _given(**tensors: Tensor) -> Tensors:
     return {name: value for name, value in tensors.items() if value is not None}
 
 
-def _cell_tensors(inputs: StepInputs | SequenceInputs | LayerInputs, cell: CellOptions) -> Tensors:
+def _cell_tensors(
+    inputs: StepInputs | SequenceInputs | LayerInputs | Int8Inputs, cell: CellOptions
+) -> Tensors:
     named: Tensors = dict(zip(inputs._fields, inputs, strict=True))
     states = {f"states{i}": state for i, state in enumerate(named.pop("states"))}
     given = named.pop("params")
@@ -211,7 +222,8 @@ def step_call(cell: CellOptions) -> Call:
 
 
 def loop_call(part: str, cell: CellOptions, options: SequenceOptions) -> Call:
-    saved = ("saved",) if part == "layer" else ("saved_products", *_each_state("saved", cell))
+    each_step = "saved_products", *_each_state("saved", cell)
+    saved = {"layer": ("saved",), "sequence": each_step, "int8": ()}[part]
     return Call(part, _pairs(cell) + _pairs(options), ("y", *_each_state("new", cell)), saved)
 
 
@@ -234,16 +246,14 @@ def step(apply: Callable, inputs: StepInputs, cell: CellOptions) -> list[Tensor]
     return list(map(apply(call, _cell_tensors(inputs, cell)).get, call.outputs))
 
 
-layer_call = functools.partial(loop_call, "layer")
-
-
 def over_time(
     apply: Callable,
-    inputs: SequenceInputs | LayerInputs,
+    inputs: SequenceInputs | LayerInputs | Int8Inputs,
     cell: CellOptions,
     options: SequenceOptions,
     training: bool,  # Only TensorFlow needs this hint that a gradient is coming.
 ) -> tuple[Tensor, list[Tensor]]:
-    call = loop_call("layer" if isinstance(inputs, LayerInputs) else "sequence", cell, options)
+    (part,) = [name for name, kind in _INPUTS.items() if isinstance(inputs, kind)]
+    call = loop_call(part, cell, options)
     y, *last = map(apply(call, _cell_tensors(inputs, cell)).get, call.outputs)
     return y, last

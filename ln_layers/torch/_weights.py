@@ -9,7 +9,7 @@ from torch import nn
 from ln_layers._backends import torch as xp
 from ln_layers._functions import arguments, noise, recurrent
 from ln_layers._migrations import torch_modules as migrations
-from ln_layers._spec import CellSpec, form, initial, scalars, with_options
+from ln_layers._spec import CellSpec, form, initial, int8, scalars, with_options
 from ln_layers._spec.types import SequenceOptions, wide
 from ln_layers.torch import _direct, _serial
 from ln_layers.torch._gains import BASES
@@ -28,6 +28,14 @@ _KEYS = {
     "state_gamma": "state_gain",
     "state_beta": "state_shift",
     "input_offset": "offset",
+    # The codes take their matrix's key, so that a `state_dict` of the other kind never fits.
+    "kernel_codes": "weight_ih_t",
+    "recurrent_codes": "weight_hh_t",
+    "projection_codes": "weight_hr_t",
+    "feature_scales": "feature_scales",
+    "kernel_scales": "scales_ih",
+    "recurrent_scales": "scales_hh",
+    "projection_scales": "scales_hr",
 }
 # The options as attributes. `transformers` zeroes the `bias` of any class called "LayerNorm...".
 ATTRIBUTES = {option: name for option, name in NAMES.items() if name != "bias"}
@@ -44,20 +52,23 @@ def _shapes(spec: CellSpec, features: int) -> dict[str, tuple[int, ...]]:
     return {role: shape for role, shape in spec.shapes(features).items() if role not in absent}
 
 
-_descriptions: dict[int, _direct.Description] = {}  # by the id of a spec, which each keeps alive
+# By the id of a spec, which each keeps alive, and the features of a quantised cell.
+_descriptions: dict[tuple[int, int], _direct.Description] = {}
 
 
-def _description(spec: CellSpec) -> _direct.Description:
-    if (found := _descriptions.get(id(spec))) is None:
+def _description(spec: CellSpec, int8_features: int) -> _direct.Description:
+    if (found := _descriptions.get(key := (id(spec), int8_features))) is None:
         if len(_descriptions) > 512:
             _descriptions.clear()
-        found = _descriptions[id(spec)] = _direct.Description(spec, _KEYS)
+        found = _descriptions[key] = _direct.Description(spec, _KEYS, int8_features)
     return found
 
 
 @with_options(ATTRIBUTES, but=("dropout", "projection_units"))
 class Weights(nn.Module):
     """The buffer `form` records what the weights compute, and holds the role `carry`."""
+
+    _is_int8 = False
 
     def __init__(self, spec: CellSpec, input_size: int, device: Any, dtype: Any) -> None:
         super().__init__()
@@ -84,6 +95,8 @@ class Weights(nn.Module):
 
     def reset_parameters(self) -> None:
         """Draws initial values by the rule of the Keras layers."""
+        if self._is_int8:
+            raise ValueError("8-bit weights have no initial values: quantise a new module instead")
         for role, shape in _shapes(self._spec, self.input_size).items():
             # Drawn whole, since the parameter may be one shard. QR has no 16 bits.
             like = getattr(self, _KEYS[role])
@@ -111,6 +124,25 @@ class Weights(nn.Module):
         else:
             _serial.copy_(target, value)
 
+    def _encode(self, name: str) -> None:
+        """Gives this copy, which is known as `name`, 8-bit matrices."""
+        if self._is_int8:
+            raise ValueError(f"{name} is already quantised")
+        tensors = self._tensors()
+        values = {role: tensor.detach().float().cpu().numpy() for role, tensor in tensors.items()}
+        int8.check_finite({f"{name}.{_KEYS[role]}": value for role, value in values.items()})
+        for role, value in values.items():
+            if not int8.is_coded(role, value.shape):
+                continue
+            if (key := _KEYS[role]) not in self._parameters:
+                raise ValueError(
+                    f"{name}.{key} must be a plain parameter: remove its parametrization first"
+                )
+            delattr(self, key)
+            for part, array in int8.encode(role, value).items():
+                self.register_buffer(_KEYS[part], torch.tensor(array, device=tensors[role].device))
+        self._is_int8 = True
+
     def _untrained(self) -> dict[str, torch.Tensor]:
         buffers = {key: self._buffers.get(key) for key in ("offset", "form")}
         return {key: buffer for key, buffer in buffers.items() if buffer is not None}
@@ -131,7 +163,9 @@ class Weights(nn.Module):
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         """By role. Each is read once for a call, since reading may run a parametrization."""
-        return {role: getattr(self, _KEYS[role]) for role in _shapes(self._spec, 1)}
+        shapes = _shapes(self._spec, self.input_size)
+        roles = int8.roles(shapes) if self._is_int8 else shapes
+        return {role: getattr(self, _KEYS[role]) for role in roles}
 
     def _cell(self, tensors: dict[str, torch.Tensor] | None = None) -> recurrent.Cell:
         weights = dict(tensors or self._tensors())
@@ -152,7 +186,8 @@ class Weights(nn.Module):
         noisy = spec.zoneout or (self.training and (spec.dropconnect or spec.recurrent_dropout))
         if noisy or not _direct.is_open():
             return None
-        cell, own = _description(spec), {**self._parameters, **self._buffers}
+        cell = _description(spec, self._is_int8 and self.input_size)
+        own = {**self._parameters, **self._buffers}
         if not spec.use_bias:
             own["gate_bias"] = own["form"].new_zeros(spec.shapes(1)["bias"])
         inputs += [own[key] if key in own else getattr(self, key) for key in cell.keys]
@@ -181,9 +216,9 @@ class Weights(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(migrations.pickled_weights(state))
 
-    def _computed(self, x: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
+    def _computed(self, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         """The input in the dtype that the work is done in."""
-        x, device, own = arguments.float_tensor(xp, "input", x), x.device.type, kernel.dtype
+        x, device, own = arguments.float_tensor(xp, "input", x), x.device.type, weight.dtype
         autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         if autocast and torch.float64 not in (x.dtype, own):
             return x.to(torch.get_autocast_dtype(device))
@@ -197,7 +232,10 @@ class Weights(nn.Module):
 
     def extra_repr(self) -> str:
         projection = f", proj_size={self.proj_size}" if self.proj_size else ""
-        return f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
+        return (
+            f"{self.input_size}, {self.hidden_size}, {self._spec.kind}{projection}"
+            + ", int8" * self._is_int8
+        )
 
 
 def uniform_beside(x: torch.Tensor) -> noise.Uniform:

@@ -76,4 +76,5 @@ def _gradient(kernel: str, op: tf.Operation, *gradients: Any) -> list[tf.Tensor 
 
 def register() -> None:
     for kernel, op_type in signatures.OPS.items():
-        tf.RegisterGradient(op_type)(functools.partial(_gradient, kernel))
+        if kernel != "int8_forward":
+            tf.RegisterGradient(op_type)(functools.partial(_gradient, kernel))

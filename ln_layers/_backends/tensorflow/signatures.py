@@ -15,6 +15,7 @@ OPS = {
     "sequence_backward": "LnLayersSequenceGrad",
     "layer_forward": "LnLayersLayer",
     "layer_backward": "LnLayersLayerGrad",
+    "int8_forward": "LnLayersInt8Layer",
 }
 _ORDERS = CALLS | {
     "norm_forward": ("x residual gamma beta", "y stats sum"),
@@ -24,6 +25,7 @@ _ORDERS = CALLS | {
 OPTIONAL = frozenset(
     {"residual", "gamma", "beta"}
     | {"zoneout", "dropout", "mask", "reset", "input_offset", "projection_kernel", "carry"}
+    | {"feature_scales", "kernel_codes", "kernel_scales", "projection_codes", "projection_scales"}
 )
 # These outputs are lists too, each as long as that input.
 _AS_LONG_AS = {
@@ -48,8 +50,11 @@ class Variant(NamedTuple):
 
 def _arguments(order: str, variant: Variant) -> Arguments:
     kind, own, apart = KINDS[variant.cell], Arguments(), Arguments()
-    for name in order.replace("?", "").split():
-        if name.endswith("states"):
+    for word in order.split():
+        name = word.rstrip("?")
+        if word == "kernel?":
+            own.append([] if "kernel_codes" in variant.given else [name])
+        elif name.endswith("states"):
             h, *c = slots(name)[: len(kind.states)]
             # A list has one dtype, so a c that is wider than h is in one of its own, at the end.
             apart.append(c if variant.wide_c else [])
@@ -81,6 +86,8 @@ class Signature(NamedTuple):
 @functools.cache
 def of(kernel: str, variant: Variant) -> Signature:
     inputs, outputs = (_arguments(order, variant) for order in _ORDERS[kernel])
+    if kernel == "int8_forward":
+        inputs.pop()  # It is all float32, so it has no list for a wide c.
     return Signature(inputs, _flat(inputs), _flat(outputs))
 
 
