@@ -372,3 +372,14 @@ ln_layers.layer_norm(x)
 assert calls.value > before
 """
     run_python(script, LD_PRELOAD=str(library))
+
+
+@pytest.mark.parametrize("growth", [None, "auto", 1.0])
+@pytest.mark.parametrize("kind", STACKS)
+def test_a_vectorized_jacobian_is_the_looped_one_whatever_the_guard(kind, growth):
+    module, x = made(STACKS[kind], max_gradient_growth=growth)
+    found, expected = (
+        torch.autograd.functional.jacobian(lambda x: module(x)[0], x, vectorize=vectorize)
+        for vectorize in (True, False)
+    )
+    torch.testing.assert_close(found, expected)

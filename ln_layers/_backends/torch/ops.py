@@ -17,7 +17,7 @@ from ln_layers._standard import exporting
 
 concat, cumsum, sum, maximum = torch.cat, torch.cumsum, torch.sum, torch.maximum
 reshape, transpose, where, add_alike = torch.reshape, torch.permute, torch.where, torch.add
-at_least, stop_gradient, abs, round = torch.clamp_min, torch.detach, torch.abs, torch.round
+at_least, abs, round = torch.clamp_min, torch.abs, torch.round
 rsqrt, sigmoid, tanh, clip = torch.rsqrt, torch.sigmoid, torch.tanh, torch.clamp
 mean, amin, amax = (
     functools.partial(f, keepdim=True) for f in (torch.mean, torch.amin, torch.amax)
@@ -25,6 +25,13 @@ mean, amin, amax = (
 add_n, broadcast_to = functools.partial(functools.reduce, torch.add), torch.broadcast_to
 alter_gradients, may_differentiate = derivatives.alter_gradients, torch.is_grad_enabled
 inference_only = derivatives.inference_only
+
+
+def stop_gradient(x: torch.Tensor) -> torch.Tensor:
+    if torch.compiler.is_compiling() or not torch._C._functorch.is_legacy_batchedtensor(x):
+        return x.detach()
+    with torch.no_grad():  # The older vmap of `jacobian(vectorize=True)` has no rule for `detach`.
+        return x.clone()
 
 
 def convert(value: Any, dtype: str | None = None, like: torch.Tensor | None = None) -> torch.Tensor:
