@@ -44,7 +44,9 @@ def test_no_float32_or_16_bit_kernel_spills(built, architecture):
 def test_only_the_c_interface_is_exported(built):
     headers = "".join(path.read_text() for path in ROOT.glob("*/ln_*.h"))
     declared = set(re.findall(r"^LN_API .*?(ln_\w+)\(", headers, re.MULTILINE))
-    declared -= {"ln_run_tasks_on_openmp", "ln_int8_instructions", "ln_int8_problem"}  # CPU only
+    # Only the CPU library has these.
+    declared -= {"ln_run_tasks_on_openmp", "ln_bfloat16_problem"}
+    declared -= {"ln_int8_instructions", "ln_int8_problem"}
     exported = run(["nm", "--dynamic", "--defined-only", "--format=posix", built[0]])
     assert {line.split()[0] for line in exported.splitlines()} == declared
 
