@@ -91,11 +91,13 @@ class Route:
         self.gains = {i: BASES[role] for i, role in enumerate(roles) if role in BASES}
         with torch.inference_mode(False):  # Autograd may save these in a later call.
             bases = [
-                torch.full(given[i][0], base, dtype=given[i][1], device=device)
+                torch.full(given[i][0], base, dtype=given[i][1], device="cpu")
                 for i, base in self.gains.items()
             ]
-            self.bases = torch.cat(bases)
-            self.no_dy = [torch.zeros(outputs[0][0], dtype=dtype, device=device)] * self.is_cell
+            # Copies from the host are complete on return, so any of a card's streams may read them.
+            self.bases = torch.cat(bases).to(device)
+            zeros = [outputs[0][0]] * self.is_cell
+            self.no_dy = [torch.zeros(s, dtype=dtype, device="cpu").to(device) for s in zeros]
         starts = itertools.accumulate((base.nbytes for base in bases), initial=0)
         self.gamma_offsets = [*zip(self.gains, starts, strict=False)]
         self.carry_offset = form.CARRY * given[-1][1].itemsize * spec.has_carry
@@ -226,6 +228,8 @@ def run(
     if len(given) != len(cell.roles) + len(flags) + 1 or not (tensors := in_memory(given)):
         return None
     dtype, kind = tensors[0].dtype, "cpu" if tensors[0].is_cpu else "cuda"
+    if kind == "cuda" and tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
+        return None  # A route's constants must not belong to a graph, whose replay needs no route.
     if cell.is_int8 and (
         (dtype, kind) != (torch.float32, "cpu") or torch.is_autocast_enabled(kind)
     ):

@@ -11,7 +11,7 @@ from tests.cuda.test_trial import AUTO, prepare, problem, report
 
 FORWARD, BACKWARD = "ops/cuda/norm_forward.cu", "ops/cuda/norm_backward.cu"
 RESIDENT, MAILBOX = "cells/cuda/resident.cu", "cells/cuda/mailbox.cuh"
-MASKED = cases.resident(cases.sequence("gru", 4, 4, 200, "float16", mask=True))
+MASKED = cases.resident(cases.sequence("gru", 4, 8, 200, "float16", mask=True))
 CROWDED = cases.resident(cases.sequence("lstm", 1, 2, 200, "float16"))
 LOCAL = cases.resident(cases.sequence("lstm", 9, 3, 70, "float16"))
 PRODUCT, TEAM = "cells/cuda/resident_product.cuh", "cells/cuda/row_team.cuh"
