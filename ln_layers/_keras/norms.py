@@ -33,6 +33,15 @@ class _Norm(NativeLayer):
         layer.supports_masking = supports_masking
         return layer
 
+    def load_own_variables(self, store: Any) -> None:
+        if self.weights and not store.keys():  # type: ignore[attr-defined]
+            raise ValueError(
+                f"The file has no weights for {self}. A .weights.h5 file finds layers by their "
+                "class names. If a model with Keras' own norms wrote it, load it into that model, "
+                "and then call ln_layers.convert(model, inplace=True)."
+            )
+        super().load_own_variables(store)  # type: ignore[misc]
+
     def _axes_of(self, x: Tensor) -> tuple[Tensor, Axis]:
         """`build` counts the axes from the front, which says nothing if the rank is unknown."""
         xp = _backends.of_keras()
@@ -61,6 +70,9 @@ class FusedLayerNorm(_Norm, keras.layers.LayerNormalization):
     """`keras.layers.LayerNormalization` in one native op: the same arguments, weights and numbers.
 
         y = gamma * (x - mean) / sqrt(variance + epsilon) + beta
+
+    A `.weights.h5` file finds layers by their class names. So load a stock model's file into the
+    stock model, and then call `ln_layers.convert(model, inplace=True)`.
 
     >>> keras.ops.convert_to_numpy(FusedLayerNorm(epsilon=0.0)(np.float32([[1, 3]])))
     array([[-1.,  1.]], dtype=float32)

@@ -275,6 +275,8 @@ def test_a_weights_file_moves_between_stock_and_fused_models(tmp_path):
     source, file = stock(), tmp_path / "model.weights.h5"
     randomise(source, X)
     source.save_weights(file)
+    with pytest.raises(ValueError, match=r"no weights for <FusedLayerNorm.*then call .*convert"):
+        chain(ln_layers.FusedLayerNorm(), _rnn()).load_weights(file)
     fused = stock()
     fused.load_weights(file)
     ln_layers.convert(fused, inplace=True).save_weights(file)
