@@ -16,10 +16,9 @@ from tests.support.tf_helpers import ROOT, assert_all_close, native_ops, normal
 
 
 def readme(names):
-    tokens = tf.constant([[5, 7, 0, 0]])
-    assert_all_close(names["model"](tokens), names["model"](tokens[:, :2]), 1e-5)
-    assert set(native_ops(names["model"], tokens)) >= {"LnLayersLayer", "LnLayersNorm"}
-    assert names["rnn"](normal(0, (2, 3, 4), "float32")).shape == (2, 256)
+    losses = names["history"].history["loss"]
+    assert losses[-1] < 0.5 * names["y"].var()
+    assert set(native_ops(names["model"], names["x"])) >= {"LnLayersLayer", "LnLayersNorm"}
 
 
 def residual(names):
@@ -59,7 +58,7 @@ def quantized(names):
 
 CHECKS = {
     ("docs/int8.md", "In Keras"): quantized,
-    ("README.md", "ln-layers"): readme,
+    ("README.md", "With Keras"): readme,
     ("docs/api.md", "Norms"): residual,
     ("docs/convert.md", "Converting a model"): converted,
     ("docs/deployment.md", "Export"): exported,
@@ -68,12 +67,13 @@ CHECKS = {
     ("docs/rnn.md", "Sonnet"): unrolled,
     ("docs/migrating.md", "TensorFlow Addons"): rebuilt,
 }
+TUTORIAL = [("docs/tutorial.md", step) for step in ("Fit", "Evaluate", "Save", "Quantise", "Serve")]
 # These need other libraries' weights, and run in layers/test_recorded.py and test_forms.py.
 NEED_WEIGHTS = "From a Keras file", "From a checkpoint", "PyTorch", "TensorFlow 1"
 ELSEWHERE = {("docs/migrating.md", heading) for heading in NEED_WEIGHTS}
 # And these in tests/backends, on their own backend.
 ELSEWHERE |= {("docs/torch.md", "PyTorch modules"), ("docs/backends.md", "In Flax")}
-ELSEWHERE |= {("docs/int8.md", "In PyTorch")}
+ELSEWHERE |= {("README.md", "With PyTorch"), ("docs/int8.md", "In PyTorch")}
 ELSEWHERE |= {("docs/deployment.md", "From PyTorch"), ("docs/deployment.md", "8-bit weights")}
 ELSEWHERE |= {("docs/migrating.md", "Between Keras and PyTorch")}
 ELSEWHERE |= {("docs/deployment.md", "In a worker process")}  # in conformance/test_export.py
@@ -83,13 +83,27 @@ ELSEWHERE |= {("docs/translate.md", "From Python")}  # in tests/translate
 
 def test_every_section_with_code_has_a_check():
     sections = {(page, heading) for page in docs.PAGES for heading in docs.sections(page)}
-    assert {section for section in sections if docs.blocks(*section)} == {*CHECKS, *ELSEWHERE}
+    with_code = {section for section in sections if docs.blocks(*section)}
+    assert with_code == {*CHECKS, *TUTORIAL, *ELSEWHERE}
 
 
 @pytest.mark.parametrize(("page", "heading"), CHECKS)
 def test_code(page, heading, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     CHECKS[page, heading](docs.run(page, heading))
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for step in TUTORIAL:
+        names = docs.run(*step, **names)
+    assert names["error"] < 0.04
+    assert names["persistence"] == pytest.approx(0.3, abs=0.05)
+    assert names["small_error"] == pytest.approx(names["error"], rel=0.02)
+    assert names["lstm"].cell.recurrent_kernel.dtype == "int8"
+    assert_all_close(names["forecast"], names["loaded"](names["x_test"][:1]), 1e-3)
+    assert_all_close(names["forecasts"], names["model"](names["x_test"]), 1e-5)
 
 
 def test_the_translator_takes_the_documented_commands():

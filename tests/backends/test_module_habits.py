@@ -259,6 +259,8 @@ def test_the_ppo_example_learns(capsys):
 def test_the_documented_lines():
     names = docs.run("docs/torch.md", "PyTorch modules")
     assert names["output"].shape == (32, 50, 512)
+    names = docs.run("README.md", "With PyTorch")
+    assert names["loss"] < 0.5 * names["y"].var()
 
 
 ALONE = """

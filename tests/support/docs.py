@@ -11,6 +11,7 @@ import ln_layers
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+WHOLE_PROGRAMS = "README.md", "docs/tutorial.md"  # These do their own imports.
 
 
 def sections(page):
@@ -28,7 +29,7 @@ def run(page, heading, **given):
     assumed = {"keras": keras, "ln_layers": ln_layers, "np": np}
     if keras.backend.backend() == "tensorflow":
         assumed["tf"] = importlib.import_module("tensorflow")
-    names = {"__name__": "docs", **({} if page == "README.md" else assumed), **given}
+    names = {"__name__": "docs", **({} if page in WHOLE_PROGRAMS else assumed), **given}
     for code in blocks(page, heading):
         exec(compile(code, f"{page}: {heading}", "exec"), names)
     return names
