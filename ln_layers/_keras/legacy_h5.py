@@ -12,6 +12,7 @@ from ln_layers import _migrations
 from ln_layers._keras import structure
 from ln_layers._keras.cell_base import CellBase, cells_in
 from ln_layers._keras.cell_parts import snapshot
+from ln_layers._migrations import bare_weights
 from ln_layers._spec import CellSpec, form
 
 _FORM = "norm_placement use_bias normalize_input projection_units normalize_carry cell_clip".split()  # noqa: SIM905
@@ -72,6 +73,8 @@ def _other_weights(layer: keras.Layer, cells: list[CellBase], stored: list) -> I
     """By their shapes and their norms' names, which even a file with no config has."""
     weights = layer.trainable_weights + layer.non_trainable_weights
     if len(weights) != len(stored):  # Keras refuses or skips the whole layer.
+        names = [name for name, _ in stored]
+        yield from bare_weights.short_cells(cells, names, len(weights) - len(stored))
         return
     owners = {id(weight): cell for cell in cells for weight in cell.weights}
     for weight, (name, shape) in zip(weights, stored, strict=True):

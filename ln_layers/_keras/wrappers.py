@@ -15,7 +15,7 @@ from keras.layers import RNN, Bidirectional, StackedRNNCells
 from ln_layers._keras import fused_loop, legacy_h5, recurrence, state_dicts, structure, wide_state
 from ln_layers._keras.base import NativeLayer
 from ln_layers._keras.cell_base import CellBase, cells_in
-from ln_layers._migrations import converted_rnns, state_trees
+from ln_layers._migrations import bare_weights, converted_rnns
 from ln_layers._standard import exporting
 
 
@@ -136,7 +136,7 @@ def _load_weights(method: Callable, model: keras.Model, /, *args: Any, **kwargs:
 
 @_around(keras.Model, "set_state_tree", when=cells_in)
 def _set_state_tree(method: Callable, model: keras.Model, state_tree: dict) -> None:
-    state_trees.check(state_tree, cells_in(model))
+    bare_weights.check_tree(state_tree, cells_in(model))
     method(model, state_tree)
 
 

@@ -151,6 +151,17 @@ def test_a_legacy_file_with_no_config_shows_its_placement_by_its_names(tmp_path)
         LegacyH5(norm_placement="gates").load(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("offset", "cure"), [(True, "normalize_carry=True$"), (False, "input_offset=False")]
+)
+def test_a_legacy_file_with_no_config_names_the_weight_that_it_lacks(offset, cure, tmp_path):
+    saved(LegacyH5, tmp_path, normalize_carry=True, input_offset=offset)
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        del file.attrs["model_config"]
+    with pytest.raises(ValueError, match=f"the file lacks .*{cure}"):
+        LegacyH5().load(tmp_path)
+
+
 @each_file
 @pytest.mark.parametrize("carry", [True, False])
 def test_the_default_takes_the_carry_of_the_file_and_passes_it_on(make, carry, tmp_path):
