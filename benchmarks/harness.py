@@ -172,9 +172,11 @@ class Harness:
     def time(self, contenders: dict[str, Contender], /, **case: Any) -> dict[str, float]:
         """The milliseconds of each installed contender, once their results agree.
 
-        With `alternate=True`, they share a process, and a turn is a single call.
+        With `alternate=True`, they share a process, and a turn is a single call. `seconds` is the
+        least time to spend on the turns.
         """
         alternate = case.pop("alternate", False)
+        seconds = case.pop("seconds", self.rounds * ROUND_SECONDS)
         present = {name: c for name, c in contenders.items() if c.installed}
         references: dict[str, tuple[str, list[np.ndarray]]] = {}
         for name, contender in present.items():
@@ -184,7 +186,7 @@ class Harness:
                 _check_agreement(first, (name, samples), case)
         turns: dict[str, list[Turn]] = {name: [] for name in present}
         rounds, start = 0, time.perf_counter()
-        while rounds < self.rounds or time.perf_counter() - start < self.rounds * ROUND_SECONDS:
+        while rounds < self.rounds or time.perf_counter() - start < seconds:
             rounds += 1
             if alternate and present:
                 (process,) = {contender.process for contender in present.values()}

@@ -25,6 +25,7 @@ class Table:
     # For each ratio, the columns of its numerator and denominator. Of several, the lowest counts.
     ratios: dict[str, tuple[list[str], list[str]]]
     mean: bool = True
+    cases: str = ""  # How to read a row's name, for the plot.
 
     def ratio(self, name: str) -> dict[str, float]:
         values = {}
@@ -60,19 +61,24 @@ def plot(tables: list[Table], path: Path) -> None:
     if not chosen:
         return
     figure = Figure(figsize=(12, 3.8 * ((len(chosen) + 1) // 2)), layout="constrained")
-    figure.suptitle("Their time over ours. Above 1, ln-layers is faster")
+    figure.suptitle("How many times faster ln-layers is than each framework's own layer")
     for index, table in enumerate(chosen):
         axes = figure.add_subplot((len(chosen) + 1) // 2, 2, index + 1, title=table.title)
         names, cases = [n for n in table.ratios if n.endswith("/ ours")], list(table.rows)
         for offset, name in enumerate(names):
             values = table.ratio(name)
-            places = [cases.index(case) + 0.27 * (offset - 1) for case in values]
+            width = 0.86 / len(names)
+            places = [cases.index(case) + width * (offset + 0.5) - 0.43 for case in values]
             heights = [value - 1 for value in values.values()]
-            axes.bar(places, heights, 0.25, bottom=1, label=name.removesuffix(" / ours"))
+            bars = axes.bar(places, heights, width, bottom=1, label=name.removesuffix(" / ours"))
+            texts = [f"{v:.{(v < 10) + (v < 2)}f}" for v in values.values()]
+            axes.bar_label(bars, texts, fontsize=8, padding=1)
         axes.set_yscale("log", base=2)
         axes.yaxis.set_major_formatter("{x:g}×")
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set_xticks(range(len(cases)), cases, rotation=35, ha="right", fontsize=8)
-        axes.set_ylim(top=1.7 * axes.get_ylim()[1])
+        axes.set_xlabel(table.cases, fontsize=8)
+        low, high = axes.get_ylim()
+        axes.set_ylim(low / 1.15, high * 1.7)
         axes.legend(fontsize=8, ncols=3, loc="upper right")
     figure.savefig(path, dpi=100)

@@ -27,6 +27,7 @@ def test_contenders_must_agree_before_they_are_timed(harness):
         "ours": norm("FusedLayerNorm"),
         "stock": norm("LayerNormalization"),
         "torch": Contender("torch", "norm"),
+        "ours on torch": Contender("torch-modules", "norm"),
     }
     assert list(harness.time(contenders, **case)) == list(contenders)
     with pytest.raises(SystemExit, match="wrong and ours differ"):
@@ -53,6 +54,14 @@ def test_so_is_each_forms(harness, cell, form):
 def test_the_whole_models_train(harness, model):
     contenders = training.contenders(model)
     assert list(harness.time(contenders, batch=2, steps=4, units=8)) == list(contenders)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("xla", [False, True])
+def test_the_transformers_with_a_norm_agree(harness, xla):
+    contenders = training.transformers(xla)
+    times = harness.time(contenders, alternate=True, batch=2, steps=4, units=8)
+    assert list(times) == ["ln-layers", "Keras", "no norm"]
 
 
 def test_turns_that_the_host_disturbed_do_not_count():

@@ -46,14 +46,17 @@ def language_model(fused: bool, batch: int = 32, steps: int = 100, units: int = 
     return model, loss, (text[:, :-1], text[:, 1:])
 
 
-def transformer(fused: bool, batch: int = 32, steps: int = 64, units: int = 128) -> Task:
+def transformer(
+    fused: bool, normed: bool = True, batch: int = 32, steps: int = 64, units: int = 128
+) -> Task:
     """A post-norm encoder of two blocks."""
     stock, shape = keras.layers, (batch, steps, units)
+    norm = stock.LayerNormalization if normed else stock.Identity
     x = inputs = keras.Input(shape[1:])
     for _ in range(2):
-        x = stock.LayerNormalization()(x + stock.MultiHeadAttention(4, units // 4)(x, x))
+        x = norm()(x + stock.MultiHeadAttention(4, units // 4)(x, x))
         hidden = stock.Dense(4 * units, activation="relu")(x)
-        x = stock.LayerNormalization()(x + stock.Dense(units)(hidden))
+        x = norm()(x + stock.Dense(units)(hidden))
     model = keras.Model(inputs, x)
     if fused:
         model = importlib.import_module("ln_layers").convert(model)

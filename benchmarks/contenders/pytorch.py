@@ -24,13 +24,13 @@ def runner(
     return run
 
 
-def norm(shape: tuple) -> Callable[[], list]:
+def _layer_norm(x: torch.Tensor, gamma: torch.Tensor, beta: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.layer_norm(x, x.shape[-1:], gamma, beta, data.EPSILON)
+
+
+def norm(shape: tuple, function: Callable = _layer_norm) -> Callable[[], list]:
     weights = [torch.tensor(w, requires_grad=True) for w in data.norm_weights(shape[-1])]
-
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.layer_norm(x, shape[-1:], *weights, data.EPSILON)
-
-    return runner(forward, weights, shape, True)
+    return runner(lambda x: function(x, *weights), weights, shape, True)
 
 
 def rnn(

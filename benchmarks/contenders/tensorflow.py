@@ -1,5 +1,6 @@
 """ln-layers and Keras, on TensorFlow."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -59,10 +60,14 @@ def rnn(
     return lambda: run()[:2]
 
 
-def training(model: str, fused: bool, xla: bool, **sizes: int) -> Run:
+def training(model: str, fused: bool, xla: bool, **options: Any) -> Run:
     """One step of Keras' own training, with Adam."""
+    if fused:  # XLA ignores kernels that are loaded after TensorFlow's first op.
+        ln_layers = importlib.import_module("ln_layers")
+        if xla and (problem := ln_layers.info()["xla_problem"]):
+            raise SystemExit(f"Under XLA this would time standard ops: {problem}")
     keras.utils.set_random_seed(0)
-    made, loss, arrays = getattr(models, model)(fused, **sizes)
+    made, loss, arrays = getattr(models, model)(fused, **options)
     made.compile("adam", loss, jit_compile=False)
     batch = tuple(map(tf.constant, arrays))
     step = tf.function(made.train_step, jit_compile=xla)

@@ -37,7 +37,9 @@ def _by_hand(cell: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
     return torch.stack(outputs, 1)
 
 
-def rnn(cell: str, shape: tuple, by_hand: bool = False) -> Callable[[], list]:
+def rnn(
+    cell: str, shape: tuple, backward: bool = True, by_hand: bool = False
+) -> Callable[[], list]:
     torch.manual_seed(0)
     units = shape[-1]
     module = getattr(ln_layers.torch, f"LayerNorm{cell.upper()}")(units, units, batch_first=True)
@@ -45,7 +47,13 @@ def rnn(cell: str, shape: tuple, by_hand: bool = False) -> Callable[[], list]:
     def forward(x: torch.Tensor) -> torch.Tensor:
         return _by_hand(module.layers[0], x) if by_hand else module(x)[0]
 
-    return pytorch.runner(forward, list(module.parameters()), shape, True)
+    return pytorch.runner(forward, list(module.parameters()), shape, backward)
+
+
+def norm(shape: tuple) -> Callable[[], list]:
+    return pytorch.norm(
+        shape, lambda x, *weights: ln_layers.layer_norm(x, *weights, -1, data.EPSILON)
+    )
 
 
 def _module(ours: bool, name: str, units: int) -> torch.nn.Module:

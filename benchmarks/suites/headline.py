@@ -11,17 +11,21 @@ SHAPES = sorted(
 )
 GRU_SHAPES = [(256, 100, 32), (256, 100, 64), *rnns.RNN_SHAPES]
 NORM_SHAPES = [(512, 512), (4096, 768), (8192, 1024), (100000, 64)]
+PYTORCH = ["PyTorch", "PyTorch THP"]
+# Each framework's layer is set against ours on that same framework.
 RATIOS = {
     "Keras / ours": (["Keras", "Keras XLA"], ["ln-layers"]),
-    "PyTorch / ours": (["PyTorch", "PyTorch THP"], ["ln-layers"]),
+    "PyTorch / ours": (PYTORCH, ["ln_layers.torch"]),
 }
 CONTENDERS = {name: c for name, c in rnns.RNNS.items() if not name.startswith("Keras ops")}
+MODULE = {"ln_layers.torch": Contender("torch-modules", "rnn", agrees=None)}
 NORMS = {
     "ln-layers": Contender("ln-layers", "norm", {"layer": "FusedLayerNorm"}),
     "Keras": Contender("keras", "norm", {"layer": "LayerNormalization"}),
     "Keras XLA": Contender("keras-xla", "norm", {"layer": "LayerNormalization", "xla": True}),
     "PyTorch": Contender("torch", "norm"),
     "PyTorch THP": Contender("torch-thp", "norm"),
+    "ln_layers.torch": Contender("torch-modules", "norm"),
 }
 
 
@@ -36,12 +40,13 @@ def _layer(harness: Harness, cell: str, shapes: list, backward: bool, peak: floa
     for batch, steps, units in shapes:
         shape = batch, steps, units
         rows[label(shape)] = row = harness.time(
-            CONTENDERS, cell=cell, shape=shape, backward=backward
+            CONTENDERS | MODULE, cell=cell, shape=shape, backward=backward
         )
         products = 6 if backward else 2
         work = products * batch * steps * units**2 * (4 if cell == "lstm" else 3)
         row["our % of peak"] = round(100 * work / row["ln-layers"] / peak)
-    return Table(f"{cell.upper()}, {'training' if backward else 'inference'}", "ms", rows, RATIOS)
+    title = f"{cell.upper()}, {'training' if backward else 'inference'}"
+    return Table(title, "ms", rows, RATIOS, cases="batch × steps × units")
 
 
 def headline(harness: Harness) -> Iterator[Table]:
@@ -52,7 +57,7 @@ def headline(harness: Harness) -> Iterator[Table]:
     yield _layer(harness, "lstm", SHAPES, False, peak)
     yield _layer(harness, "gru", GRU_SHAPES, True, peak)
     rows = {label(s): harness.time(NORMS, shape=s) for s in NORM_SHAPES}
-    yield Table("Layer norm, training", "ms", rows, RATIOS)
+    yield Table("Layer norm, training", "ms", rows, RATIOS, cases="rows × width")
 
 
 def bfloat16(harness: Harness) -> Iterator[Table]:
@@ -62,7 +67,10 @@ def bfloat16(harness: Harness) -> Iterator[Table]:
         if not name.startswith("Keras")
     }
     contenders["our float32"] = CONTENDERS["ln-layers"]
-    ratios = {**RATIOS, "float32 / ours": (["our float32"], ["ln-layers"])}
+    ratios = {
+        "PyTorch / ours": (PYTORCH, ["ln-layers"]),
+        "float32 / ours": (["our float32"], ["ln-layers"]),
+    }
     for title, backward in (("training", True), ("inference", False)):
         rows = {
             label(s): harness.time(contenders, cell="lstm", shape=s, backward=backward)
