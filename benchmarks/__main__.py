@@ -14,7 +14,8 @@ from benchmarks.suites import SUITES
 
 
 def _environment() -> dict[str, str]:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
     facts = {"processor": next(models, platform.machine()), "threads": str(THREADS)}
     for package in ("tensorflow", "keras", "dm-sonnet", "jax", "torch", "onnxruntime"):

@@ -20,7 +20,8 @@ from typing import Any
 
 import numpy as np
 
-THREADS = len(os.sched_getaffinity(0))
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+THREADS = int(os.environ.get("NPROC") or _CORES or 1)  # JAX sizes its pool by that variable.
 ROUND_SECONDS = 1  # A case whose rounds are shorter gets more of them.
 CALM = 0.02  # The share of a turn's processor time that a virtual machine's host may take.
 
@@ -91,7 +92,8 @@ def _evaluate(module: str, function: str, case: dict[str, Any]) -> Any:
 
 
 def _stolen_seconds() -> float:
-    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+    stat = Path("/proc/stat")  # Linux's, which Wine sees too. It counts hundredths.
+    return int(stat.read_text().split()[8]) / 100 if stat.exists() else 0.0
 
 
 def _take_turn(name: str) -> Turn:

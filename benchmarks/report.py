@@ -55,11 +55,11 @@ class Table:
 
 def plot(tables: list[Table], path: Path) -> None:
     """One panel for each table that compares us with other libraries, losses included."""
-    from matplotlib.figure import Figure
-
     chosen = [t for t in tables if sum(name.endswith("/ ours") for name in t.ratios) > 1][:4]
     if not chosen:
         return
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(12, 3.8 * ((len(chosen) + 1) // 2)), layout="constrained")
     figure.suptitle("How many times faster ln-layers is than each framework's own layer")
     for index, table in enumerate(chosen):

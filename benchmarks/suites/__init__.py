@@ -11,6 +11,7 @@ from benchmarks.suites.headline import bfloat16, headline
 from benchmarks.suites.int8 import int8
 from benchmarks.suites.learning import int8_accuracy, learning, text
 from benchmarks.suites.peaks import peaks
+from benchmarks.suites.platforms import platforms
 from benchmarks.suites.rnns import serving
 from benchmarks.suites.steps import cells, loops, steps
 
@@ -30,6 +31,7 @@ SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
         standard,
         serving,
         peaks,
+        platforms,
         learning,
         text,
         int8_accuracy,
