@@ -22,7 +22,12 @@ def readme(names):
 
 
 def residual(names):
-    assert names["post_norm"].shape == names["total"].shape == (None, 50, 256)
+    assert (
+        names["pre_norm"].shape
+        == names["post_norm"].shape
+        == names["total"].shape
+        == (None, 50, 256)
+    )
 
 
 def converted(names):
@@ -37,6 +42,17 @@ def exported(names):
 
 def packed(names):
     assert_all_close(names["outputs"][:, 3:], names["outputs"][:, :2], 1e-6)
+
+
+def stacked(names):
+    x = normal(0, (2, 3, 4), "float32")
+    assert names["rnn"](x).shape == (2, 256)
+    assert "LnLayersLayer" in native_ops(names["rnn"], x)
+
+
+def mixed(names):
+    dtypes = [names[name].dtype for name in ("output", "h", "c")]
+    assert dtypes == [tf.bfloat16, tf.bfloat16, tf.float32]
 
 
 def native(names):
@@ -60,10 +76,12 @@ CHECKS = {
     ("docs/int8.md", "In Keras"): quantized,
     ("README.md", "With Keras"): readme,
     ("docs/api.md", "Norms"): residual,
-    ("docs/convert.md", "Converting a model"): converted,
+    ("docs/convert.md", "convert"): converted,
     ("docs/deployment.md", "Export"): exported,
     ("docs/deployment.md", "Keeping the native ops"): native,
     ("docs/rnn.md", "Resets"): packed,
+    ("docs/rnn.md", "Cells"): stacked,
+    ("docs/rnn.md", "Mixed precision"): mixed,
     ("docs/rnn.md", "Sonnet"): unrolled,
     ("docs/migrating.md", "TensorFlow Addons"): rebuilt,
 }
@@ -114,7 +132,7 @@ def test_the_translator_takes_the_documented_commands():
         assert cli._parser().parse_args(shlex.split(command)).command
 
 
-@pytest.mark.parametrize("page", docs.PAGES)
+@pytest.mark.parametrize("page", [*docs.PAGES, "CHANGELOG.md"])
 def test_links(page):
     path = ROOT / page
     prose = re.sub(r"```.*?```", "", path.read_text(), flags=re.DOTALL)

@@ -42,6 +42,7 @@ _BEAM = _number(int, lambda n: 1 <= n <= MAX_BEAM, f"a whole number from 1 to {M
 _RATE = _number(float, lambda r: 0 < r <= 1, "a number above 0 and at most 1")
 _DROPOUT = _number(float, lambda p: 0 <= p <= 0.9, "a number from 0 to 0.9")
 _CORPUS = "a tab-separated file (or a zip or .gz of one), two aligned files, or the word tatoeba"
+_NORMS = "fused is our layers, composite the same on standard ops, and none Keras' with no norm"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -77,19 +78,27 @@ def _parser() -> argparse.ArgumentParser:
     budget.add_argument("--minutes", type=_MINUTES, metavar="M", help=f"default: {Run.minutes:g}")
     budget.add_argument("--epochs", type=_COUNT, metavar="N", help="passes over the corpus")
     train.add_argument("--cell", choices=CELLS, help=f"default: {Architecture.cell}")
-    train.add_argument("--norm", choices=NORMS, help=f"default: {Architecture.norm}")
+    train.add_argument("--norm", choices=NORMS, help=f"{_NORMS}; default: {Architecture.norm}")
     train.add_argument("--units", type=_UNITS, metavar="H", help=f"default: {Architecture.units}")
-    train.add_argument("--seed", type=_SEED, metavar="S", help="default: 0")
+    train.add_argument(
+        "--seed", type=_SEED, metavar="S", help="default: 0; with --epochs, it fixes the model"
+    )
     rates = f"{Recipe.learning_rate}, or {Recipe.learning_rate_without_norm} with --norm none"
     train.add_argument("--learning-rate", type=_RATE, metavar="R", help=f"peak; default: {rates}")
     train.add_argument(
         "--dropout", type=_DROPOUT, metavar="P", help="default: by the passes over the corpus"
     )
     train.add_argument(
-        "--precision", choices=PRECISIONS, help="default: bfloat16 if the processor has it"
+        "--precision",
+        choices=PRECISIONS,
+        help="of the large products in training; default: bfloat16 if the processor has it",
     )
     beam(train)
-    train.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
+    train.add_argument(
+        "--resume",
+        action="store_true",
+        help="go on from the last checkpoint; the budget, --learning-rate and --dropout may change",
+    )
     train.add_argument("--overwrite", action="store_true", help="replace the model in --out")
 
     translate = command(commands.translate)

@@ -24,7 +24,11 @@ Rows = dict[int, list[str]]  # The cells of each line that is not blank, by line
 
 
 def read_pairs(paths: Sequence[Path]) -> list[Pair]:
-    """Reads one file of `source<TAB>target[<TAB>ignored]` lines, or two aligned files."""
+    """Reads one file of `source<TAB>target[<TAB>ignored]` lines, or two aligned files.
+
+    Blank lines are passed over. So is a header that names the columns, and if it puts `target`
+    first they are read that way. Quotes are kept, unless they are a spreadsheet's.
+    """
     name = " and ".join(map(str, paths))
     rows = _table(paths[0]) if len(paths) == 1 else _aligned(*paths)
     if not rows:
@@ -76,7 +80,7 @@ def _table(path: Path) -> Rows:
 
 
 def _is_quoted(text: str) -> bool:
-    """Whether the quotes are a spreadsheet's and not dialogue's, by the rule in docs/translate.md.
+    """Whether the quotes are a spreadsheet's and not dialogue's.
 
     A spreadsheet leaves no quote outside a quoted cell, and quotes all cells or those that need it.
     """

@@ -1,4 +1,19 @@
-"""The model folder, which every later release must open. docs/translate.md lists its contents."""
+"""The model folder, which every later release must open. `migrations` reads the older formats.
+
+    model.json        `format`, the fields of `Architecture`, and `trained_on`, the corpus's name.
+    vocabulary.model  A SentencePiece model. Ids 0 to 3 are padding, unknown, start and end.
+    weights.npz       The best weights on dev, in float32: `table`, `query`, and `LAYER.N` for the
+                      Nth weight of `forward`, `backward`, `forward2`, `backward2`, `lower`
+                      and `upper`.
+    checkpoint.npz    Only for --resume: the last weights, the best (`best.NAME`), the optimizer's
+                      state (`NAME.m`, `.v`, `.axes`, `.covariance`), the random state (`seeds`),
+                      and the budget and losses as JSON (`run`).
+    loss.png          The training and dev loss.
+
+--overwrite trains in `replacement.partial/`, and --resume goes on with that. To give it up, delete
+that folder and `replacement.announced`, which marks an --overwrite that died while starting.
+`replacement.complete/` is left only by a kill while the new files were being moved up.
+"""
 
 import contextlib
 import json

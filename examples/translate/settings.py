@@ -55,7 +55,11 @@ class Recipe:
         return min((step + 1) / self.warm_up_steps, 1.0, (1 - fraction_done) / 0.7)
 
     def dropout(self, passes: float) -> float:
-        """Grows with the passes over the corpus, since only repetition lets a model memorise."""
+        """Grows with the passes over the corpus, since only repetition lets a model memorise.
+
+        On 20,000 of Tatoeba's pairs, with 128 units and 20 epochs, the rule's 0.3 gave a dev BLEU
+        of 30.6, and no dropout 28.1 (one seed).
+        """
         return min(round(3 * math.log2(max(passes / 5, 1))), 7) / 20
 
 

@@ -27,6 +27,10 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
     With no `bias_initializer`, the gates' biases give the units a spread of time constants. With
     one, or with `unit_forget_bias=False`, the bias starts as in Keras.
 
+    The weights are `kernel`, `recurrent_kernel`, `bias` and any `projection_kernel`; gamma and beta
+    of `kernel_norm`, `recurrent_norm` and `state_norm`; the input's offset; and the carry's scalar.
+    With another `norm_placement`, `sum_norm` or `gates_norm` replaces the first two norms.
+
     Arguments beyond those of `keras.layers.LSTMCell`:
         norm_gamma_initializer: For all three norms. By default the recurrent norm's gamma starts
             small, and the others at 1.
@@ -118,6 +122,9 @@ class LayerNormGRUCell(CellBase, keras.layers.GRUCell):
     It takes the arguments of `keras.layers.GRUCell`, where `reset_after` must be true, and those
     that `LayerNormLSTMCell` adds, except `normalize_carry`. The bias starts as `bias_initializer`
     plus `norm_beta_initializer`, whichever are given, or from our own rule if neither is.
+
+    The weights are `kernel`, `recurrent_kernel` and `bias`; gamma of `kernel_norm` and
+    `recurrent_norm`, or of `sum_norm`; and the input's offset.
     """
 
     _family = "gru"

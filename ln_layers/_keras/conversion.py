@@ -37,6 +37,7 @@ def convert(model: keras.Model, *, inplace: bool = False) -> keras.Model:
     Every `LayerNormalization` and `RMSNormalization` is fused, at any depth.
     Outputs, weights, names, sharing, trainability and dtype policies are kept. A warning names
     what was left as it is. A custom block's own norms are stock again after loading from a file.
+    An `RMSNormalization` dropped masks, and still does until you set its `supports_masking`.
 
     With `inplace=True`, `model` itself is changed and returned. It stays compiled, and may be one
     that cannot be copied. After an error it is as it was.

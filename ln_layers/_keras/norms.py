@@ -71,6 +71,8 @@ class FusedLayerNorm(_Norm, keras.layers.LayerNormalization):
 
         y = gamma * (x - mean) / sqrt(variance + epsilon) + beta
 
+    Keras' deprecated `rms_scaling=True` is accepted, and runs on Keras' own ops.
+
     A `.weights.h5` file finds layers by their class names. So load a stock model's file into the
     stock model, and then call `ln_layers.convert(model, inplace=True)`.
 

@@ -16,6 +16,10 @@ class LayerNormLSTM(SequenceLayer):
     It also takes those of the cell, and passes masks on. The whole layer is one native op, except
     with other activations or `unroll=True`. `use_cudnn` has no effect.
 
+    Integer inputs are cast, a state or mask with one row serves the whole batch, and `training` may
+    be a tensor. A sequence that is known to have no steps is an error. The rates and `norm_epsilon`
+    can be changed later, as attributes.
+
     >>> tuple(LayerNormLSTM(4, return_sequences=True)(np.ones([2, 5, 3])).shape)
     (2, 5, 4)
 

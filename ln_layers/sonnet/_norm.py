@@ -45,7 +45,8 @@ class LayerNorm(snt.LayerNorm):
 
         y = scale * (x - mean) / sqrt(variance + eps) + offset
 
-    The scale and offset are per channel, whatever the axes, or are given at call time.
+    The scale and offset are per channel, whatever the axes, or are given at call time. Those that
+    do not span just the normalised axes are applied after the fused op. `eps` must be a constant.
 
     >>> norm = LayerNorm(-1, create_scale=True, create_offset=True, eps=0.0)
     >>> norm(tf.constant([[1.0, 3.0]])).numpy()

@@ -134,6 +134,10 @@ class LayerNormLSTM(_Lstm, _Core):
     With neither `b_init` nor `forget_bias`, the gates' biases give the units a spread of time
     constants. With one of them, the other defaults to small random values or to 1.
 
+    The variables are the matrices `w_i`, `w_h` and any projection's `w_p`; the norms' `scale_i` and
+    `scale_h`, or `scale_g` for a norm of the sum; `b`, which holds all the gates' offsets; the
+    state norm's `scale_c` and `offset_c`; the input's `x_offset`; and the scalar `z_carry`.
+
     Arguments beyond those of `snt.UnrolledLSTM`:
         scale_init: For the norms' scales. By default as in `ln_layers.LayerNormLSTMCell`.
         offset_init: For the state norm's offset. By default, small random values.

@@ -123,7 +123,7 @@ class KerasCase(Case):
 
 
 def _role(variable):
-    """By the names in docs/rnn.md. The scalar for the carry has none, so it keeps its value."""
+    """By the names in the docstrings. The scalar for the carry has none, so it keeps its value."""
     owner = variable.path.split("/")[-2]
     if variable.name == "gamma":
         norms = {"kernel_norm": "input", "recurrent_norm": "recurrent", "state_norm": "state"}

@@ -9,7 +9,7 @@ import ln_layers
 from tests.backends.pairs import equations
 from tests.backends.pairs.case import UNITS, Case, Weight
 
-# What docs/rnn.md says of each variable.
+# What the docstring says of each variable.
 ROLES = {"w_i": "kernel", "w_h": "recurrent_kernel", "w_p": "projection_kernel", "b": "bias"}
 ROLES |= {"scale_i": "input_gamma", "scale_h": "recurrent_gamma", "scale_g": "gate_gamma"}
 ROLES |= {"scale_c": "state_gamma", "offset_c": "state_beta", "x_offset": "offset"}
