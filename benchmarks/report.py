@@ -72,7 +72,7 @@ def plot(tables: list[Table], path: Path) -> None:
             heights = [value - 1 for value in values.values()]
             bars = axes.bar(places, heights, width, bottom=1, label=name.removesuffix(" / ours"))
             texts = [f"{v:.{(v < 10) + (v < 2)}f}" for v in values.values()]
-            axes.bar_label(bars, texts, fontsize=8, padding=1)
+            axes.bar_label(bars, texts, fontsize=7, padding=1)
         axes.set_yscale("log", base=2)
         axes.yaxis.set_major_formatter("{x:g}×")
         axes.axhline(1, color="black", linewidth=0.8)
