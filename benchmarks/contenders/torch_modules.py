@@ -1,5 +1,6 @@
 """`ln_layers.torch`, and its cells as one would write them with PyTorch's ops."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -51,9 +52,7 @@ def rnn(
 
 
 def norm(shape: tuple) -> Callable[[], list]:
-    return pytorch.norm(
-        shape, lambda x, *weights: ln_layers.layer_norm(x, *weights, -1, data.EPSILON)
-    )
+    return pytorch.norm(shape, functools.partial(ln_layers.layer_norm, epsilon=data.EPSILON))
 
 
 def _module(ours: bool, name: str, units: int) -> torch.nn.Module:
