@@ -145,7 +145,8 @@ LN_API const char* ln_bfloat16_problem(void);
 /* Does what the sequence calls on this problem must not: on a GPU it creates the cuBLAS handle, and
  * for LN_RECURRENCE_AUTO runs the trial of the two loops. The first call for a card and a class of
  * problem may synchronise, and later ones only look up the result. It does nothing on a CPU or
- * while the stream is being captured.
+ * while the stream is being captured. There is one handle for each device, so a caller must use one
+ * CUDA context for each, as the frameworks do.
  *
  * The trial's memory is the runtime's workspace, since cudaMalloc and cudaFree can deadlock a
  * process that drives several cards. The first function gives its size for the current card, which
