@@ -110,10 +110,31 @@ class Arm(System):
         "libc6-arm64-cross": f"{SYSROOT}/lib/libc.so.6",
     }
 
+    # Graviton 2's core, which has the dot product. QEMU's default adds SVE, which it runs slowly.
+    CPU, MIDR = "neoverse-n1", "0x00000000414fd0c1"
+    FEATURES = "fp asimd aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm asimddp"
+
+    def _create(self):
+        super()._create()
+        self._describe()
+
+    def _describe(self):
+        """QEMU looks for every file in `root` first. The machine's own describe an x86 core."""
+        root, files = self.folder / "root", {"proc/cpuinfo": ""}
+        for i in range(os.cpu_count()):
+            files[f"sys/devices/system/cpu/cpu{i}/regs/identification/midr_el1"] = f"{self.MIDR}\n"
+            files["proc/cpuinfo"] += (
+                f"processor\t: {i}\nFeatures\t: {self.FEATURES}\nCPU implementer\t: 0x41\n"
+                "CPU architecture: 8\nCPU variant\t: 0x4\nCPU part\t: 0xd0c\nCPU revision\t: 1\n\n"
+            )
+        for name, text in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text)
+        (root / "lib").symlink_to(f"{self.SYSROOT}/lib")
+
     def _python(self):
-        # A core with the dot product, as Graviton 2 has. QEMU's default adds SVE, which is slow.
-        cpu = os.environ.get("QEMU_CPU", "neoverse-n1")
-        return ["qemu-aarch64", "-L", self.SYSROOT, self.prefix / "bin/python"], {"QEMU_CPU": cpu}
+        command = ["qemu-aarch64", "-L", self.folder / "root", self.prefix / "bin/python"]
+        return command, {"QEMU_CPU": os.environ.get("QEMU_CPU", self.CPU)}
 
 
 SYSTEMS = {system.name: system for system in (Windows(), Arm())}
