@@ -115,11 +115,10 @@ def _way(xp: Backend, cell: Cell, x: Tensor, loop: SequenceOptions | None = None
         part = "layer" if device == "cpu" and batch != 1 else "step"
 
     def describe() -> Use:
-        use = Use.of_step(cell.spec)
+        use = Use.of_step(cell.spec)._replace(part=part)
         if loop is None:
             return use
         return use._replace(
-            part=part,
             projection=cell.spec.projection_units or 0,
             # Where the resident loop is forced, only the batch says whether it can run.
             rows=int(batch) if libraries.recurrence == "resident" and batch else use.rows,

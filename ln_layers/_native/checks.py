@@ -1,7 +1,9 @@
-"""The first-use check: before a kernel is trusted on a card, it must match float64 standard ops.
+"""The first-use check: before a kernel is trusted, it must match float64 standard ops.
 
-A kernel has variants for its dtype, kind of cell and size. So each is checked when a call first
-wants it, with that call's size and settings, forward and backward, with masks and noise too.
+It applies to every card, and to a CPU on a platform whose real hardware the tests have not met.
+
+A card's kernel has variants for its dtype, kind of cell and size. So each is checked when a call
+first wants it, with that call's size and settings, forward and backward, with masks and noise too.
 Only that call's card is touched, since a framework may then take most of its memory.
 
 Of the two loops, this meets the one that the call will. The resident one is otherwise chosen only
@@ -9,7 +11,9 @@ by its trial, which first compares it with the stepwise one.
 """
 
 import functools
+import platform
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -17,11 +21,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ln_layers._native import threads
-from ln_layers._spec import CellSpec
+from ln_layers._spec import CellSpec, int8
 from ln_layers._spec.backend import Backend, Device
 from ln_layers._spec.tables import KINDS
 from ln_layers._spec.types import (
     CellOptions,
+    Int8Inputs,
     LayerInputs,
     NormOptions,
     SequenceInputs,
@@ -31,7 +36,9 @@ from ln_layers._spec.types import (
     wide,
 )
 from ln_layers._standard import cells, norm, sequence
+from ln_layers._standard import int8 as standard_int8
 
+CPU_IS_TRUSTED = (sys.platform, platform.machine()) == ("linux", "x86_64")
 _OUT_OF_MEMORY = re.compile(r"out of memory|resource.?exhausted|ALLOC_FAILED|\bOOM\b", re.I)
 # Of each result's largest value: in 16 bits, rounding alone reaches about 0.7 of these.
 _TOLERANCE = {"float64": 1e-10, "float32": 5e-5, "float16": 4e-3, "bfloat16": 3e-2}
@@ -53,6 +60,7 @@ class Use(NamedTuple):
     time_major: bool = False
     zero_masked_output: bool = False
     return_sequences: bool = True
+    brief: bool = False  # whether to leave out half of the cases, each of which JAX must compile
 
     @property
     def sequence_axes(self) -> tuple[int, int]:
@@ -80,6 +88,13 @@ class Use(NamedTuple):
         flags = "normalize_input", "time_major", "zero_masked_output", "return_sequences"
         settings: dict[str, Any] = {name: bool(problem[name]) for name in flags}
         return use._replace(clipped=bool(problem["cell_clip"]), **settings)
+
+    def on_cpu(self) -> "Use":
+        """A CPU's sizes and settings share their code. These are ragged, and fill two threads."""
+        if self.part == "norm":
+            return Use("norm", width=256 if self.inner else 1024, inner=self.inner, brief=True)
+        part = "layer" if self.part == "sequence" else self.part
+        return Use(part, self.kind, 90, 70 * bool(self.projection), rows=21, brief=True)
 
 
 class _Case(NamedTuple):
@@ -141,6 +156,32 @@ def _cell(
     return joined([xp.reshape(y, [use.rows, -1]), *last])
 
 
+def _int8(xp: Backend, native: bool, zeros: Tensor, use: Use) -> Tensor:
+    """These layers have no gradient, so their inputs are constants, and both sides are float32."""
+    rng, kind, features = np.random.default_rng(0), KINDS[use.kind], int8.FEWEST_FEATURES + 1
+
+    def drawn(*shape: int) -> np.ndarray:
+        return rng.normal(0, 0.3, shape).astype("float32")
+
+    def tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
+        return {name: xp.convert(array, like=zeros) for name, array in arrays.items()}
+
+    arrays = {"x": drawn(*use.sequence_axes, features)}
+    for role, depth in ("kernel", features), ("recurrent_kernel", use.width):
+        arrays |= int8.encode(role, drawn(depth, kind.gates * use.width))
+    states = tensors({name: drawn(use.rows, use.width) for name in kind.states})
+    params = {name: drawn(*shape) for name, shape in kind.parameter_shapes(use.width, True).items()}
+    inputs = Int8Inputs([*states.values()], tensors(params), **tensors(arrays))
+    cell = CellOptions(use.kind, _EPSILON, True, False, 0.0)
+    loop = SequenceOptions(return_sequences=False)
+    if native:
+        y = xp.native.layer(inputs, cell, loop, False)[0]
+    else:
+        whole, math = standard_int8.decoded(xp, inputs, cells.Math.usual(xp))
+        y = sequence.sequence(xp, sequence.with_input_product(xp, whole), cell, loop, math).y
+    return xp.cast(y, xp.dtype(zeros)) + zeros
+
+
 def _cases(use: Use) -> Iterator[_Case]:
     rng = np.random.default_rng(0)
 
@@ -148,10 +189,14 @@ def _cases(use: Use) -> Iterator[_Case]:
         """Every dtype holds these exactly."""
         return centre + rng.integers(-8, 9, shape, "int8") * np.float32(scale / 8)
 
+    if use.part == "int8":
+        yield _Case(functools.partial(_int8, use=use), [np.zeros((use.rows, use.width))], [])
+        return
     if use.part == "norm":
         for width in [use.width] if use.width else [1 << power for power in (5, 10, 14, 16)]:
             # An odd width moves an element at a time, as does a row at an odd address.
-            for own, rms in (width, False), (width, True), (width - 1, False), (width - 1, True):
+            variants = (width, False), (width - 1, True), (width, True), (width - 1, False)
+            for own, rms in variants[:2] if use.brief else variants:
                 shape = min(max(_WIDEST_NORM // own, 3), 70), own, *[3] * use.inner
                 arrays = [eighths(*shape) for _ in range(2 - rms)]
                 yield _Case(functools.partial(_norm, rms=rms), arrays, [eighths(own), eighths(own)])
@@ -172,7 +217,7 @@ def _cases(use: Use) -> Iterator[_Case]:
     shapes = kind.parameter_shapes(use.width, use.normalize_input) | {"offset": (gates,)}
     parameters = {name: eighths(*shape, scale=0.5, centre=0.25) for name, shape in shapes.items()}
     cell = functools.partial(_cell, use=use)
-    for options in False, True:
+    for options in [True] if use.brief else [False, True]:
         yield _Case(functools.partial(cell, options=options), arrays, [*c, *parameters.values()])
     if use.clipped:
         # The gradient jumps at the bound, so no unit may be near enough for rounding to matter.
@@ -200,8 +245,10 @@ def obstacle(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
 
 def _check(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     # TF32 rounds a product's factors to as many bits as float16 has.
-    rounds = use.part in ("sequence", "layer") and dtype == "float32" and xp.native.allows_tf32()
-    tolerance = _TOLERANCE["float16" if rounds else dtype]
+    multiplies = on.kind == "cuda" and use.part in ("sequence", "layer")
+    rounds = multiplies and dtype == "float32" and xp.native.allows_tf32()
+    # With 8 bits, the two sides may round a factor near a tie to different codes.
+    tolerance = _TOLERANCE["bfloat16" if use.part == "int8" else "float16" if rounds else dtype]
     faults = (_check_case(xp, case, dtype, on, tolerance) for case in _cases(use))
     _thread.is_checking = True
     try:
@@ -218,6 +265,7 @@ def is_checking() -> bool:
 def _check_case(xp: Backend, case: _Case, dtype: str, on: Device, tolerance: float) -> str | None:
     arrays, evaluate = case.arrays + case.parameters, xp.native.evaluate
     dtypes = [dtype] * len(case.arrays) + [wide(dtype)] * len(case.parameters)
+    place = "the CPU" if on.kind == "cpu" else on.name
     # On the same device, since JAX may have been told to use no other.
     standard = functools.partial(case.function, xp, False)
     expected = evaluate(standard, arrays, ["float64"] * len(arrays), on._replace(compiled=False))
@@ -228,11 +276,11 @@ def _check_case(xp: Backend, case: _Case, dtype: str, on: Device, tolerance: flo
         if _OUT_OF_MEMORY.search(f"{type(error).__name__} {message}"):
             raise
         first_line = re.sub(r"\{\{.*?\}\} ?|\[Op:.*", "", message.partition("\n")[0]).strip()
-        return f"a test call on {on.name} failed ({first_line})"
+        return f"a test call on {place} failed ({first_line})"
     for found, wanted in zip(actual, expected, strict=True):
         # The floor is for results that cancel to nothing, as some do with one unit.
         if not np.abs(found.astype(float) - wanted).max() <= tolerance * max(
             abs(wanted).max(), 0.1
         ):
-            return f"a test call on {on.name} gave the wrong answer"
+            return f"a test call on {place} gave the wrong answer"
     return None

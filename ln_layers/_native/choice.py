@@ -56,6 +56,16 @@ def cuda_obstacle(xp: Backend, use: Use, dtype: str, on: Device) -> str | None:
     )
 
 
+def cpu_obstacle(xp: Backend, use: Use, dtype: str) -> str | None:
+    """Why this kernel must not run on this machine's CPU."""
+    if checks.CPU_IS_TRUSTED:
+        return None
+    dtype = "float32" if use.part == "int8" else dtype
+    if obstacle := checks.obstacle(xp, use.on_cpu(), dtype, xp.native.CPU):
+        return f"{obstacle}. Please report this, with the output of `python -m ln_layers`"
+    return None
+
+
 def has_kernel(xp: Backend, use: Use, dtype: str, on: Device) -> bool:
     """Warns, or under `require` raises, where one was to be expected."""
     if on.kind not in ("cpu", "cuda"):
@@ -64,17 +74,19 @@ def has_kernel(xp: Backend, use: Use, dtype: str, on: Device) -> bool:
         libraries.fall_back(xp.NAME, "its native kernels", obstacle)
     elif on.kind == "cuda" and (obstacle := cuda_obstacle(xp, use, dtype, on)):
         libraries.fall_back(xp.NAME, "its GPU kernels", obstacle)
+    elif on.kind == "cpu" and (obstacle := cpu_obstacle(xp, use, dtype)):
+        libraries.fall_back(xp.NAME, "its CPU kernels", obstacle)
     elif on.kind == "cpu" and (dtype == "bfloat16" or use.part == "int8"):
         libraries.check_products("int8" if use.part == "int8" else dtype)
     return obstacle is None
 
 
 def use_native(xp: Backend, x: Tensor, describe: Callable[[], Use]) -> bool:
-    """Only a card's check needs the description, whose sizes a compiler would have to fix."""
+    """Only a first-use check needs the description, whose sizes a compiler would have to fix."""
     if is_standard():
         return False
-    use = describe() if xp.native.device(x).kind == "cuda" else Use("norm")
-    return xp.native.can_run(has_kernel, xp, use, x)
+    is_checked = not checks.CPU_IS_TRUSTED or xp.native.device(x).kind == "cuda"
+    return xp.native.can_run(has_kernel, xp, describe() if is_checked else Use("norm"), x)
 
 
 def use_native_int8(xp: Backend, x: Tensor) -> bool:

@@ -85,7 +85,9 @@ class Windows(System):
 
     def _wine(self, *arguments):
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        subprocess.run([self.WINE, *arguments], env=os.environ | self._python()[1], check=True, **quiet)
+        subprocess.run(
+            [self.WINE, *arguments], env=os.environ | self._python()[1], check=True, **quiet
+        )
 
     def _python(self):
         # Wine's C and C++ runtimes lack functions that NumPy and the frameworks call.
