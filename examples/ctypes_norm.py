@@ -22,13 +22,14 @@ class LnNormProblem(ctypes.Structure):
 
 
 def open_library() -> ctypes.CDLL:
+    name = "libln_layers_cpu" + {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
     # Found by path, as a program in another language would.
     for folder in sys.path:
-        if (path := Path(folder, "ln_layers/_native/lib/libln_layers_cpu.so")).is_file():
+        if (path := Path(folder, "ln_layers/_native/lib", name)).is_file():
             library = ctypes.CDLL(str(path.resolve()))
             library.ln_last_error.restype = ctypes.c_char_p
             return library
-    raise SystemExit("libln_layers_cpu.so was not found. Install ln-layers first.")
+    raise SystemExit(f"{name} was not found. Install ln-layers first.")
 
 
 def main() -> None:

@@ -1,7 +1,9 @@
 #ifndef LN_OPS_HUGE_PAGES_H_
 #define LN_OPS_HUGE_PAGES_H_
 
+#ifdef __linux__
 #include <sys/mman.h>
+#endif
 
 #include <cstddef>
 #include <cstdint>

@@ -21,7 +21,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef _WIN32
+#define LN_API __declspec(dllexport)
+#else
 #define LN_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -61,7 +65,7 @@ typedef struct LnRuntime {
 } LnRuntime;
 
 /* A `run_tasks` for an OpenMP runtime, in the CPU library only. The `pool` that goes with it is the
- * address of that runtime's GOMP_parallel. */
+ * address of that runtime's GOMP_parallel, or on Windows, of its __kmpc_fork_call. */
 LN_API void ln_run_tasks_on_openmp(void* pool, int32_t count,
                                    void (*task)(void* argument, int32_t i), void* argument);
 

@@ -25,8 +25,9 @@ LN_INLINE void Activate(P* values) {
   // Adding this rounds to an integer, and leaves that plus the exponent bias in the low bits.
   constexpr P kRounder = kFloat ? 0x1.8p23 + 127 : 0x1.8p52 + 1023;
   // ln 2 in two parts. The first is short, so its product with n is exact even without FMA.
-  constexpr long double kLn2 = 0.693147180559945309417232121458176568L;
-  constexpr P kHigh = kFloat ? 0x1.62e4p-1 : 0x1.62e42fee00000p-1, kLow = kLn2 - kHigh;
+  constexpr P kHigh = kFloat ? 0x1.62e4p-1 : 0x1.62e42feep-1;
+  constexpr P kLow = kFloat ? 0x1.7f7d1cp-20 : 0x1.a39ef35793c76p-33;
+  constexpr P kLog2E = 1.4426950408889634;
   constexpr P kLimit = kTanh ? 40 : kFloat ? 87 : 708;
   constexpr int kTerms = kFloat ? 7 : 13;  // enough for |r| <= ln 2 / 2
 
@@ -34,7 +35,7 @@ LN_INLINE void Activate(P* values) {
   V r[N], power[N], excess[N];
   LN_EACH r[k] = kPadded.Load(values + k * kLanes<P>);
   LN_EACH r[k] = Clamp<P>(kTanh ? r[k] + r[k] : -r[k], Splat(-kLimit), Splat(kLimit));
-  LN_EACH power[k] = r[k] * static_cast<P>(1 / kLn2) + kRounder;
+  LN_EACH power[k] = r[k] * kLog2E + kRounder;
   LN_EACH {
     const V n = power[k] - kRounder;
     r[k] = r[k] - n * kHigh - n * kLow;

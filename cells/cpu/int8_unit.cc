@@ -3,12 +3,7 @@
 #include <vector>
 
 #include "cells/cpu/int8.h"
-
-#if defined(LN_TARGET_AVX2) || defined(LN_TARGET_AVX512)
-#include <cpuid.h>
-#elif defined(LN_TARGET_NEON)
-#include <sys/auxv.h>
-#endif
+#include "ops/cpu/features.h"
 
 namespace ln::LN_TARGET {
 namespace {
@@ -24,9 +19,7 @@ std::vector<Unit> Candidates() {
   constexpr bool kWide = kVectorBytes == 64;
   std::vector<Unit> units{{ByteUnit::kDot, kWide ? "avx512_vnni" : "avx_vnni"},
                           {ByteUnit::kPairs, kWide ? "avx512bw" : "avx2"}};
-  unsigned a = 0, b, c = 0, d;
-  __get_cpuid_count(7, !kWide, &a, &b, &c, &d);
-  bool vnni = kWide ? c >> 11 & 1 : a >> 4 & 1;
+  bool vnni = kWide ? DetectFeatures().avx512_vnni : DetectFeatures().avx_vnni;
 #if defined(LN_EMULATE_PAIRS)
   vnni = true;
 #elif defined(LN_WITHOUT_VNNI)
@@ -34,7 +27,7 @@ std::vector<Unit> Candidates() {
 #endif
   return {units.begin() + !vnni, units.end()};
 #elif defined(LN_TARGET_NEON)
-  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return {{ByteUnit::kDot, "asimddp"}};
+  if (DetectFeatures().neon_dot) return {{ByteUnit::kDot, "asimddp"}};
 #endif
   return {};
 }

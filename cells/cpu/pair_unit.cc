@@ -2,12 +2,7 @@
 #include <string>
 
 #include "cells/cpu/pairs.h"
-
-#ifdef LN_TARGET_AVX512
-#include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-#endif
+#include "ops/cpu/features.h"
 
 namespace ln::LN_TARGET {
 namespace {
@@ -19,14 +14,8 @@ PairUnit BestPairUnit() {
   const char* wanted = std::getenv("LN_EMULATE_AMX");
   return kMayHaveAmx && wanted && *wanted ? PairUnit::kAmx : PairUnit::kDot;
 #elif defined(LN_TARGET_AVX512)
-  unsigned a, b, c, d;
-  if (!__get_cpuid_count(7, 1, &a, &b, &c, &d) || !(a >> 5 & 1)) return PairUnit::kNone;
-  __get_cpuid_count(7, 0, &a, &b, &c, &d);
-  // Linux gives a process the tile registers only if it asks.
-  constexpr int kAmxBf16 = 22, kAmxTile = 24, kAskPermission = 0x1023, kTileData = 18;
-  const bool amx = kMayHaveAmx && (d >> kAmxBf16 & d >> kAmxTile & 1) &&
-                   syscall(SYS_arch_prctl, kAskPermission, kTileData) == 0;
-  return amx ? PairUnit::kAmx : PairUnit::kDot;
+  if (!DetectFeatures().avx512_bf16) return PairUnit::kNone;
+  return kMayHaveAmx && EnableAmx() ? PairUnit::kAmx : PairUnit::kDot;
 #else
   return PairUnit::kNone;
 #endif

@@ -24,8 +24,9 @@ void MultiplyTiles(Tiles& tiles, const float* a, int64_t a_stride, const float* 
 }
 
 // Rows and columns past the ends hold anything, and their sums are dropped.
-void MultiplyOnAmx(const Scratch<float>& a, const Panels<float>& b, RowList<float> c, int64_t rows,
-                   int64_t words, int64_t columns, Sum sum) {
+[[maybe_unused]] void MultiplyOnAmx(const Scratch<float>& a, const Panels<float>& b,
+                                    RowList<float> c, int64_t rows, int64_t words, int64_t columns,
+                                    Sum sum) {
   Tiles tiles;
   alignas(64) float sums[32][32];
   const auto column = [&](int64_t j) { return b.From(0, j).data + j % kPanel<float>; };

@@ -8,10 +8,10 @@
 #define LN_CELLS_CPU_TEAM_H_
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <memory>
-#include <thread>
+
+#include "ops/wait.h"
 
 namespace ln {
 
@@ -38,7 +38,9 @@ class Team {
       for (int i = 1; i < team_.size_ && running(); ++i) {
         short_handed_ |= team_.Try(phase, (index_ + i) % team_.size_, body);
       }
-      for (int64_t spins = 0; running(); ++spins) Wait(spins);
+      for (int64_t spins = 0; running(); ++spins) {
+        spins < kBusySpins ? Pause() : Wait(spins - kBusySpins);
+      }
     }
 
    private:
@@ -49,7 +51,7 @@ class Team {
   };
 
  private:
-  static constexpr int kGraceSpins = 32, kBusySpins = 400, kYields = 2000;
+  static constexpr int kGraceSpins = 32, kBusySpins = 400;
 
   struct alignas(64) Counter {
     std::atomic<int64_t> value{0};
@@ -73,21 +75,6 @@ class Team {
     }
     finished_.value.fetch_add(1, std::memory_order_release);
     return true;
-  }
-
-  static void Pause() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#endif
-  }
-
-  // A long wait means that the part's thread has lost its core, and may need this one.
-  static void Wait(int64_t spins) {
-    if (spins < kBusySpins) return Pause();
-    if (spins < kBusySpins + kYields) return std::this_thread::yield();
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
 
   const int size_;

@@ -57,7 +57,11 @@ void MultiplyInRegisters(const Tile<P>& t) {
       step(k);
     }
   } else {
+#if defined(__clang__) && defined(__aarch64__)
+#pragma nounroll  // Unrolled, clang runs out of registers for the sums.
+#else
 #pragma GCC unroll 2
+#endif
     for (int64_t k = 0; k < depth; ++k) {
       if (kLeft != kColumns) Prefetch(b, 1024);
       step(k);

@@ -20,15 +20,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ln_layers._native.libraries import (
-    CPU_LIBRARY,
-    CUDA_LIBRARY,
-    UnavailableError,
-    libraries,
-    library_folder,
-)
+from ln_layers._native.libraries import UnavailableError, connect, library_folder
 
-_SOURCES = ("ln_*.h", "fields.h", "kinds*.h", "huge_pages.h", "adapter/*", "xla/*", "tensorflow/*")
+_SOURCES = (
+    *("ln_*.h", "fields.h", "kinds*.h", "huge_pages.h", "wait.h", "adapter/*"),
+    *("xla/*.h", "xla/*.cc", "tensorflow/*.h", "tensorflow/*.cc"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -217,10 +214,5 @@ def load(
                 f"Use {adapter.supported}. Set CXX to a compiler whose C++ library is the one that "
                 "Python uses. If its folder forbids running code, set LN_LAYERS_CACHE to another"
             ) from error
-    use_library = ctypes.CDLL(str(path)).ln_adapter_use_library
-    use_library(0, os.fsencode(library_folder() / CPU_LIBRARY), None)
-    if libraries.cuda_obstacle:
-        use_library(1, None, libraries.cuda_obstacle.encode())
-    else:
-        use_library(1, os.fsencode(library_folder() / CUDA_LIBRARY), None)
+    connect(ctypes.CDLL(str(path)))
     return loaded, path

@@ -1,4 +1,4 @@
-"""Opens the two kernel libraries, which know no framework. No device is initialised."""
+"""Opens the kernel libraries and the prebuilt adapters. No device is initialised."""
 
 import ctypes
 import dataclasses
@@ -6,13 +6,15 @@ import functools
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ln_layers._native import abi
 
-CPU_LIBRARY = "libln_layers_cpu.so"
-CUDA_LIBRARY = "libln_layers_cuda.so"
+_SUFFIXES = {"linux": ".so", "win32": ".dll", "darwin": ".dylib"}
+_REINSTALL = "reinstall ln-layers with pip's --no-cache-dir"
+_REBUILD = f"To build it, {_REINSTALL}, and -v to see the build"
 
 
 class UnavailableError(RuntimeError):
@@ -29,6 +31,11 @@ def library_folder() -> Path:
     own = Path(__file__).parent / "lib"
     installed = (Path(entry, "ln_layers", "_native", "lib") for entry in sys.path)
     return next((folder for folder in (own, *installed) if folder.is_dir()), own).resolve()
+
+
+def library_file(name: str) -> Path:
+    """That of a device ("cpu", "cuda") or of a framework's adapter ("jax", "tensorflow")."""
+    return library_folder() / f"libln_layers_{name}{_SUFFIXES[sys.platform]}"
 
 
 def setting(name: str, *choices: str) -> str:
@@ -80,17 +87,35 @@ class Libraries:
             )
 
 
-def _open(name: str, cure: str) -> tuple[Any, str]:
-    """The library, and what it says it runs on."""
-    path = library_folder() / name
+def _load(name: str, cure: str, declare: Callable[[ctypes.CDLL], Any]) -> Any:
+    path = library_file(name)
     if not path.is_file():
         note = path.with_suffix(".txt")  # The install leaves the cause and the cure there.
-        why = note.read_text().strip() if note.is_file() else f"it has not been built. {cure}"
-        raise UnavailableError(f"{name} is missing because {why}")
+        why = note.read_text("utf-8") if note.is_file() else f"it has not been built. {cure}"
+        raise UnavailableError(f"{path.name} is missing because {why.strip()}")
     try:
-        library = abi.declared(ctypes.CDLL(str(path)))
+        return declare(ctypes.CDLL(str(path)))
     except (OSError, AttributeError) as error:
-        raise UnavailableError(f"{name} does not load here ({error}). {cure}") from error
+        raise UnavailableError(f"{path.name} does not load here ({error}). {cure}") from error
+
+
+def connect(adapter: ctypes.CDLL) -> ctypes.CDLL:
+    """Tells an adapter where the kernel libraries are."""
+    adapter.ln_adapter_use_library(0, os.fsencode(library_file("cpu")), None)
+    if libraries.cuda_obstacle:
+        adapter.ln_adapter_use_library(1, None, libraries.cuda_obstacle.encode())
+    else:
+        adapter.ln_adapter_use_library(1, os.fsencode(library_file("cuda")), None)
+    return adapter
+
+
+def open_adapter(framework: str) -> ctypes.CDLL:
+    return _load(framework, _REBUILD, connect)
+
+
+def _open(device: str, cure: str) -> tuple[Any, str]:
+    """The library, and what it says it runs on."""
+    library = _load(device, cure, abi.declared)
     if not (target := library.ln_target()):
         raise ValueError(library.ln_last_error().decode())
     return library, target.decode()
@@ -99,18 +124,17 @@ def _open(name: str, cure: str) -> tuple[Any, str]:
 def _open_into(found: Libraries) -> None:
     if found.mode == "off":
         raise UnavailableError("LN_LAYERS_KERNELS is 'off'")
-    if sys.platform != "linux":
+    if sys.platform not in _SUFFIXES:
         raise UnavailableError(
-            f"they are built for Linux only, and this is {sys.platform}. Set "
+            f"they are built for Linux, Windows and macOS, and this is {sys.platform}. Set "
             "LN_LAYERS_KERNELS=off to silence this"
         )
-    reinstall = "reinstall ln-layers with pip's --no-cache-dir"
-    found.cpu, found.instruction_set = _open(CPU_LIBRARY, f"Install g++ and make, then {reinstall}")
+    found.cpu, found.instruction_set = _open("cpu", _REBUILD)
     for text in "bfloat16_problem", "int8_problem", "int8_instructions":
         getattr(found.cpu, f"ln_{text}").restype = ctypes.c_char_p
     try:
-        cure = f"Put nvcc 12 or 13 on PATH, then {reinstall}"
-        found.cuda, found.cuda_architectures = _open(CUDA_LIBRARY, cure)
+        cure = f"Put nvcc 12 or 13 on PATH, then {_REINSTALL}"
+        found.cuda, found.cuda_architectures = _open("cuda", cure)
         found.cuda_obstacle = None
     except UnavailableError as error:
         found.cuda_obstacle = str(error)

@@ -2,10 +2,9 @@
 #ifndef LN_OPS_ADAPTER_LIBRARY_H_
 #define LN_OPS_ADAPTER_LIBRARY_H_
 
-#include <dlfcn.h>
-
 #include <string>
 
+#include "ops/adapter/dynamic.h"
 #include "ops/ln_ops.h"
 
 namespace ln {
@@ -24,8 +23,8 @@ inline Library cpu_library, gpu_library;
 // device type fail with `obstacle`.
 extern "C" LN_API void ln_adapter_use_library(int gpu, const char* path, const char* obstacle) {
   Library& library = gpu ? gpu_library : cpu_library;
-  library.handle = path ? dlopen(path, RTLD_NOW | RTLD_LOCAL) : nullptr;
-  if (!library.handle) library.obstacle = path ? dlerror() : obstacle;
+  if (!path) library.obstacle = obstacle;
+  library.handle = path ? OpenLibrary(path, library.obstacle) : nullptr;
 }
 
 extern "C" LN_API void ln_adapter_use_check(int gpu, decltype(Library::check) check) {
@@ -78,7 +77,7 @@ class Function {
 
   template <class Pointer>
   void Find(const std::string& name, Pointer& pointer) {
-    pointer = reinterpret_cast<Pointer>(dlsym(library.handle, name.c_str()));
+    pointer = reinterpret_cast<Pointer>(FindSymbol(library.handle, name.c_str()));
   }
 
   int (*prepare_)(const Problem*, const LnRuntime*) = nullptr;

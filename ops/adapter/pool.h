@@ -4,9 +4,9 @@
 
 #include <atomic>
 #include <memory>
-#include <thread>
 
 #include "ops/ln_ops.h"
+#include "ops/wait.h"
 
 namespace ln {
 
@@ -24,13 +24,7 @@ void RunTasks(void* pool, int32_t count, void (*task)(void*, int32_t), void* arg
   for (int32_t i = 1; i < count; ++i) static_cast<Pool*>(pool)->Schedule(decltype(work)(work));
   work();
   // Tasks are balanced to end together, so the wait is mostly shorter than sleeping and waking.
-  for (int spins = 0; progress->finished < count; ++spins) {
-    if (spins < 2000) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
-  }
+  for (int64_t attempts = 0; progress->finished < count; ++attempts) Wait(attempts);
 }
 
 template <class Pool>

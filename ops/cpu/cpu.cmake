@@ -1,7 +1,8 @@
 # libln_layers_cpu: the kernel sources are compiled once per instruction set, and dispatch.cc picks.
 file(GLOB ln_simd_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${PROJECT_SOURCE_DIR}/ops/cpu/*.cc ${PROJECT_SOURCE_DIR}/cells/cpu/*.cc)
-set(ln_plain_sources ops/cpu/dispatch.cc ops/cpu/parallel.cc cells/cpu/dispatch.cc)
+set(ln_plain_sources ops/cpu/dispatch.cc ops/cpu/features.cc ops/cpu/parallel.cc
+                     cells/cpu/dispatch.cc)
 list(REMOVE_ITEM ln_simd_sources ${ln_plain_sources})
 
 # Lowest first. Where objects share an inline function of the standard library, the linker keeps
@@ -22,9 +23,14 @@ else()
   set(ln_targets baseline)
 endif()
 # GCC's generic tuning copies structs 16 bytes at a time, and a wider load of the copy then stalls.
-set(ln_flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+if(LN_ZIG)  # It would take -mtune for -mcpu, which also allows that processor's instructions.
+  set(ln_tune "SHELL:-Xclang -tune-cpu -Xclang ")
+else()
+  set(ln_tune -mtune=)
+endif()
+set(ln_flags_avx2 -mavx2 -mfma -mf16c ${ln_tune}skylake)
 set(ln_flags_avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl
-                    -mtune=skylake-avx512 -mprefer-vector-width=512)
+                    ${ln_tune}skylake-avx512 -mprefer-vector-width=512)
 if(NOT LN_HAS_AMX)
   list(APPEND ln_flags_avx512 -DLN_WITHOUT_AMX)
 endif()
@@ -40,9 +46,9 @@ set_source_files_properties(cells/cpu/activations.cc PROPERTIES COMPILE_OPTIONS
 set(LN_CPU_TARGETS ${ln_targets} CACHE STRING "Instruction sets to build, lowest first")
 
 add_library(ln_cpu_common OBJECT ${LN_API_SOURCES} ${ln_plain_sources})
-add_library(ln_layers_cpu SHARED $<TARGET_OBJECTS:ln_cpu_common>)
-target_link_options(ln_layers_cpu PRIVATE
-                    -Wl,--no-undefined -Wl,--version-script=${PROJECT_SOURCE_DIR}/ops/cpu/exports.map)
+string(JOIN "," ln_built ${LN_CPU_TARGETS})
+target_compile_definitions(ln_cpu_common PRIVATE LN_TARGETS="${ln_built}")
+ln_add_library(ln_layers_cpu $<TARGET_OBJECTS:ln_cpu_common>)
 foreach(target IN LISTS LN_CPU_TARGETS)
   string(TOUPPER ${target} upper)
   add_library(ln_cpu_${target} OBJECT ${ln_simd_sources})
@@ -56,6 +62,5 @@ foreach(target IN LISTS LN_CPU_TARGETS)
     # The loops are vectorised by hand: -O3 only adds build time.
     target_compile_options(ln_cpu_${target} PRIVATE -O2)
   endif()
-  target_compile_definitions(ln_cpu_common PRIVATE LN_HAS_${upper})
   target_sources(ln_layers_cpu PRIVATE $<TARGET_OBJECTS:ln_cpu_${target}>)
 endforeach()

@@ -5,69 +5,50 @@
 #include <vector>
 
 #include "ops/backend.h"
+#include "ops/cpu/features.h"
 #include "ops/cpu/target.h"
 
 namespace ln {
 
 namespace {
 
-struct Choice {
-  const char* name;
-  InstructionSet set;
-};
-
 // Lowest first.
-std::vector<Choice> Available() {
-  std::vector<Choice> choices;
-#ifdef LN_HAS_BASELINE
-  choices.push_back({"baseline", InstructionSet::kBaseline});
-#endif
-#ifdef LN_HAS_AVX2
-  // Every processor with these two also has F16C, which older compilers cannot ask about.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    choices.push_back({"avx2", InstructionSet::kAvx2});
-  }
-#endif
-#ifdef LN_HAS_AVX512
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    choices.push_back({"avx512", InstructionSet::kAvx512});
-  }
-#endif
-#ifdef LN_HAS_NEON
-  choices.push_back({"neon", InstructionSet::kNeon});
-#endif
-  return choices;
+std::vector<const char*> Available() {
+  const Features has = DetectFeatures();
+  std::vector<const char*> sets;
+  if (IsBuilt("baseline")) sets.push_back("baseline");
+  if (IsBuilt("avx2") && has.avx2) sets.push_back("avx2");
+  if (IsBuilt("avx512") && has.avx512) sets.push_back("avx512");
+  if (IsBuilt("neon")) sets.push_back("neon");
+  return sets;
 }
 
-Choice Choose() {
-  const std::vector<Choice> choices = Available();
+const char* Choose() {
+  const std::vector<const char*> sets = Available();
   const char* variable = std::getenv("LN_LAYERS_ISA");
   const std::string wanted = variable ? variable : "";
-  if (wanted.empty() && !choices.empty()) return choices.back();
+  if (wanted.empty() && !sets.empty()) return sets.back();
   std::string names;
-  for (const Choice& choice : choices) {
-    if (wanted == choice.name) return choice;
-    names += (names.empty() ? "" : ", ") + std::string(choice.name);
+  for (const char* set : sets) {
+    if (wanted == set) return set;
+    names += (names.empty() ? "" : ", ") + std::string(set);
   }
   throw Error(LN_INVALID_ARGUMENT,
               "LN_LAYERS_ISA must be one of " + names + " on this machine, got '" + wanted + "'");
 }
 
-const Choice& Chosen() {
-  static const Choice choice = Choose();
-  return choice;
-}
-
 }  // namespace
 
-InstructionSet ChosenInstructionSet() { return Chosen().set; }
+const char* ChosenInstructionSet() {
+  static const char* const set = Choose();
+  return set;
+}
 
 LN_DISPATCH(NormKernels, kNormKernels)
 
 namespace backend {
 
-const char* Target() { return Chosen().name; }
+const char* Target() { return ChosenInstructionSet(); }
 
 size_t ForwardWorkspace(const LnNormProblem&) { return 0; }
 size_t BackwardWorkspace(const LnNormProblem&) { return 0; }

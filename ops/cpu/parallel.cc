@@ -63,6 +63,25 @@ void TakeRanges(void* argument, int32_t) {
   }
 }
 
+// Runs `work` on all of OpenMP's threads, since it ends and starts some if a team's size changes.
+template <class Work>
+void OnWholeTeam(void* entry, Work& work) {
+#ifdef _WIN32
+  // Intel's runtime has only its own interface here, which wants the caller's place in the source.
+  static struct Location {
+    int32_t reserved = 0, flags = 2 /* called from C */, more_reserved[2] = {};
+    const char* source = ";unknown;unknown;0;0;;";
+  } location;
+  using Body = void (*)(int32_t*, int32_t*, Work*);
+  const auto fork_call = reinterpret_cast<void (*)(Location*, int32_t, Body, ...)>(entry);
+  fork_call(&location, 1, [](int32_t*, int32_t*, Work* shared) { (*shared)(); }, &work);
+#else
+  const auto parallel =
+      reinterpret_cast<void (*)(void (*)(void*), void*, unsigned, unsigned)>(entry);
+  parallel([](void* shared) { (*static_cast<Work*>(shared))(); }, &work, 0, 0);
+#endif
+}
+
 }  // namespace
 
 int Workers(const LnRuntime& context, double cycles) {
@@ -93,8 +112,5 @@ void ln_run_tasks_on_openmp(void* pool, int32_t count, void (*task)(void*, int32
   auto work = [&] {
     for (int32_t i; (i = started++) < count;) task(argument, i);
   };
-  const auto parallel =
-      reinterpret_cast<void (*)(void (*)(void*), void*, unsigned, unsigned)>(pool);
-  // The whole team, since OpenMP ends and starts threads whenever a team's size changes.
-  parallel([](void* closure) { (*static_cast<decltype(work)*>(closure))(); }, &work, 0, 0);
+  ln::OnWholeTeam(pool, work);
 }

@@ -56,16 +56,10 @@ def run(script, *arguments, **environment):
     assert done.returncode == 0, done.stderr
 
 
-def test_with_no_tensorflow(tmp_path):
-    extra = {"CXX": "absent"} if BACKEND == "torch" else {}  # PyTorch needs no compiler either.
-    run(
-        "import sys; sys.modules['tensorflow'] = None" + TRAIN,
-        tmp_path,
-        LN_LAYERS_CACHE=str(cache := tmp_path / "cache"),
-        **extra,
-    )
-    compiled = [path.name[:10] for path in cache.glob("*.so")]
-    assert compiled == ([] if BACKEND == "torch" else ["xla-jaxlib"])
+def test_with_no_tensorflow_and_no_compiler(tmp_path):
+    script, cache = "import sys; sys.modules['tensorflow'] = None" + TRAIN, tmp_path / "cache"
+    run(script, tmp_path, LN_LAYERS_CACHE=str(cache), CXX="absent")
+    assert not cache.exists()
 
 
 def test_a_saved_file_loads_no_tensorflow_adapter_and_opens_on_tensorflow(tmp_path):

@@ -7,16 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import NamedSharding, PartitionSpec
 
 from ln_layers._backends.jax import cache_keys, lowering, switches
-from ln_layers._native import abi, compiler, layouts
+from ln_layers._native import abi, layouts
 from ln_layers._native.calls import Tensors
 from ln_layers._native.layouts import Kernel, Layout
-from ln_layers._native.libraries import libraries
+from ln_layers._native.libraries import UnavailableError, libraries, library_file, open_adapter
 from ln_layers._spec.tables import TENSORS
 
 # Backward is the last to read each of these inputs.
@@ -24,26 +23,21 @@ _IN_PLACE = {name: field.over for name, field in TENSORS.items() if field.over}
 
 
 def register() -> str:
-    """Compiles the handlers if they are not cached, and returns their file."""
-    adapter = compiler.Adapter(
-        name=f"xla-jaxlib{jaxlib.__version__}",
-        build="",
-        sources=("ops/xla/norm_handlers.cc", "cells/xla/cell_handlers.cc"),
-        flags=("-std=c++17", f"-I{jax.ffi.include_dir()}"),
-        links=(),
-        framework=f"JAX {jax.__version__}",
-        supported="JAX 0.8.2 or later",
-        duration="a few seconds",
-    )
-    path = compiler.find(adapter) or compiler.build(adapter)
-    library, path = compiler.load(adapter, path, ctypes.CDLL, OSError)
+    """Gives XLA the adapter's handlers, and returns its file."""
+    adapter = open_adapter("jax")
     for name in abi.TENSORS:
-        addresses = (ctypes.c_void_p * 3).in_dll(library, f"ln_xla_{name}")
+        addresses = (ctypes.c_void_p * 3).in_dll(adapter, f"ln_xla_{name}")
         on_host, before_stream, on_stream = map(jax.ffi.pycapsule, addresses)
-        jax.ffi.register_ffi_target(f"ln_layers_{name}", on_host, "cpu")
+        try:
+            jax.ffi.register_ffi_target(f"ln_layers_{name}", on_host, "cpu")
+        except jax.errors.JaxRuntimeError as error:  # XLA compares the two sides' versions.
+            raise UnavailableError(
+                f"JAX {jax.__version__} rejects their adapter ({error}). To build it anew, "
+                "reinstall ln-layers from source with pip's --no-cache-dir and --no-build-isolation"
+            ) from error
         stages = {"initialize": before_stream, "execute": on_stream}
         jax.ffi.register_ffi_target(f"ln_layers_{name}", stages, "CUDA")
-    return str(path)
+    return str(library_file("jax"))
 
 
 def _describe(kernel: Kernel, tensors: Tensors) -> tuple[layouts.Problem, dict[str, Layout]]:

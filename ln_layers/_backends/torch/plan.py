@@ -8,6 +8,7 @@ import functools
 import math
 import mmap
 import struct
+import sys
 from collections.abc import Sequence
 from operator import attrgetter, itemgetter
 from pathlib import Path
@@ -24,7 +25,7 @@ from ln_layers._native.libraries import libraries
 layout_of = attrgetter("shape", "dtype", "device")
 _PLAIN = {Tensor, torch.nn.Parameter}
 _ERRORS = {1: ValueError, 2: torch.OutOfMemoryError}  # by status
-_HUGE_BYTES = 4 << 20
+_HAS_HUGE_PAGES, _HUGE_BYTES = hasattr(mmap, "MADV_HUGEPAGE"), 4 << 20
 _ON_ONE_DEVICE = 2  # as `compact`: a gradient gets the whole batch that forward had, where it was
 _libc = functools.cache(lambda: ctypes.CDLL(None))
 
@@ -84,7 +85,7 @@ class Plan:
         self._recipes = self.recipes(self.outputs)
         self._on_cpu = self.device.type == "cpu"
         sizes = (math.prod(shape) * own.itemsize for shape, own in self.outputs)
-        self._has_huge_output = self._on_cpu and max(sizes) >= _HUGE_BYTES
+        self._has_huge_output = self._on_cpu and _HAS_HUGE_PAGES and max(sizes) >= _HUGE_BYTES
         self._library = libraries.cpu if self._on_cpu else libraries.cuda
         self._function = getattr(self._library, f"ln_{kernel.name}_v2")
         slots, every = abi.TENSORS[kernel.name]._fields_[1:], [*names, *kernel.outputs]
@@ -161,13 +162,28 @@ def _advise_huge_pages(tensor: Tensor) -> None:
         _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
 
 
+def _openmp_entry() -> Any:
+    """What starts a team in the OpenMP that PyTorch has loaded, if it is one that we know."""
+    if not torch.backends.openmp.is_available():
+        return None
+    folder = Path(torch.__file__).with_name("lib")
+    try:
+        if sys.platform == "win32":  # A bare name finds the copy that is already loaded.
+            return ctypes.CDLL("libiomp5md.dll")["__kmpc_fork_call"]
+        # A library's handle also finds the symbols of those that it depends on.
+        if sys.platform == "darwin":
+            return ctypes.CDLL(str(folder / "libtorch_cpu.dylib")).GOMP_parallel
+        # As for PyTorch itself, a preloaded OpenMP such as Intel's comes before the bundled one.
+        preloaded = getattr(_libc(), "GOMP_parallel", None)
+        return preloaded or ctypes.CDLL(str(folder / "libtorch_cpu.so")).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+
+
 @functools.cache
 def _cpu(threads: int) -> bytes:
     """The runtime, with the OpenMP threads that PyTorch's own operators use."""
-    if not torch.backends.openmp.is_available():
+    if not (pool := _openmp_entry()):
         return bytes(abi.Runtime(None, None, threads))
-    # As for PyTorch itself, a preloaded OpenMP such as Intel's comes before the bundled one.
-    own = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libtorch_cpu.so"))
-    pool = getattr(_libc(), "GOMP_parallel", None) or own.GOMP_parallel
     functions = libraries.cpu.ln_run_tasks_on_openmp, pool
     return bytes(abi.Runtime(*(ctypes.cast(f, ctypes.c_void_p).value for f in functions), threads))
