@@ -19,7 +19,7 @@ from cuda_compiler import REINSTALL, choose  # noqa: E402
 LIBRARIES = Path("ln_layers", "_native", "lib")
 ADAPTER_SOURCES = (
     *("*/ln_*.h", "*/fields.h", "cells/kinds*.h", "ops/huge_pages.h", "ops/wait.h"),
-    *("ops/adapter/*", "*/tensorflow/*.h", "*/tensorflow/*.cc", "*/xla/*.h", "*/xla/*.cc"),
+    *("ops/adapter/*", "*/tensorflow/adapter*", "*/xla/*.h"),
 )
 
 

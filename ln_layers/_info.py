@@ -35,11 +35,15 @@ def info() -> dict[str, Any]:
     Returns:
         A dict. `native`, `cuda` and `xla` are booleans, and `native_problem`, `cuda_problem` and
         `xla_problem` give the reason for each that is false. `instruction_set` names the CPU code,
-        and `recurrence` tells which loop runs sequences on the GPU.
+        and `recurrence` tells which loop runs sequences on the GPU. On TensorFlow, `xla_adapter` is
+        None until XLA's first use compiles it, and until then `xla` says that nothing known is in
+        the way. If `LN_LAYERS_CACHE` is set, this function compiles the adapters into it.
     """
     xp, with_keras = _backends.in_use()
     keras = sys.modules["keras"] if with_keras else None
     on, obstacle = xp.native.device(None), xp.native.obstacle()
+    for part in "norm", "step", "layer", "int8":
+        obstacle = obstacle or choice.cpu_obstacle(xp, checks.Use(part), "float32")
     cuda_obstacle = "the native kernels are not in use" if obstacle else libraries.cuda_obstacle
     if not cuda_obstacle and on.kind != "cuda":
         cuda_obstacle = f"{xp.NAME} sees no GPU, or is not set to use one"
@@ -47,6 +51,7 @@ def info() -> dict[str, Any]:
         cuda_obstacle = cuda_obstacle or choice.cuda_obstacle(xp, checks.Use(part), "float32", on)
     details = xp.native.details(xp, xp.native.CPU if cuda_obstacle else on)
     adapter, xla_obstacle = details.pop("adapter"), details.pop("xla_problem")
+    cuda_obstacle = details.pop("cuda_problem", None) or cuda_obstacle
     return {
         "ln_layers": __version__,
         "tensorflow": None,

@@ -42,11 +42,11 @@ STATIC = "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"
 BORROWED = "libtensorflow_framework.so.2", "libtensorflow_cc.so.2"
 COPY_ADAPTERS = """
 import shutil, sys
-from ln_layers._backends.tensorflow.loading import kernels
-if kernels.xla_obstacle:
-    sys.exit(f"The wheel would have no XLA kernels: {kernels.xla_obstacle}.")
-for path in kernels.adapter_path, kernels.xla_path:
-    shutil.copy(path, sys.argv[1])
+from ln_layers._backends.tensorflow import adapters
+for adapter in adapters.gpu, adapters.xla:
+    if obstacle := adapter.obstacle():
+        sys.exit(f"The wheel would lack an adapter: {obstacle}.")
+    shutil.copy(adapter.path, sys.argv[1])
 """
 NO_CUDA = (
     "the wheel for {} has none. They run on Linux only, where an install from source builds them"

@@ -9,8 +9,6 @@
 
 #include "cells/fields.h"
 #include "ops/tensorflow/plan.h"
-#include "tensorflow/core/util/determinism.h"
-#include "tsl/platform/tensor_float_32_utils.h"
 
 namespace ln {
 
@@ -19,14 +17,17 @@ class CellOp {
   CellOp(const Attributes& attributes, const Call& call)
       : call(call), options(ReadOptions(attributes, call)), types_(attributes) {
     inputs = Listed(call.inputs, [&](int slot) {
-      return attributes.Has(absl::StrCat("num_", kSlots[slot].field).c_str());
+      return attributes.Has(("num_" + Text(kSlots[slot].field)).c_str());
     });
     outputs = Listed(call.outputs, [](int) { return true; });
-    is_checked_ = &call != &kLayerForwardCall || attributes.Get<bool>("is_the_check");
-    save_ = (&call == &kSequenceForwardCall || &call == &kLayerForwardCall) &&
-            attributes.Get<bool>("save");
+    for (const int slot : outputs) {
+      if (&call == &kLayerBackwardCall) unread_[slot] = attributes.IsUnread(kSlots[slot].field);
+    }
+    is_checked_ = &call != &kLayerForwardCall || attributes.Bool("is_the_check");
+    save_ =
+        (&call == &kSequenceForwardCall || &call == &kLayerForwardCall) && attributes.Bool("save");
     for (const char* list : {"states", "params"}) {
-      const int given = attributes.Get<int>(absl::StrCat("num_", list).c_str());
+      const int64_t given = attributes.Int(("num_" + Text(list)).c_str());
       const int wanted = std::count_if(inputs.begin(), inputs.end(), [&](int slot) {
         return slot != Plan::kNone && kSlots[slot].field == list && !IsApart(slot);
       });
@@ -37,31 +38,31 @@ class CellOp {
   LnCellProblem Describe(Plan& plan) const {
     const LnCellProblem p = Measure(plan);
     // A layer on a GPU saves nothing, since its gradient runs it again. One byte marks that.
-    const tf::TensorShape nothing_saved = Shape({1});
+    const Shape nothing_saved{1};
     for (const int slot : inputs) {
       if (slot == Plan::kNone) {
-        plan.Input("saved_c", slot, Shape({0}));
+        plan.Input("saved_c", slot, {0});
         continue;
       }
       const bool saved = slot == LN_CELL_SLOT(saved);
       Require(!saved || plan.gpu || plan.NextShape() != nothing_saved,
               "the layer ran on a GPU, so its gradient cannot run on the CPU");
-      plan.Input(NameOf(p, slot).c_str(), slot,
-                 saved && plan.gpu ? plan.NextShape() : ShapeOf(p, slot));
+      plan.Input(NameOf(p, slot), slot, saved && plan.gpu ? plan.NextShape() : ShapeOf(p, slot));
     }
     for (const int slot : outputs) {
       if (slot == Plan::kNone) {
-        plan.outputs.push_back({slot, types_.stored, Shape({0})});
+        plan.outputs.push_back({slot, types_.stored, {0}});
         continue;
       }
       const bool wide = TypeOf(p, slot) == 'P';
       Plan::Output output{slot, wide ? types_.wide : types_.stored, ShapeOf(p, slot)};
-      if (slot == LN_CELL_SLOT(saved)) output.dtype = tf::DT_UINT8;
+      if (slot == LN_CELL_SLOT(saved)) output.dtype = tf::kUint8;
       if (slot == LN_CELL_SLOT(saved) && plan.gpu) output.shape = nothing_saved;
       if (IsSaved(slot)) {
         output.slot = save_ ? slot : Plan::kNone;
         output.optional_group = 0;
       } else if (IsOptional(slot)) {
+        output.slot = unread_[slot] ? Plan::kNone : slot;
         output.optional_group = slot;
       } else if (call.sequence && kSlots[slot].over) {
         output.reusable = InputAt(kSlots[slot].over);
@@ -85,13 +86,13 @@ class CellOp {
 
  private:
   static LnCellProblem ReadOptions(const Attributes& attributes, const Call& call) {
-    const std::string name = attributes.Get<std::string>("cell");
+    const std::string name = attributes.String("cell");
     LnCellProblem p{sizeof(LnCellProblem)};
     while (p.kind < kKindCount && name != KindOf(p).name) ++p.kind;
     Require(p.kind < kKindCount, "cell must name a kind of cell, got '", name, "'");
     p.dtype = Types(attributes).code;
-    p.normalize_input = attributes.Get<bool>("normalize_input");
-    p.normalize_carry = attributes.Get<bool>("normalize_carry");
+    p.normalize_input = attributes.Bool("normalize_input");
+    p.normalize_carry = attributes.Bool("normalize_carry");
     p.cell_clip = attributes.Double("cell_clip");
     p.epsilon = attributes.Epsilon();
     p.wide_state = attributes.Has("num_wide");
@@ -103,11 +104,11 @@ class CellOp {
     p.projection = attributes.Has("num_projection_kernel");  // Measure finds its size.
     Require(!p.projection || KindOf(p).family == Family::kLstm,
             "projection_kernel is for an LSTM, got cell '", name, "'");
-    p.time_major = attributes.Get<bool>("time_major");
-    p.reverse = attributes.Get<bool>("reverse");
-    p.zero_masked_output = attributes.Get<bool>("zero_masked_output");
-    p.return_sequences = attributes.Get<bool>("return_sequences");
-    p.max_gradient_growth = attributes.Get<float>("max_gradient_growth");
+    p.time_major = attributes.Bool("time_major");
+    p.reverse = attributes.Bool("reverse");
+    p.zero_masked_output = attributes.Bool("zero_masked_output");
+    p.return_sequences = attributes.Bool("return_sequences");
+    p.max_gradient_growth = attributes.Float("max_gradient_growth");
     return p;
   }
 
@@ -135,7 +136,8 @@ class CellOp {
     const auto check = (plan.gpu ? gpu_library : cpu_library).check;
     const int64_t widths = p.projection << 30 | p.units;
     if (!check || checked_widths_ == widths) return;
-    const char* const fault = check(&p, plan.device);
+    const tf::StringView device = tf::GetDeviceName(plan.context);
+    const char* const fault = check(&p, std::string(device.data, device.size).c_str());
     Require(!fault, fault ? fault : "");
     checked_widths_ = widths;
   }
@@ -154,19 +156,17 @@ class CellOp {
     LnCellProblem p = options;
     const auto size = [&](int slot, char axis) {
       const std::string axes = AxesOf(p, call, slot);
-      const tf::TensorShape& shape = plan.input_shapes[InputAt(slot)];
-      if (shape.dims() != static_cast<int>(axes.size())) {
-        Require(false, NameOf(p, slot), " must have rank ", axes.size(), ", got shape ",
-                shape.DebugString());
-      }
-      return shape.dim_size(axes.find(axis));
+      const Shape& shape = plan.input_shapes[InputAt(slot)];
+      Require(shape.size() == axes.size(), NameOf(p, slot), " must have rank ", axes.size(),
+              ", got shape ", shape);
+      return shape[axes.find(axis)];
     };
     p.batch = size(LN_CELL_SLOT(states), 'B');
     p.units = size(LN_CELL_SLOT(states) + (p.projection != 0), 'H');
     if (p.projection) p.projection = std::max<int64_t>(size(LN_CELL_SLOT(states), 'Y'), 1);
     Require(p.units >= 1 && p.units < 1 << 30,
             "the states must have between 1 and 2^30 units, got ", p.units);
-    if (p.zoneout && plan.input_shapes[InputAt(LN_CELL_SLOT(zoneout))].dims() == 0) {
+    if (p.zoneout && plan.input_shapes[InputAt(LN_CELL_SLOT(zoneout))].empty()) {
       p.zoneout = LN_ZONEOUT_SCALAR;
     }
     if (!call.sequence) return p;
@@ -174,21 +174,21 @@ class CellOp {
     p.steps = size(layer ? LN_CELL_SLOT(x) : LN_CELL_SLOT(xw), 'S');
     p.features = layer ? size(LN_CELL_SLOT(x), 'F') : 0;
     p.compact = 1;
-    p.allow_tf32 = tsl::tensor_float_32_execution_enabled();
-    p.recurrence = tf::OpDeterminismRequired() ? LN_RECURRENCE_REPEATABLE : LN_RECURRENCE_AUTO;
+    p.allow_tf32 = plan.switches.tf32;
+    p.recurrence = plan.switches.deterministic ? LN_RECURRENCE_REPEATABLE : LN_RECURRENCE_AUTO;
     return p;
   }
 
-  tf::TensorShape ShapeOf(const LnCellProblem& p, int slot) const {
-    absl::InlinedVector<int64_t, 3> sizes;
+  Shape ShapeOf(const LnCellProblem& p, int slot) const {
+    Shape sizes;
     for (const char axis : AxesOf(p, call, slot)) sizes.push_back(SizeOf(p, axis));
     // As bytes, because a NaN check would read the part that masked steps leave unwritten.
     if (slot == LN_CELL_SLOT(saved)) sizes.push_back(tf::DataTypeSize(types_.stored));
-    return IsSaved(slot) ? Shape({Shape(sizes).num_elements()}) : Shape(sizes);
+    return IsSaved(slot) ? Shape{Elements(sizes)} : sizes;
   }
 
   const Types types_;
-  bool save_, is_checked_;
+  bool save_, is_checked_, unread_[kSlotCount] = {};
   mutable std::atomic<int64_t> checked_widths_{0};
 };
 

@@ -17,23 +17,22 @@ class MatmulOp {
   using Kernel = Matmul;
 
   explicit MatmulOp(const Attributes& attributes)
-      : dtype_(attributes.Get<tf::DataType>("T")),
-        form_(FormNamed(attributes.Get<std::string>("form"))),
+      : dtype_(attributes.Type("T")),
+        form_(FormNamed(attributes.String("form"))),
         masked_(attributes.Has("num_mask")) {}
 
   LnMatmulProblem Describe(Plan& plan) const {
-    const tf::TensorShape& a = plan.NextShape("a", 3);
+    const Shape& a = plan.NextShape("a", 3);
     plan.Input("a", LN_SLOT(LnMatmulTensors, a), a);
-    const tf::TensorShape& b = plan.NextShape("b", form_ == LN_AT_B ? 3 : 2);
-    const int64_t k = a.dim_size(2), n = b.dim_size(form_ == LN_A_BT ? 0 : b.dims() - 1);
-    const tf::TensorShape grid = Shape({a.dim_size(0), a.dim_size(1)});
-    const tf::TensorShape rows = Shape({a.dim_size(0), a.dim_size(1), n});
-    const tf::TensorShape matrix = form_ == LN_A_BT ? Shape({n, k}) : Shape({k, n});
+    const Shape& b = plan.NextShape("b", form_ == LN_AT_B ? 3 : 2);
+    const int64_t k = a[2], n = form_ == LN_A_BT ? b.front() : b.back();
+    const Shape grid{a[0], a[1]}, rows{a[0], a[1], n};
+    const Shape matrix = form_ == LN_A_BT ? Shape{n, k} : Shape{k, n};
     plan.Input("b", LN_SLOT(LnMatmulTensors, b), form_ == LN_AT_B ? rows : matrix);
     if (masked_) plan.Input("mask", LN_SLOT(LnMatmulTensors, mask), grid);
     plan.outputs.push_back({LN_SLOT(LnMatmulTensors, c), dtype_, form_ == LN_AT_B ? matrix : rows});
-    const int32_t code = dtype_ == tf::DT_DOUBLE ? LN_FLOAT64 : LN_FLOAT32;
-    return {sizeof(LnMatmulProblem), code, form_, masked_, grid.num_elements(), k, n};
+    const int32_t code = dtype_ == tf::kDouble ? LN_FLOAT64 : LN_FLOAT32;
+    return {sizeof(LnMatmulProblem), code, form_, masked_, Elements(grid), k, n};
   }
 
  private:

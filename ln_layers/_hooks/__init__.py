@@ -1,7 +1,7 @@
 """Gets ready for Keras and TensorFlow once the program has them, in whichever order it imports.
 
 Importing ln_layers imports neither, so that a PyTorch program needs neither. But a saved model
-names our classes or ops, and XLA ignores kernels that are registered after its first compilation.
+names our classes or ops.
 """
 
 import functools
@@ -18,7 +18,7 @@ from ln_layers import _backends, _private
 from ln_layers._hooks import exporters
 
 _FRAMEWORKS = "keras", "tensorflow"
-# TensorBoard imports both of those, so in such a program the adapter waits for its first use.
+# TensorBoard imports both of those, so in such a program the ops wait for their first use.
 _SIGNS_OF_PYTORCH = "ln_layers.torch", "torch.utils.tensorboard"
 
 

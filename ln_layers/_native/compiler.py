@@ -1,4 +1,4 @@
-"""Compiles an adapter against the framework that is running, and caches it.
+"""Compiles a C++ adapter against the framework that is running, and caches it. Only for Linux.
 
 A framework's C++ ABI changes between builds, so a binary is only ever loaded into the build that
 its name was derived from.
@@ -16,15 +16,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from ln_layers._native.libraries import UnavailableError, connect, library_folder
+from ln_layers._native.libraries import UnavailableError, library_folder
 
+# All that an adapter may include, in ops/ and cells/.
 _SOURCES = (
-    *("ln_*.h", "fields.h", "kinds*.h", "huge_pages.h", "wait.h", "adapter/*"),
-    *("xla/*.h", "xla/*.cc", "tensorflow/*.h", "tensorflow/*.cc"),
+    *("ln_*.h", "fields.h", "kinds*.h", "huge_pages.h", "wait.h"),
+    *("adapter/*", "xla/*.h", "tensorflow/adapter*"),
 )
 
 
@@ -34,13 +34,12 @@ class Adapter:
 
     name: str  # the start of its file's name
     build: str  # whatever tells this build of the framework from another
-    sources: tuple[str, ...]
+    source: str
     flags: tuple[str, ...]
     links: tuple[str, ...]  # the sonames of libraries that the framework has loaded
     # For messages.
     framework: str
-    supported: str
-    duration: str
+    purpose: str
 
 
 def _source_root() -> Path:
@@ -138,11 +137,10 @@ def _compile(adapter: Adapter, compiler: list[str], output: Path) -> str | None:
         *adapter.flags,
         *("-Wl,-z,now", "-Wl,--no-as-needed", *map(str, stubs), "-ldl"),
     ]
-    # One translation unit, because the framework's headers take nearly all of the time.
-    return _run(command, "".join(f"#include <{source}>\n" for source in adapter.sources), output)
+    return _run(command, f"#include <{adapter.source}>\n", output)
 
 
-def build(adapter: Adapter, announce: bool = True) -> Path:
+def build(adapter: Adapter) -> Path:
     """Compiles the adapter into the cache, unless another process gets there first."""
     compiler, folder = _compiler(), cache_folder()
     target = folder / file_name(adapter)
@@ -152,13 +150,12 @@ def build(adapter: Adapter, announce: bool = True) -> Path:
         with _locked(target.with_suffix(".lock")):
             if _is_intact(target):
                 return target
-            if announce:
-                print(
-                    f"ln-layers: compiling its adapter for {adapter.framework} into "
-                    f"{folder}. This happens once, and takes {adapter.duration}.",
-                    file=sys.stderr,
-                    flush=True,
-                )
+            print(
+                f"ln-layers: compiling its {adapter.purpose} adapter for {adapter.framework} into "
+                f"{folder}. This happens once, and takes up to half a minute.",
+                file=sys.stderr,
+                flush=True,
+            )
             for leftover in folder.glob(f"{target.stem}.tmp*"):
                 shutil.rmtree(leftover, ignore_errors=True)
             with tempfile.TemporaryDirectory(prefix=f"{target.stem}.tmp", dir=folder) as scratch:
@@ -167,8 +164,8 @@ def build(adapter: Adapter, announce: bool = True) -> Path:
                     log.write_text(messages)
                     raise UnavailableError(
                         f"{compiler[0]} could not compile the adapter for {adapter.framework} "
-                        f"(its messages are in {log}). Use {adapter.supported}, and set CXX to a "
-                        "C++17 compiler"
+                        f"(its messages are in {log}). Set CXX to a C++17 compiler, or upgrade "
+                        "ln-layers"
                     )
                 _seal(output)
                 output.replace(target)
@@ -181,38 +178,36 @@ def build(adapter: Adapter, announce: bool = True) -> Path:
     return target
 
 
-def failed_before(adapter: Adapter) -> Path | None:
-    """The log of an earlier build that the compiler or the loader rejected."""
+def check_buildable(adapter: Adapter) -> None:
+    """Raises if there is no compiler, or if it or the loader has rejected this adapter before."""
+    _compiler()
     log = (cache_folder() / file_name(adapter)).with_suffix(".log")
     with contextlib.suppress(OSError):
         if ": error:" in log.read_text(errors="replace"):
-            return log
-    return None
-
-
-def load(
-    adapter: Adapter, path: Path, loader: Callable[[str], Any], failure: type[Exception]
-) -> tuple[Any, Path]:
-    """What `loader` returns, and the file that it came from. It raises `failure` on a bad one."""
-    try:
-        loaded = loader(str(path))
-    except failure:
-        # It may come from a system with a newer C++ library, in a wheel or a shared cache.
-        if path.parent == cache_folder():
-            with contextlib.suppress(OSError):
-                path.unlink()
-        path = build(adapter)
-        try:
-            loaded = loader(str(path))
-        except failure as error:
-            log = path.with_suffix(".log")
-            with contextlib.suppress(OSError):
-                log.write_text(f"{path}: error: {error}\n")
-                path.unlink()
             raise UnavailableError(
-                f"{path} does not load into this {adapter.framework} (the reason is in {log}). "
-                f"Use {adapter.supported}. Set CXX to a compiler whose C++ library is the one that "
-                "Python uses. If its folder forbids running code, set LN_LAYERS_CACHE to another"
-            ) from error
-    connect(ctypes.CDLL(str(path)))
-    return loaded, path
+                f"their adapter did not compile or load. Read {log}, then delete it to retry"
+            )
+
+
+def load(adapter: Adapter, path: Path) -> tuple[ctypes.CDLL, Path]:
+    """The library, and the file that it came from."""
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(str(path)), path
+    # It may come from a system with a newer C++ library, in a wheel or a shared cache.
+    if path.parent == cache_folder():
+        with contextlib.suppress(OSError):
+            path.unlink()
+    check_buildable(adapter)
+    path = build(adapter)
+    try:
+        return ctypes.CDLL(str(path)), path
+    except OSError as error:
+        log = path.with_suffix(".log")
+        with contextlib.suppress(OSError):
+            log.write_text(f"{path}: error: {error}\n")
+            path.unlink()
+        raise UnavailableError(
+            f"{path} does not load into this {adapter.framework} (the reason is in {log}). Set "
+            "CXX to a compiler whose C++ library is the one that Python uses. If its folder "
+            "forbids running code, set LN_LAYERS_CACHE to another"
+        ) from error

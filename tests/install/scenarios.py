@@ -1,5 +1,6 @@
 """What a user does in a new process. Each imports ln_layers itself, since that is under test."""
 
+import os
 import sys
 
 import numpy as np
@@ -36,6 +37,64 @@ def use(platform=None):
     return {**ln_layers.info(), "file": ln_layers.__file__, "ran": bool(native_op_types(graph))}
 
 
+def _traced_then_compiled():
+    import tensorflow as tf
+
+    import ln_layers
+
+    inner = tf.function(ln_layers.layer_norm, autograph=False).get_concrete_function(X)
+    assert native_op_types(inner.graph)
+    inner(tf.constant(X))  # Running a graph closes XLA's own registry.
+    return tf.function(lambda x: inner(x), jit_compile=True, autograph=False)(X)
+
+
+def compile_a_traced_function():
+    """Only the kernel itself can ask for the adapter here. Returns `info()`."""
+    import ln_layers
+
+    assert_close(_traced_then_compiled(), reference.norm(X)[0], 2e-5)
+    return ln_layers.info()
+
+
+def use_xla_on(platform):
+    import tensorflow as tf
+
+    import ln_layers
+
+    sys.platform = platform
+    ln_layers._backends.tensorflow.adapters.xla.describe.cache_clear()
+    y = tf.function(ln_layers.layer_norm, jit_compile=True, autograph=False)(X)
+    assert_close(y, reference.norm(X)[0], 2e-5)
+    _traced_then_compiled()
+
+
+def count_threads(setting):
+    """Returns how many threads a large norm starts, in this process and in a fork of it."""
+    import tensorflow as tf
+
+    import ln_layers
+
+    tf.config.threading.set_intra_op_parallelism_threads(setting)  # After our import.
+    x = np.random.default_rng(0).normal(size=(2048, 512)).astype("float32")
+    expected, tensor = reference.norm(x)[0], tf.constant(x)
+    ln_layers.layer_norm(tensor[:1])  # TensorFlow starts its own.
+
+    def started():
+        before = set(os.listdir("/proc/self/task"))
+        for _ in range(20):
+            y = ln_layers.layer_norm(tensor)
+        assert_close(y, expected, 2e-5)
+        return len(set(os.listdir("/proc/self/task")) - before)
+
+    in_parent = started()
+    if not (child := os.fork()):
+        try:
+            os._exit(started())
+        finally:
+            os._exit(99)
+    return in_parent, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
 def import_only():
     """Returns the modules imported, and how many devices could still be configured."""
     import tensorflow as tf
@@ -48,7 +107,7 @@ def import_only():
     return set(sys.modules), len(tf.config.list_logical_devices("CPU"))
 
 
-def fit_with_xla(compile_first):
+def fit_with_xla(compile_first=False):
     """Returns `info()`, the losses, and whether Keras kept XLA on."""
     import keras
     import tensorflow as tf

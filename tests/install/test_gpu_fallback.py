@@ -12,7 +12,7 @@ from tensorflow.python.framework import config
 from tensorflow.python.framework import kernels as registry
 
 import ln_layers
-from ln_layers._backends.tensorflow import devices, native
+from ln_layers._backends.tensorflow import adapters, devices, native
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._native import abi, checks
 from ln_layers._native.libraries import libraries
@@ -74,12 +74,15 @@ def failing(message, error=tf.errors.InternalError, only=None):
     return fault
 
 
-@pytest.fixture(params=["no CUDA code", "old driver", "wrong gradient"])
+@pytest.fixture(params=["no CUDA code", "no adapter", "old driver", "wrong gradient"])
 def fault(request, monkeypatch, cards):
     """Breaks the GPU. Returns the cause and the cure that the user must be given."""
     if request.param == "no CUDA code":
         monkeypatch.setattr(libraries, "cuda_obstacle", "no nvcc was found. Put nvcc on PATH")
         return "no nvcc was found", "Put nvcc on PATH"
+    if request.param == "no adapter":
+        monkeypatch.setattr(adapters.gpu, "failure", "no compiler was found. Install g++")
+        return "no compiler was found", "Install g++"
     old_driver = request.param == "old driver"
     cause = "cudaErrorInsufficientDriver" if old_driver else "gave the wrong answer"
     cards.fault = failing(f"failed with {cause}") if old_driver else lambda on, part: 0

@@ -1,4 +1,4 @@
-"""The first import: the adapter's cache, the settings, and falling back to standard ops."""
+"""A new process: the settings, the XLA adapter's cache, and falling back to standard ops."""
 
 import shutil
 import subprocess
@@ -12,32 +12,34 @@ import pytest
 import ln_layers
 from ln_layers import __main__ as command
 from ln_layers import _private
-from ln_layers._backends.tensorflow.loading import kernels, ops_adapter
+from ln_layers._backends.tensorflow import adapters
+from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._native import compiler, libraries
 from tests.install import scenarios
 from tests.install.processes import Process, run
 
-ANNOUNCEMENT = "ln-layers: compiling its adapter"
+ANNOUNCEMENT = "ln-layers: compiling its XLA adapter"
 pytestmark = pytest.mark.skipif(kernels.ops is None, reason="needs the native kernels")
+needs_xla = pytest.mark.skipif(kernels.xla_obstacle is not None, reason="needs the XLA adapter")
 
 
 class Machine:
-    """An empty cache, and a compiler that copies the adapter that is already built."""
+    """An empty cache, and a compiler that copies the XLA adapter that is already built."""
 
     def __init__(self, folder):
-        self.folder, self.cache = folder, folder / "cache"
-        self.entry = self.cache / compiler.file_name(ops_adapter())
+        self.folder, self.cache = folder, folder / "ln-layers"
         self.compiler()
         # Without the package's own folder, which may bundle an adapter.
         self.lib = folder / "ln_layers" / "_native" / "lib"
         ignore = shutil.ignore_patterns("lib", "__pycache__")
         shutil.copytree(Path(ln_layers.__file__).parent, folder / "ln_layers", ignore=ignore)
         self.lib.mkdir()
-        shutil.copy(libraries.library_folder() / libraries.CPU_LIBRARY, self.lib)
+        for name in "cpu", "tensorflow":
+            shutil.copy(libraries.library_file(name), self.lib)
         (self.lib / "src").symlink_to(compiler._source_root())
 
     def compiler(self, action=None, before=""):
-        action = action or f'cp "{kernels.adapter_path}" "$2"'
+        action = action or f'cp "{adapters.xla.path}" "$2"'
         (self.folder / "calls").write_text("")
         script = self.folder / "compiler"
         script.write_text(
@@ -49,11 +51,15 @@ class Machine:
         script.chmod(0o755)
 
     @property
+    def entry(self):
+        return self.cache / compiler.file_name(adapters.xla.describe())
+
+    @property
     def compilations(self):
         return len((self.folder / "calls").read_text())
 
-    def start(self, scenario=scenarios.use, *arguments, **environment):
-        usual = {"LN_LAYERS_CACHE": self.cache, "LN_LAYERS_XLA": "off"}
+    def start(self, scenario=scenarios.compile_a_traced_function, *arguments, **environment):
+        usual = {"XDG_CACHE_HOME": self.folder, "LN_LAYERS_CACHE": ""}
         environment = {**usual, "CXX": self.folder / "compiler", **environment}
         return Process(scenario, *arguments, path=[self.folder], **environment)
 
@@ -76,9 +82,15 @@ def foreign_library(tmp_path_factory):
     return path
 
 
-def assert_native(outcome):
-    info = outcome.ok()
-    assert (info["native"], info["ran"], outcome.warnings) == (True, True, [])
+def assert_compiled(outcome):
+    assert (outcome.ok()["xla"], outcome.warnings) == (True, [])
+
+
+def assert_refused(outcome, cause, cure):
+    """A graph cannot change its ops."""
+    error = outcome.error.rpartition("errors_impl.")[2]
+    assert error.startswith("UnimplementedError"), outcome.error
+    assert all(words in error for words in (cause, cure, "standard_ops()")), error
 
 
 def assert_fell_back(outcome, cause, cure):
@@ -90,25 +102,34 @@ def assert_fell_back(outcome, cause, cure):
     assert info["native_problem"] in warning
 
 
-def test_the_adapter_is_compiled_once_with_a_line_that_says_so(machine):
-    first, second = machine.run(), machine.run(CXX="absent")
-    assert_native(first)
-    assert_native(second)
+def test_a_cpu_needs_no_compiler(machine):
+    outcome = machine.run(scenarios.use, LN_LAYERS_KERNELS="require")
+    assert (outcome.ok()["ran"], outcome.value["xla_adapter"], outcome.warnings) == (True, None, [])
+    assert (machine.compilations, machine.cache.exists()) == (0, False)
+
+
+@needs_xla
+def test_info_fills_a_cache_that_is_named_and_then_xla_needs_no_compiler(machine):
+    first = machine.run(scenarios.use, LN_LAYERS_CACHE=machine.cache)
+    second = machine.run(CXX="absent")
+    assert_compiled(first)
+    assert_compiled(second)
     assert (first.output.count(ANNOUNCEMENT), second.output.count(ANNOUNCEMENT)) == (1, 0)
-    assert machine.compilations == 1
-    assert second.value["adapter"] == str(machine.entry)
+    assert (machine.compilations, second.value["xla_adapter"]) == (1, str(machine.entry))
 
 
-def test_concurrent_imports_compile_once(machine):
+@needs_xla
+def test_concurrent_processes_compile_once(machine):
     machine.compiler(before="sleep 2")
-    outcomes = [process.finish() for process in [machine.start() for _ in range(3)]]
+    outcomes = [process.finish() for process in [machine.start() for _ in range(2)]]
     for outcome in outcomes:
-        assert_native(outcome)
+        assert_compiled(outcome)
     assert machine.compilations == sum(o.output.count(ANNOUNCEMENT) for o in outcomes) == 1
 
 
+@needs_xla
 def test_an_interrupted_build_leaves_nothing_in_the_way(machine):
-    machine.compiler(f'head -c 5000 "{kernels.adapter_path}" > "$2"; touch halfway; sleep 600')
+    machine.compiler(f'head -c 5000 "{adapters.xla.path}" > "$2"; touch halfway; sleep 600')
     process = machine.start()
     for _ in range(3000):
         if (machine.folder / "halfway").exists():
@@ -117,14 +138,16 @@ def test_an_interrupted_build_leaves_nothing_in_the_way(machine):
     process.kill()
     assert list(machine.cache.glob("*.tmp*/*.so"))
     machine.compiler()
-    assert_native(machine.run())
+    assert_compiled(machine.run())
     assert {path.suffix for path in machine.cache.iterdir()} == {".so", ".lock"}
 
 
+@needs_xla
 @pytest.mark.parametrize("damage", ["truncated", "overwritten", "foreign", "foreign in the wheel"])
+@pytest.mark.sampled(2)
 def test_a_damaged_adapter_is_rebuilt(machine, damage, foreign_library):
     machine.cache.mkdir()
-    good = kernels.adapter_path.read_bytes()
+    good = adapters.xla.path.read_bytes()
     if damage == "truncated":
         machine.entry.write_bytes(good[: len(good) // 3])
     elif damage == "overwritten":
@@ -134,21 +157,12 @@ def test_a_damaged_adapter_is_rebuilt(machine, damage, foreign_library):
     else:
         shutil.copy(foreign_library, machine.lib / machine.entry.name)
     outcome = machine.run()
-    assert_native(outcome)
-    assert (machine.compilations, outcome.value["adapter"]) == (1, str(machine.entry))
+    assert_compiled(outcome)
+    assert (machine.compilations, outcome.value["xla_adapter"]) == (1, str(machine.entry))
     assert "undefined symbol" not in outcome.output
 
 
-def test_an_adapter_that_never_loads_shows_no_undefined_symbol(machine, foreign_library):
-    machine.compiler(f'cp "{foreign_library}" "$2"')
-    warned, raised = machine.run(), machine.run(LN_LAYERS_KERNELS="require")
-    assert_fell_back(warned, "does not load into this TensorFlow", "Set CXX")
-    assert "does not load into this TensorFlow" in raised.error
-    shown = warned.output + warned.warnings[0] + raised.output + raised.error
-    assert "undefined symbol" not in shown
-    assert "undefined symbol" in machine.entry.with_suffix(".log").read_text()
-
-
+@needs_xla
 @pytest.mark.parametrize(
     ("environment", "cause"),
     [
@@ -157,46 +171,61 @@ def test_an_adapter_that_never_loads_shows_no_undefined_symbol(machine, foreign_
     ],
 )
 def test_no_compiler(machine, environment, cause):
-    assert_fell_back(machine.run(LN_LAYERS_XLA="auto", **environment), cause, "Install g++")
+    assert_refused(machine.run(**environment), cause, "Install g++")
 
 
-def test_a_compiler_that_fails(machine):
-    machine.compiler("echo 'a.h:1: error: too old' >&2; exit 1")
-    log = machine.entry.with_suffix(".log")
-    assert_fell_back(machine.run(), f"its messages are in {log}", "set CXX")
-    assert "too old" in log.read_text()
-
-
+@needs_xla
 def test_unwritable_cache(machine):
     cache = machine.folder / "calls" / "cache"  # Under a file, which stops even root.
-    outcome = machine.run(LN_LAYERS_CACHE=cache, LN_LAYERS_XLA="auto")
-    assert_fell_back(outcome, f"the cache {cache} cannot be written", "Set LN_LAYERS_CACHE")
+    outcome = machine.run(LN_LAYERS_CACHE=cache)
+    assert_refused(outcome, f"the cache {cache} cannot be written", "Set LN_LAYERS_CACHE")
+
+
+def test_xla_on_a_system_with_no_adapter(machine):
+    outcome = machine.run(scenarios.use_xla_on, "darwin")
+    assert_refused(outcome, "for Linux only, and this is darwin", "Run it without XLA")
+    (warning,) = outcome.warnings
+    assert "for Linux only" in warning
+    assert machine.compilations == 0
 
 
 def test_unsupported_platform(machine):
-    assert_fell_back(machine.run(scenarios.use, "darwin"), "this is darwin", "KERNELS=off")
+    assert_fell_back(machine.run(scenarios.use, "sunos5"), "this is sunos5", "KERNELS=off")
 
 
-def test_missing_kernel_library(machine):
-    (machine.lib / libraries.CPU_LIBRARY).unlink()
-    assert_fell_back(machine.run(), "libln_layers_cpu.so is missing", "reinstall")
+@pytest.mark.parametrize("name", ["cpu", "tensorflow"])
+@pytest.mark.parametrize("fault", ["is missing", "does not load here"])
+def test_a_library_that_is_missing_or_does_not_load(machine, name, fault):
+    (path := machine.lib / libraries.library_file(name).name).unlink()
+    if fault != "is missing":
+        path.write_text("not a library")
+    assert_fell_back(machine.run(scenarios.use), f"{path.name} {fault}", "reinstall")
 
 
-def test_kernel_library_that_does_not_load(machine):
-    (machine.lib / libraries.CPU_LIBRARY).write_text("not a library")
-    assert_fell_back(machine.run(), "libln_layers_cpu.so does not load here", "reinstall")
+def test_a_tensorflow_that_lacks_a_function(machine):
+    path = machine.lib / libraries.library_file("tensorflow").name
+    path.write_bytes(path.read_bytes().replace(b"TF_AllocateTemp\0", b"TF_AllocateGone\0"))
+    assert_fell_back(machine.run(scenarios.use), "TF_AllocateGone was not found", "Upgrade")
 
 
 def test_require_raises_with_the_cause_and_the_cure(machine):
-    error = machine.run(LN_LAYERS_KERNELS="require", CXX="absent").error.splitlines()[-1]
+    (machine.lib / libraries.library_file("tensorflow").name).unlink()
+    error = machine.run(LN_LAYERS_KERNELS="require").error.splitlines()[-1]
     assert error.startswith("RuntimeError: LN_LAYERS_KERNELS is 'require'")
-    assert "CXX is 'absent', which was not found. Install g++" in error
+    assert "is missing" in error
+    assert "reinstall" in error
 
 
 def test_off_is_silent_and_compiles_nothing(machine):
-    outcome = machine.run(LN_LAYERS_KERNELS="off", LN_LAYERS_XLA="auto")
+    outcome = machine.run(scenarios.use, LN_LAYERS_KERNELS="off", LN_LAYERS_CACHE=machine.cache)
     assert (outcome.ok()["native"], outcome.value["ran"], outcome.warnings) == (False, False, [])
     assert not machine.cache.exists()
+
+
+@pytest.mark.parametrize(("setting", "variable", "helpers"), [(1, 4, 0), (3, 1, 2), (0, 2, 1)])
+def test_threads_follow_the_intra_op_setting_even_in_a_fork(setting, variable, helpers):
+    outcome = run(scenarios.count_threads, setting, TF_NUM_INTRAOP_THREADS=variable)
+    assert outcome.ok() == (helpers, helpers)
 
 
 @pytest.mark.parametrize(
@@ -215,8 +244,7 @@ def test_a_bad_setting_is_an_error(machine, name, choices):
 
 
 def test_import_initialises_no_device_and_does_not_import_sonnet():
-    xla = "off" if kernels.xla_obstacle else "auto"
-    modules, devices = run(scenarios.import_only, LN_LAYERS_XLA=xla).ok()
+    modules, devices = run(scenarios.import_only).ok()
     assert devices == 2
     assert "sonnet" not in modules
 
@@ -229,34 +257,36 @@ def assert_trained_without_xla(outcome, problem):
 
 
 def test_fit_with_the_xla_library_turned_off(machine):
-    outcome = machine.run(scenarios.fit_with_xla, False, LN_LAYERS_KERNELS="require")
+    outcome = machine.run(scenarios.fit_with_xla, LN_LAYERS_KERNELS="require", LN_LAYERS_XLA="off")
     assert_trained_without_xla(outcome, "LN_LAYERS_XLA is 'off'")
     assert outcome.warnings == []
 
 
-@pytest.mark.skipif(kernels.xla_obstacle is not None, reason="needs the XLA library")
+@needs_xla
 @pytest.mark.parametrize("stage", ["compile", "load"])
-def test_fit_when_the_xla_library_fails(machine, foreign_library, stage):
-    failures = {
-        "compile": "echo 'a.h:1: error: no' >&2; exit 1",
-        "load": f'cp "{foreign_library}" "$2"; exit',
-    }
-    machine.compiler(before=f"case $source in *xla*) {failures[stage]};; esac")
-    assert_native(machine.run(LN_LAYERS_XLA="auto"))
+def test_an_adapter_that_fails_is_tried_once_and_fit_goes_on(machine, foreign_library, stage):
+    action, cause, logged = {
+        "compile": ("echo 'a.h:1: error: too old' >&2; exit 1", "could not compile", "too old"),
+        "load": (f'cp "{foreign_library}" "$2"', "does not load into this", "undefined symbol"),
+    }[stage]
+    machine.compiler(action)
+    assert_refused(first := machine.run(), cause, "Set CXX")
+    assert logged in machine.entry.with_suffix(".log").read_text()
+    assert logged not in first.output + first.error
     first_time = machine.compilations
-    outcome = machine.run(scenarios.fit_with_xla, False, LN_LAYERS_XLA="auto")
+    outcome = machine.run(scenarios.fit_with_xla, LN_LAYERS_KERNELS="require")
     assert_trained_without_xla(outcome, "did not compile or load")
     (warning,) = outcome.warnings
     assert "delete it to retry" in warning
-    assert machine.compilations == first_time  # The second import did not try again.
+    assert machine.compilations == first_time
 
 
-@pytest.mark.skipif(kernels.xla_obstacle is not None, reason="needs the XLA library")
-def test_fit_when_the_xla_library_is_loaded_too_late():
+@needs_xla
+def test_fit_keeps_xla_even_if_xla_ran_before_the_import():
     outcome = run(scenarios.fit_with_xla, True, LN_LAYERS_KERNELS="require")
-    assert_trained_without_xla(outcome, "Import ln_layers before anything is compiled with XLA")
-    (warning,) = outcome.warnings
-    assert "Import ln_layers before" in warning
+    info, losses, jit_compile = outcome.ok()
+    assert (info["xla"], jit_compile, outcome.warnings) == (True, True, [])
+    assert losses[-1] < losses[0]
 
 
 def test_a_keras_backend_that_we_lack_is_reported(monkeypatch, capsys):

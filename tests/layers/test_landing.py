@@ -1,7 +1,5 @@
 """A layer op asks for the first-use check where it runs. The CPU stands in for a card."""
 
-import ctypes
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -23,8 +21,7 @@ def watched(monkeypatch):
     monkeypatch.setattr(checks, "_verdicts", {})
     monkeypatch.setattr(libraries, "cuda_obstacle", None)
     yield lambda: landing.watch(xp, gpu=False)
-    for path in filter(None, (kernels.adapter_path, kernels.xla_path)):
-        ctypes.CDLL(str(path)).ln_adapter_use_check(False, None)
+    kernels.library.ln_adapter_use_check(False, None)
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["graph", "XLA"])

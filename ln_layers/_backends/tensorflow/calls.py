@@ -2,13 +2,12 @@
 
 import functools
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow import signatures
+from ln_layers._backends.tensorflow import shapes, signatures
 from ln_layers._backends.tensorflow.loading import kernels
 from ln_layers._backends.tensorflow.signatures import NO_SAVED_C, Signature, Variant
 from ln_layers._native import calls, checks
@@ -17,10 +16,12 @@ from ln_layers._native.layouts import Kernel
 from ln_layers._spec.types import CellOptions, NormOptions, SequenceOptions, wide
 
 _DOUBLES = "epsilon", "cell_clip"
+# The C API does not tell a kernel which outputs are read. These ops have an `unread` attribute.
+_WITH_UNREAD = "norm_forward", "norm_backward", "layer_backward"
 
 
 @functools.lru_cache(maxsize=256)
-def _bound(kernel: Kernel, variant: Variant) -> tuple[Callable, Signature]:
+def _bound(kernel: Kernel, variant: Variant) -> tuple[functools.partial, Signature]:
     """The op's Python function, with its attributes."""
     attributes, signature = dict(kernel.options), signatures.of(kernel.name, variant)
     # Float attributes are single precision, so a second one holds what the first cannot.
@@ -29,11 +30,11 @@ def _bound(kernel: Kernel, variant: Variant) -> tuple[Callable, Signature]:
         attributes |= {name: high, f"{name}_low": attributes[name] - high}
     if kernel.name.startswith("norm"):
         first, end = attributes.pop("first"), attributes.pop("end")
-        # Outside XLA, TensorFlow itself tells the op which outputs are read.
-        left_out = [name for name in signature.outputs if name not in kernel.outputs]
-        attributes |= {"axis": first, "axis_count": end - first, "unread": left_out}
+        attributes |= {"axis": first, "axis_count": end - first}
     elif kernel.name in ("sequence_forward", "layer_forward"):
         attributes["save"] = any(name.startswith("saved") for name in kernel.outputs)
+    if kernel.name in _WITH_UNREAD:
+        attributes["unread"] = [name for name in signature.outputs if name not in kernel.outputs]
     name = re.sub(r"\B(?=[A-Z])", "_", signatures.OPS[kernel.name]).lower()
     return functools.partial(getattr(kernels.ops, name), **attributes), signature
 
@@ -58,7 +59,10 @@ def run(kernel: Kernel, tensors: Tensors) -> Tensors:
         for each in signature.arguments
     ]
     results = tf.nest.flatten(function(*arguments, **extra))
-    return dict(zip(signature.outputs, results, strict=True))
+    outputs = dict(zip(signature.outputs, results, strict=True))
+    if not tf.executing_eagerly():
+        shapes.fill_in(kernel.options, tensors, outputs, function.keywords.get("unread", ()))
+    return outputs
 
 
 def _option(op: tf.Operation, name: str) -> Any:
@@ -89,8 +93,9 @@ def read(op: tf.Operation, kernel: str) -> tuple[Call, Signature]:
     return calls.loop_call(part, cell, loop), signatures.of(kernel, variant)
 
 
-def unread(op: tf.Operation, call: Call) -> set[str]:
+def unread(op: tf.Operation, kernel: str, call: Call) -> set[str]:
     """The outputs that the op has left empty."""
-    if call.part == "norm":
+    if kernel in _WITH_UNREAD:
         return set(map(tf.compat.as_str, op.get_attr("unread")))
-    return set(call.saved) if call.saved and not op.get_attr("save") else set()
+    is_unsaved = kernel.endswith("forward") and call.saved and not op.get_attr("save")
+    return set(call.saved) if is_unsaved else set()

@@ -6,28 +6,41 @@ from typing import Any
 
 import tensorflow as tf
 
-from ln_layers._backends.tensorflow import calls, ops, signatures
-from ln_layers._native.calls import NO_GRADIENT, Tensors
+from ln_layers._backends.tensorflow import calls, ops, shapes, signatures
+from ln_layers._native.calls import NO_GRADIENT, Call, Tensors
 
 
 def _dense(gradient: Any, output: tf.Tensor) -> tf.Tensor:
     """With zeros if nothing used the output."""
-    return tf.zeros_like(output) if gradient is None else tf.convert_to_tensor(gradient)
+    dense = tf.zeros_like(output) if gradient is None else tf.convert_to_tensor(gradient)
+    if not tf.executing_eagerly() and dense.shape.rank is None:
+        dense.set_shape(output.shape)
+    return dense
 
 
-def _first_order(kernel: str, op: tf.Operation, gradients: tuple) -> list[tf.Tensor | None]:
+def _read(op: tf.Operation, kernel: str) -> tuple[Call, Tensors, Tensors, set[str]]:
+    """The op's call, its inputs and outputs, and those of the outputs that it has left empty."""
     call, signature = calls.read(op, kernel)
     inputs = dict(zip(signature.inputs, op.inputs, strict=True))
     outputs = dict(zip(signature.outputs, op.outputs, strict=True))
-    given, unread = dict(zip(signature.outputs, gradients, strict=True)), calls.unread(op, call)
+    unread = calls.unread(op, kernel, call)
+    # Forward mode comes here while the op is being made, before its outputs have their shapes.
+    if not tf.executing_eagerly():
+        shapes.fill_in(call.options, inputs, outputs, unread)
+    return call, inputs, outputs, unread
+
+
+def _first_order(kernel: str, op: tf.Operation, gradients: tuple) -> list[tf.Tensor | None]:
+    call, inputs, outputs, unread = _read(op, kernel)
+    given = dict(zip(outputs, gradients, strict=True))
     upstream = {name: _dense(given[name], outputs[name]) for name in call.outputs}
     if given.get("sum") is not None and "sum" not in unread:
-        upstream["sum"] = tf.convert_to_tensor(given["sum"])
+        upstream["sum"] = _dense(given["sum"], outputs["sum"])
     if unread:  # No gradient was expected, so the op runs again.
         # Waiting for dy keeps a deep stack from recomputing every layer at once.
         with tf.control_dependencies([upstream["y"]]):
             outputs = calls.run(call.forward(save=True), inputs)
-    # An eager tape says which gradients it does not want. A graph prunes them.
+    # A tape says which gradients it does not want.
     skipped = getattr(op, "skip_input_indices", None) or ()
     wanted = [name for i, name in enumerate(inputs) if i not in skipped and name not in NO_GRADIENT]
     if call.part == "step" and "states1" in inputs and "zoneout" not in inputs:
@@ -52,19 +65,17 @@ def _vjp(function: Callable, primals: Tensors, has_aux: bool) -> tuple:
 
 
 def _second_order(kernel: str, op: tf.Operation, gradients: tuple) -> list[tf.Tensor | None]:
-    call, signature = calls.read(op, kernel)
-    tensors = dict(zip(signature.inputs, op.inputs, strict=True))
+    call, tensors, outputs, unread = _read(op, kernel)
     # The op also has a result for a gamma or an offset that it was not given.
-    unused = {f"d{name}" for name in ("gamma", "input_offset") if name not in tensors}
-    unused |= calls.unread(op, call) if call.part == "norm" else set()
+    unused = unread | {f"d{name}" for name in ("gamma", "input_offset") if name not in tensors}
     seeds = {
         name: _dense(gradient, output)
-        for name, gradient, output in zip(signature.outputs, gradients, op.outputs, strict=True)
+        for (name, output), gradient in zip(outputs.items(), gradients, strict=True)
         if name not in unused
     }
     zeros = {name: tf.zeros_like(seed) for name, seed in seeds.items()}
     found = call.second_order(ops, _vjp, tensors, seeds, zeros)
-    return [found.get(name) for name in signature.inputs]
+    return [found.get(name) for name in tensors]
 
 
 def _gradient(kernel: str, op: tf.Operation, *gradients: Any) -> list[tf.Tensor | None]:

@@ -4,17 +4,16 @@ A graph's device is open until it runs, when no Python of ours does. So the op c
 """
 
 import ctypes
-import functools
 import re
 from typing import Any
 
-from ln_layers._backends.tensorflow.loading import kernels
+from ln_layers._backends.tensorflow.loading import kernels, lasting
 from ln_layers._native import abi, choice
 from ln_layers._native.checks import Use
 from ln_layers._spec.backend import Backend, Device
 
 _Callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(abi.CellProblem), ctypes.c_char_p)
-_kept: list[Any] = []  # what the adapter has pointers to
+_kept: list[Any] = []  # what the ops have pointers to
 
 
 def _fault(xp: Backend, problem: Any, device: str) -> str | None:
@@ -30,12 +29,6 @@ def _fault(xp: Backend, problem: Any, device: str) -> str | None:
     return None
 
 
-@functools.cache
-def _address(message: str) -> int:
-    _kept.append(buffer := ctypes.create_string_buffer(message.encode()))
-    return ctypes.addressof(buffer)
-
-
 def watch(xp: Any, gpu: bool) -> None:
     @_Callback
     def check(problem: ctypes.Array, device: bytes) -> int | None:
@@ -43,8 +36,8 @@ def watch(xp: Any, gpu: bool) -> None:
             fault = _fault(xp, problem[0], device.decode())
         except BaseException as error:  # ctypes would print it, and return anything.
             fault = f"the first-use check of ln-layers' layer did not finish: {error!r}"
-        return _address(fault) if fault else None
+        return lasting(fault)
 
     _kept.append(check)
-    for path in filter(None, (kernels.adapter_path, kernels.xla_path)):
-        ctypes.CDLL(str(path)).ln_adapter_use_check(gpu, check)
+    if kernels.library:
+        kernels.library.ln_adapter_use_check(gpu, check)

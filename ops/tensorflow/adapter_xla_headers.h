@@ -3,8 +3,8 @@
 // xla_op_kernel.h includes the whole of XLA's compiler, for classes that it only points to.
 // Defining a header's include guard skips that header. No class's layout can change that way: one
 // that held a skipped class by value would not compile.
-#ifndef LN_OPS_TENSORFLOW_XLA_HEADERS_H_
-#define LN_OPS_TENSORFLOW_XLA_HEADERS_H_
+#ifndef LN_OPS_TENSORFLOW_ADAPTER_XLA_HEADERS_H_
+#define LN_OPS_TENSORFLOW_ADAPTER_XLA_HEADERS_H_
 
 // Set only for the release that this list was made for. Any other gets every header.
 #ifdef LN_TENSORFLOW_2_22
@@ -24,7 +24,6 @@ class XlaResource;
 
 #include "tensorflow/compiler/tf2xla/type_util.h"
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
-#include "tensorflow/compiler/tf2xla/xla_op_registry.h"
 #include "xla/hlo/builder/xla_builder.h"
 
-#endif  // LN_OPS_TENSORFLOW_XLA_HEADERS_H_
+#endif  // LN_OPS_TENSORFLOW_ADAPTER_XLA_HEADERS_H_
