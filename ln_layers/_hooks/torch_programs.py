@@ -8,7 +8,7 @@ from ln_layers._backends import torch as xp
 from ln_layers._backends.torch import autograd
 from ln_layers._backends.torch.native import EXPORT_VERSION
 from ln_layers._migrations import torch_programs as migrations
-from ln_layers._native import choice, layouts
+from ln_layers._native import checks, choice, layouts
 from ln_layers._native.calls import Call, Tensors
 from ln_layers._native.checks import Use
 from ln_layers._native.layouts import Layout
@@ -27,15 +27,20 @@ def _apply(text: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     named = dict(zip(stored["inputs"], tensors, strict=True))
     if call.part == "matmul":
         return [migrations.matmul(**named)]
-    if call.part == "layer" and not _lands_well(call, named):
-        found = call.on_standard_ops(xp, named, guarded=True)
+    if not _lands_well(call, named):
+        total = {"x": named["x"] + named["residual"]} if "residual" in named else {}
+        found = call.on_standard_ops(xp, named | total, guarded=True)
         return [found[name] for name in outputs]
     return autograd.differentiable(call, stored["inputs"], tensors)
 
 
 def _lands_well(call: Call, tensors: Tensors) -> bool:
-    """The program may have been traced for a CPU, and moved to a card that is not yet checked."""
-    if (on := xp.native.device(x := tensors["x"])).kind != "cuda":
+    """The program may have been moved to a card or a system whose kernels are not yet checked."""
+    on = xp.native.device(x := tensors["x" if "x" in tensors else "xw"])
+    if on.kind == "cpu" and not checks.CPU_IS_TRUSTED:
+        use = Use(call.part, dict(call.options).get("cell", "lstm"))
+        return choice.has_kernel(xp, use, xp.dtype(x), on)
+    if on.kind != "cuda" or call.part != "layer":
         return True
     given = {name: Layout(tuple(t.shape), xp.dtype(t)) for name, t in tensors.items()}
     use = Use.of_layer(layouts.describe(call.forward(save=False), given)[0])

@@ -115,6 +115,28 @@ def test_a_checked_module_compiles_as_one_graph(untrusted):
     assert verdicts() == [("layer", "gru", None), ("norm", "lstm", None)]
 
 
+@pytest.mark.skipif(BACKEND != "torch", reason="the programs are PyTorch's")
+def test_a_program_that_was_exported_elsewhere_is_checked(monkeypatch, request):
+    class Both(framework.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn, self.norm = ln_layers.torch.LayerNormGRU(5, 5), ln_layers.FusedAddLayerNorm()
+
+        def forward(self, x):
+            return self.norm([self.rnn(x)[0], x])
+
+    module = Both()
+    expected, program = module(X), framework.export.export(module, (X,)).module()
+    request.getfixturevalue("untrusted")
+    for name in "layer", "norm":
+        plant_fault(monkeypatch, name)
+    with pytest.warns(RuntimeWarning, match=WRONG), framework.profiler.profile() as profile:
+        found = program(X)
+    assert [part for part, _, fault in verdicts() if fault] == ["layer", "norm"]
+    assert "aten::sigmoid" in {event.name for event in profile.events()}
+    assert_close(found.detach().numpy(), expected.detach().numpy(), 1e-5, "y")
+
+
 def test_linux_on_x86_64_checks_nothing(monkeypatch):
     monkeypatch.setattr(checks, "_verdicts", {})
     calling(ln_layers.FusedLayerNorm())()
