@@ -28,22 +28,30 @@ def limits(dtype):
 
 
 def exact_norm(x, dy, gamma, beta, epsilon, rms):
-    """Along axis 1, in long double, whose range holds the square of any float64."""
-    assert np.finfo(np.longdouble).maxexp > 2048
+    """Along axis 1. Rows are scaled by powers of two, since long double may be plain float64."""
     x, dy = (value.astype(float).astype(np.longdouble) for value in (x, dy))
 
     def mean(v):
         return v.mean(1, keepdims=True)
 
-    with np.errstate(invalid="ignore", divide="ignore"):
-        d = x if rms else (x - x[:, :1]) - mean(x - x[:, :1])
-        rstd = 1 / np.sqrt(mean(d * d) + epsilon)
+    def exponent(v):
+        largest = np.abs(v).max(1, keepdims=True)
+        return np.where(largest > 0, np.frexp(largest)[1], -4000)
+
+    with np.errstate(all="ignore"):
+        v = np.ldexp(x, -exponent(x))
+        d = v if rms else (v - v[:, :1]) - mean(v - v[:, :1])
+        # That of the standard deviation, roughly.
+        power = np.maximum(exponent(x) + exponent(d), exponent(np.full((1, 1), epsilon**0.5)))
+        d = np.ldexp(d, exponent(x) - power)
+        rstd = 1 / np.sqrt(mean(d * d) + np.ldexp(np.longdouble(epsilon), -2 * power))
         unit = np.where(np.isfinite(x).all(1, keepdims=True), d * rstd, np.nan)
         g = dy * gamma[:, None]
-        dx = rstd * (g - (0 if rms else mean(g)) - unit * mean(g * unit))
+        dx = np.ldexp(rstd * (g - (0 if rms else mean(g)) - unit * mean(g * unit)), -power)
+        dx_size = np.ldexp(np.abs(g).max(1, keepdims=True) * rstd, -power)
     y = unit * gamma[:, None] + beta[:, None]
     exact = {"y": y, "dx": dx, "dgamma": (dy * unit).sum((0, 2)), "dbeta": dy.sum((0, 2))}
-    return exact, np.abs(g).max(1, keepdims=True) * rstd
+    return exact, dx_size
 
 
 def run(
