@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # The tests need the environment's CMake.
 PYTEST := PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pytest
+# Cross-compiling needs no framework, so it has a small environment that is ready sooner.
+CROSS := $(VENV)-cross
+ACTIONLINT := $(or $(shell command -v actionlint),build/actionlint/bin/actionlint)
 
 # Without a driver the CUDA library could never run. tests/cuda compiles its own.
 ifeq ($(shell command -v nvidia-smi),)
@@ -13,7 +16,8 @@ endif
 NATIVE := $(shell find ops cells -type f)
 CPP = $(shell find ops cells tests benchmarks -name '*.h' -o -name '*.cc' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: setup demo test test-tensorflow test-jax test-torch test-slow lint format docs bench wheel gpu-check
+.PHONY: setup demo test test-tensorflow test-jax test-torch test-slow test-platforms
+.PHONY: test-platform-kernels lint format docs bench wheels gpu-check
 
 setup: $(VENV)/.installed
 
@@ -27,6 +31,16 @@ $(VENV)/.extra-%: pyproject.toml | $(VENV)/.installed
 	$(BIN)/python scripts/extra_requirements.py $* > $@.txt
 	$(BIN)/python -m pip install --quiet --requirement $@.txt
 	touch $@
+
+$(CROSS)/.installed: pyproject.toml
+	test -x $(CROSS)/bin/python || $(PYTHON) -m venv $(CROSS)
+	$(CROSS)/bin/python scripts/extra_requirements.py wheel > $@.txt
+	$(CROSS)/bin/python -m pip install --quiet --no-compile --requirement $@.txt uv
+	touch $@
+
+build/actionlint/bin/actionlint:
+	@command -v micromamba > /dev/null || { echo "Install actionlint, or micromamba to fetch it"; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath build/actionlint) --override-channels --channel conda-forge actionlint
 
 demo: setup
 	$(BIN)/python -m examples.translate demo --out runs/demo
@@ -47,12 +61,19 @@ test-slow: setup $(VENV)/.extra-test
 	KERAS_BACKEND=jax $(PYTEST) -m slow tests/backends
 	KERAS_BACKEND=torch $(PYTEST) -m slow tests/backends
 
-lint: setup $(VENV)/.extra-lint
+test-platforms: $(CROSS)/.installed
+	$(CROSS)/bin/python -m tests.platforms wheel windows arm
+
+test-platform-kernels: $(CROSS)/.installed
+	$(CROSS)/bin/python -m tests.platforms kernels windows arm
+
+lint: setup $(VENV)/.extra-lint $(ACTIONLINT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(ACTIONLINT) .github/workflows/*.yml
 
 format: setup $(VENV)/.extra-lint
 	$(BIN)/ruff format .
@@ -64,8 +85,8 @@ bench: setup $(VENV)/.extra-bench
 docs: setup $(VENV)/.extra-docs
 	$(BIN)/python scripts/build_reference.py
 
-wheel: setup $(VENV)/.extra-wheel
-	$(BIN)/python scripts/build_wheel.py
+wheels: setup $(VENV)/.extra-wheel
+	$(BIN)/python scripts/build_wheels.py
 
 # Uses the Python that it finds, since a GPU machine may have no network.
 gpu-check:

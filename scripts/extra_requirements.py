@@ -1,10 +1,10 @@
-"""Prints what one extra of the installed ln-layers requires, as a requirements file."""
+"""Prints the other packages that one extra of ln-layers requires, as a requirements file."""
 
-import re
 import sys
-from importlib.metadata import requires
+import tomllib
+from pathlib import Path
 
-for requirement in requires("ln-layers") or []:
-    name, _, marker = requirement.partition(";")
-    if re.search(rf"extra == .{sys.argv[1]}.", marker) and not name.startswith("ln-layers"):
-        print(name.strip())
+project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+for requirement in project["optional-dependencies"][sys.argv[1]]:
+    if not requirement.startswith("ln-layers"):
+        print(requirement)

@@ -2,27 +2,16 @@ import collections
 import gc
 import os
 import random
-import subprocess
-from pathlib import Path
 
 import pytest
+
+from tests.support.seed import SEED
 
 # A fallback must never hide a broken kernel. Set before anything imports ln_layers.
 os.environ["LN_LAYERS_KERNELS"] = "require"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
-
-
-def _commit():
-    command = "git rev-parse --short HEAD"
-    done = subprocess.run(
-        command, shell=True, cwd=Path(__file__).parent, capture_output=True, text=True
-    )
-    return done.stdout.strip() or "0"
-
-
-# Each commit runs other cases. In the environment, so that xdist's workers choose the same ones.
-SEED = os.environ["LN_TEST_SEED"] = os.environ.get("LN_TEST_SEED") or _commit()
+os.environ["LN_TEST_SEED"] = SEED  # So that xdist's workers choose the same cases.
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -40,10 +29,13 @@ def pytest_collection_modifyitems(items):
     """Marks all but `count` cases of a `sampled(count)` test as slow.
 
     Those that stay follow the seed, and use as many values of its parameters as they can. Cases
-    that are marked with different values of `among` are sampled apart.
+    that are marked with different values of `among` are sampled apart. LN_TEST_SAMPLE gives a
+    count to every test.
     """
     tests = collections.defaultdict(list)
     for item in items:
+        if (count := os.environ.get("LN_TEST_SAMPLE")) and hasattr(item, "callspec"):
+            item.add_marker(pytest.mark.sampled(int(count)), append=False)
         if (mark := item.get_closest_marker("sampled")) and not item.get_closest_marker("slow"):
             tests[item.function, mark.kwargs.get("among")].append(item)
 

@@ -9,6 +9,10 @@ from tests.support import abi
 
 ROOT = Path(__file__).parents[2]
 TARGETS = {"x86_64": ["baseline", "avx2", "avx512"], "aarch64": ["baseline", "neon"]}
+# LN_TEST_TARGETS names those of LN_TEST_LIBRARY.
+BUILT = os.environ.get("LN_TEST_TARGETS", "").split() or TARGETS.get(
+    platform.machine(), ["baseline"]
+)
 NEEDS = {"avx2": {"avx2", "fma"}, "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"}}
 
 
@@ -29,14 +33,11 @@ def open_library(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def machine_targets():
-    if built := os.environ.get("LN_TEST_TARGETS"):  # Those of LN_TEST_LIBRARY.
-        return built.split()
     flags = set(Path("/proc/cpuinfo").read_text().split())
-    candidates = TARGETS.get(platform.machine(), ["baseline"])
-    return [target for target in candidates if NEEDS.get(target, set()) <= flags]
+    return [target for target in BUILT if NEEDS.get(target, set()) <= flags]
 
 
-@pytest.fixture(scope="session", params=TARGETS.get(platform.machine(), ["baseline"]))
+@pytest.fixture(scope="session", params=BUILT)
 def library(request, open_library, machine_targets):
     if request.param not in machine_targets:
         pytest.skip(f"this processor has no {request.param}")

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.kernels.conftest import BUILT
 from tests.kernels.pools import pooled
 from tests.support import abi, abi_checks
 from tests.support.abi_checks import (
@@ -60,7 +61,7 @@ def test_norm_options(library, shape, dtype):
     ],
     ids=str,
 )
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(2 * len(BUILT))
 def test_outputs_large_enough_to_be_streamed(library, shape, dtype):
     streamed = check_norm(library, shape, dtype)
     for name, value in check_norm(library, shape, dtype, offset=1).items():

@@ -16,7 +16,7 @@ WHOLE_PROGRAMS = "README.md", "docs/tutorial.md"  # These do their own imports.
 
 def sections(page):
     """The text under each heading, up to the next heading of any level."""
-    parts = re.split(r"^#+ (.+)\n\n", (ROOT / page).read_text(), flags=re.MULTILINE)
+    parts = re.split(r"^#+ (.+)\n\n", (ROOT / page).read_text("utf-8"), flags=re.MULTILINE)
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 

@@ -1,0 +1,105 @@
+"""Checks the builds for other systems. `windows` runs under Wine, and `arm` under QEMU.
+
+`here` is this system, with its wheel from dist/.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.platforms.systems import ROOT, SYSTEMS, Emulated
+from tests.support.seed import SEED
+
+BACKENDS = "tensorflow", "jax", "torch"
+# The other files, and this one test, need a compiler.
+KERNEL_TESTS = [f"tests/kernels/test_{name}.py" for name in ("cpu", "int8", "threads", "huge_rows")]
+KERNEL_TESTS.append("--deselect=tests/kernels/test_threads.py::test_plans_for_one_to_64_threads")
+
+
+def require_tools(systems):
+    problems = []
+    if missing := [package for system in systems for package in system.missing()]:
+        problems.append(f"Debian packages are missing. Run: apt-get install {' '.join(missing)}")
+    if systems and not shutil.which("micromamba"):
+        problems.append("micromamba is missing. It fetches each system's Python from conda-forge")
+    if problems:
+        sys.exit("\n".join(problems))
+
+
+def build(system, *options):
+    script = ROOT / "scripts/build_wheels.py"
+    subprocess.run([sys.executable, script, *options, system.platform], check=True)
+
+
+def kernels(system):
+    """One case of each kernel test, with no framework."""
+    build(system, "--cpu-only", f"--sets={system.instruction_set}")
+    system.create()
+    system.install("ml_dtypes", "numpy", "pytest", "wrapt")
+    return not system.run(
+        *("-m", "pytest", "-q", "-p", "no:cacheprovider", *KERNEL_TESTS),
+        cwd=ROOT,
+        label=f"{system.name}: ",
+        LN_TEST_LIBRARY=str(ROOT / "build/wheels" / system.platform / "lib" / system.library),
+        LN_TEST_TARGETS=system.instruction_set,
+        LN_TEST_SAMPLE=os.environ.get("LN_TEST_SAMPLE", "1"),
+        LN_TEST_SEED=SEED,
+    )
+
+
+def wheel(system):
+    """The self-check and the README's models, on every backend."""
+    if not (found := list(ROOT.glob(f"dist/ln_layers-*-{system.wheel_tag}.whl"))):
+        sys.exit(f"dist/ has no wheel for {system.wheel_tag}. Run `make wheels` on Linux")
+    system.create()
+    # The release that the other tests use, since a newer one may need more than Wine has.
+    pins = ["torch==2.13.0"] * isinstance(system, Emulated)
+    system.install(f"{max(found, key=os.path.getmtime)}[jax,torch]", *pins)
+    statuses = [
+        system.run(
+            ROOT / "tests/platforms/installed.py",
+            cwd=system.folder,
+            label=f"{system.name}, {backend}: ",
+            PYTHONPATH="",
+            KERAS_BACKEND=backend,
+            LN_LAYERS_KERNELS="require",
+            TF_CPP_MIN_LOG_LEVEL="2",
+        )
+        for backend in BACKENDS
+    ]
+    return not any(statuses)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.platforms", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for check, names in (wheel, [*SYSTEMS]), (kernels, ["windows", "arm"]):
+        command = commands.add_parser(check.__name__, help=check.__doc__)
+        command.add_argument("systems", nargs="+", choices=names)
+    command = commands.add_parser("python", help="Runs a system's Python, after a check there.")
+    command.add_argument("systems", nargs=1, choices=SYSTEMS)
+    command.add_argument("arguments", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+
+    systems = [SYSTEMS[name] for name in dict.fromkeys(given.systems)]
+    require_tools(emulated := [system for system in systems if isinstance(system, Emulated)])
+    if given.command == "python":
+        systems[0].create()
+        return systems[0].run(*given.arguments)
+    if given.command == "kernels":
+        passed = list(map(kernels, systems))
+    else:
+        for system in emulated:  # One at a time, since they share the source tree.
+            build(system)
+        with ThreadPoolExecutor() as pool:
+            passed = list(pool.map(wheel, systems))
+    for system, verdict in zip(systems, passed, strict=True):
+        print(f"{system.name}: {'passed' if verdict else 'FAILED'}")
+    return int(not all(passed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
