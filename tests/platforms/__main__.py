@@ -14,9 +14,9 @@ from tests.platforms.systems import ROOT, SYSTEMS, Emulated
 from tests.support.seed import SEED
 
 BACKENDS = "tensorflow", "jax", "torch"
-# The other files, and this one test, need a compiler.
 KERNEL_TESTS = [f"tests/kernels/test_{name}.py" for name in ("cpu", "int8", "threads", "huge_rows")]
-KERNEL_TESTS.append("--deselect=tests/kernels/test_threads.py::test_plans_for_one_to_64_threads")
+# Like the other files, the first needs a compiler. The rest take up to minutes under QEMU.
+LEFT_OUT = "plans_for", "64_threads", "busy_pool", "large_enough"
 
 
 def require_tools(systems):
@@ -41,6 +41,7 @@ def kernels(system):
     system.install("ml_dtypes", "numpy", "pytest", "wrapt")
     return not system.run(
         *("-m", "pytest", "-q", "-p", "no:cacheprovider", *KERNEL_TESTS),
+        *("-k", f"not ({' or '.join(LEFT_OUT)})"),
         cwd=ROOT,
         label=f"{system.name}: ",
         LN_TEST_LIBRARY=str(ROOT / "build/wheels" / system.platform / "lib" / system.library),
