@@ -1,6 +1,5 @@
 """ln-layers and Keras, on TensorFlow."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -62,13 +61,11 @@ def rnn(
 
 def training(model: str, fused: bool, xla: bool, **options: Any) -> Run:
     """One step of Keras' own training, with Adam."""
-    if fused:  # XLA ignores kernels that are loaded after TensorFlow's first op.
-        ln_layers = importlib.import_module("ln_layers")
-        if xla and (problem := ln_layers.info()["xla_problem"]):
-            raise SystemExit(f"Under XLA this would time standard ops: {problem}")
     keras.utils.set_random_seed(0)
     made, loss, arrays = getattr(models, model)(fused, **options)
     made.compile("adam", loss, jit_compile=False)
+    if fused and xla and not all(layer.supports_jit for layer in made.layers):
+        raise SystemExit("Our kernels cannot run under XLA here, so this would time standard ops")
     batch = tuple(map(tf.constant, arrays))
     step = tf.function(made.train_step, jit_compile=xla)
     return lambda: [step(batch)["loss"].numpy()]

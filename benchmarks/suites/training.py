@@ -29,7 +29,6 @@ def transformers(xla: bool) -> dict[str, Contender]:
     return {
         name: Contender("ln-layers", "training", common | options, agrees)
         for name, options, agrees in [
-            # Ours is first, so that it is imported before TensorFlow runs anything.
             ("ln-layers", {"fused": True}, "all"),
             ("Keras", {"fused": False}, "all"),
             ("no norm", {"fused": False, "normed": False}, None),
