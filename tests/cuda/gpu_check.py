@@ -23,6 +23,7 @@ from functools import partial
 from pathlib import Path
 
 from scripts import cuda_compiler
+from scripts.build_libraries import package_folder
 from tests.cuda import cases, device_runs, loops
 from tests.cuda.devices import TorchDevice
 from tests.cuda.report import Report
@@ -247,14 +248,16 @@ def time_modules(library, plan):
 
 
 def run_script(name, given, library, **environment):
-    """Runs it on a copy of the package that holds `library`, and a CPU library."""
+    """Runs it on a copy of the package that holds `library`, and the CPU's libraries."""
     with tempfile.TemporaryDirectory() as folder:
         package = Path(folder, "ln_layers")
         shutil.copytree(ROOT / "ln_layers", package, ignore=shutil.ignore_patterns("lib"))
         lib = package / "_native/lib"
         lib.mkdir()
         (lib / "src").symlink_to(ROOT)
-        (lib / "libln_layers_cpu.so").symlink_to(cpu_library(library))
+        for path in cpu_folder(library).glob("libln_layers_*.so"):
+            if "cuda" not in path.name:
+                (lib / path.name).symlink_to(path)
         if library:
             (lib / "libln_layers_cuda.so").symlink_to(library)
         arguments = json.dumps({"folder": folder, **given})
@@ -270,14 +273,17 @@ def run_script(name, given, library, **environment):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def cpu_library(cuda_library):
-    """The package uses no kernels without it. An install has it beside the CUDA library."""
+def cpu_folder(cuda_library):
+    """Of the CPU library and the adapters. An install has them beside the CUDA library."""
     beside = [Path(cuda_library).parent] if cuda_library else []
     for folder in (*beside, ROOT / "ln_layers/_native/lib", built := ROOT / "build/gpu-check-cpu"):
-        if (path := folder / "libln_layers_cpu.so").exists():
-            return path
-    cmake_build(ROOT, built, "-DLN_CUDA=OFF", "-DLN_CPU_TARGETS=baseline", jobs=os.cpu_count())
-    return path
+        if (folder / "libln_layers_cpu.so").exists():
+            return folder
+    options = ["-DLN_CUDA=OFF", "-DLN_CPU_TARGETS=baseline"]
+    if jaxlib := package_folder("jaxlib"):
+        options.append(f"-DLN_XLA_INCLUDE={jaxlib / 'include'}")
+    cmake_build(ROOT, built, *options, jobs=os.cpu_count())
+    return built
 
 
 def unusable(name):
