@@ -52,9 +52,15 @@ static LnCellProblem ReadLayer(const LnCellProblem* given) {
   return p;
 }
 
+#ifdef LN_TARGETS  // the instruction sets that CMake has built
+constexpr bool kIsCpuLibrary = true;
+#else
+constexpr bool kIsCpuLibrary = false;
+#endif
+
 static LnCellProblem ReadInt8(const LnCellProblem* given) {
   const LnCellProblem p = ReadLayer(given);
-  if (!backend::Int8Forward) {
+  if (!kIsCpuLibrary) {
     throw ln::Error(LN_INVALID_ARGUMENT, "8-bit weights have kernels on a CPU only, got a GPU");
   }
   if (p.dtype != LN_FLOAT32) ln::Reject("dtype", "LN_FLOAT32 with 8-bit weights", p.dtype);
@@ -160,7 +166,7 @@ size_t ln_int8_forward_v2_workspace(const LnCellProblem* problem) {
 int ln_int8_forward_v2(const LnCellProblem* problem, const LnCellTensors* tensors,
                        const LnRuntime* runtime) {
   return ln::KernelEntry(problem, ReadInt8, tensors, ReadInt8Tensors, runtime,
-                         backend::LayerForwardWorkspace, backend::Int8Forward);
+                         backend::LayerForwardWorkspace, backend::LayerForward);
 }
 
 const char* ln_bfloat16_instructions() {

@@ -17,8 +17,6 @@ size_t LayerBackwardWorkspace(const LnCellProblem& problem);
 using CellKernel = void(const LnCellProblem&, const LnCellTensors&, const LnRuntime&);
 CellKernel StepForward, StepBackward, SequenceForward, SequenceBackward, LayerForward,
     LayerBackward;
-// Null in a library that does not define it.
-__attribute__((weak, visibility("hidden"))) CellKernel Int8Forward;
 
 const char* Bfloat16Instructions();
 

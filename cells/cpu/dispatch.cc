@@ -37,9 +37,6 @@ void LayerForward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntim
 void LayerBackward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
   SequenceBackward(p, t, runtime);
 }
-void Int8Forward(const LnCellProblem& p, const LnCellTensors& t, const LnRuntime& runtime) {
-  SequenceForward(p, t, runtime);
-}
 
 const char* Bfloat16Instructions() { return ChosenCellKernels().bfloat16_instructions(); }
 size_t PreparationWorkspace(const LnCellProblem&) { return 0; }
