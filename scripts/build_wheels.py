@@ -22,7 +22,6 @@ from build_libraries import (
     BuildError,
     build,
     configure,
-    package_folder,
     zig_options,
 )
 
@@ -58,8 +57,9 @@ def _run(*command: object, **environment: object) -> None:
     subprocess.run([str(part) for part in command], env=variables, check=True)
 
 
-def _toolchain(folder: Path) -> dict[str, str]:
+def _toolchain() -> dict[str, str]:
     """Installs it if it is not there, and returns the variables that choose it."""
+    folder = ROOT / "build/toolchain"
     if not (folder / "bin/nvcc").exists():
         if not (installer := shutil.which("micromamba") or shutil.which("conda")):
             raise BuildError("its compilers come from conda-forge. Install micromamba")
@@ -71,8 +71,8 @@ def _toolchain(folder: Path) -> dict[str, str]:
     return {"CXX": f"{compiler} {STATIC}", "CUDAHOSTCXX": compiler, "CUDACXX": nvcc}
 
 
-def _oldest_jaxlib() -> Path:
-    """A folder with its headers, which are the same in each of its wheels."""
+def _xla_headers() -> Path:
+    """The oldest jaxlib's, which are the same in each of its wheels."""
     python, version = min(OLDEST_JAXLIB.items())
     folder = BUILD / f"jaxlib-{version}"
     if not folder.is_dir():
@@ -91,51 +91,47 @@ def _oldest_jaxlib() -> Path:
             with zipfile.ZipFile(next(Path(name).glob("*.whl"))) as wheel:
                 headers = (path for path in wheel.namelist() if path.startswith("jaxlib/include/"))
                 wheel.extractall(folder, headers)
-    return folder / "jaxlib"
+    return folder / "jaxlib/include"
 
 
-def _compile(platform: str, options: list[str], tools: dict[str, str], *targets: str) -> Path:
+def _compile(platform: str, options: list[str], *targets: str) -> Path:
     """Returns the folder of the libraries."""
-    folder = BUILD / platform
-    if target := PLATFORMS.get(platform, ("", None))[1]:
-        options = [*options, *zig_options(target), "-DLN_CUDA=OFF"]
+    folder, (_, target) = BUILD / platform, PLATFORMS[platform]
     # A library of an earlier run may have no source any more. Linking again takes little time.
     shutil.rmtree(folder / "lib", ignore_errors=True)
-    configure(folder, folder / "lib", options, tools)
+    if target:
+        configure(folder, folder / "lib", [*options, *zig_options(target), "-DLN_CUDA=OFF"], {})
+    else:
+        configure(folder, folder / "lib", options, _toolchain())
     if not build(folder, *targets):
         raise BuildError("the compiler failed")
     return folder / "lib"
 
 
-def _package(libraries: Path, output: Path, tag: str | None) -> Path:
-    """Writes the sdist, and from that the wheel, which is returned."""
-    named = [f"--config-setting=--build-option=--plat-name={tag}"] if tag else []
-    options = "--no-isolation", "--skip-dependency-check", "--outdir", output, *named
-    _run(sys.executable, "-m", "build", ROOT, *options, LN_LAYERS_BUNDLE=libraries)
-    return next(output.glob("*.whl"))
+def package(libraries: Path, tag: str, output: Path) -> None:
+    """Writes the sdist, and from that a wheel with these libraries."""
+    options = "--no-isolation", "--skip-dependency-check", f"-C--build-option=--plat-name={tag}"
+    _run(sys.executable, "-m", "build", ROOT, *options, "-o", output, LN_LAYERS_BUNDLE=libraries)
 
 
 def _wheel(platform: str, options: list[str]) -> None:
-    tag, target = PLATFORMS.get(platform, (None, None))
-    tools = _toolchain(ROOT / "build/toolchain") if platform == "linux-x86_64" else {}
-    jaxlib = _oldest_jaxlib() if tag else package_folder("jaxlib")
-    headers = [f"-DLN_XLA_INCLUDE={jaxlib / 'include'}"] if jaxlib else []
-    libraries = _compile(platform, [*options, *headers, f"-DLN_CUDA={bool(tools)}"], tools)
-    if not tools:
+    tag, target = PLATFORMS[platform]
+    libraries = _compile(platform, [*options, f"-DLN_XLA_INCLUDE={_xla_headers()}"])
+    if target:
         (libraries / "libln_layers_cuda.txt").write_text(NO_CUDA.format(platform))
-    elif not (libraries / "libln_layers_cuda.so").is_file():
+        return package(libraries, tag, DIST)
+    if not (libraries / "libln_layers_cuda.so").is_file():
         raise BuildError("CMake left the CUDA kernels out, for the reason above")
-    if not target:
-        cache = {"LN_LAYERS_CACHE": BUILD / platform / "adapters"} if tools else {}
-        _run(sys.executable, "-c", COPY_ADAPTERS, libraries, **tools, **cache)
+    cache = BUILD / platform / "adapters"
+    _run(sys.executable, "-c", COPY_ADAPTERS, libraries, **_toolchain(), LN_LAYERS_CACHE=cache)
+    # zig is told which glibc to link against. With these compilers, auditwheel has to check.
     with tempfile.TemporaryDirectory() as name:
-        wheel = _package(libraries, Path(name), tag)
-        if tools:  # zig links against the glibc that it is told to. Here that has to be checked.
-            repair = "repair", "--plat", tag, *(f"--exclude={name}" for name in BORROWED)
-            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for patchelf
-            _run(sys.executable, "-m", "auditwheel", *repair, "-w", DIST, wheel, PATH=path)
-            wheel.unlink()
-        shutil.copytree(name, DIST, dirs_exist_ok=True, copy_function=shutil.copy)
+        package(libraries, "linux_x86_64", Path(name))
+        (wheel,), (sdist,) = Path(name).glob("*.whl"), Path(name).glob("*.tar.gz")
+        repair = "repair", "--plat", tag, *(f"--exclude={soname}" for soname in BORROWED)
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for patchelf
+        _run(sys.executable, "-m", "auditwheel", *repair, "-w", DIST, wheel, PATH=path)
+        shutil.copy(sdist, DIST)
 
 
 def main() -> None:
@@ -144,8 +140,7 @@ def main() -> None:
         "platforms",
         nargs="*",
         default=list(PLATFORMS),
-        help=f"any of {', '.join(PLATFORMS)} (default: all), or local for a wheel that is built "
-        "offline, with this system's compiler and packages, and without CUDA",
+        help=f"any of {', '.join(PLATFORMS)} (default: all)",
     )
     parser.add_argument("--sets", help="the instruction sets, such as baseline,avx2 (default: all)")
     parser.add_argument(
@@ -154,14 +149,14 @@ def main() -> None:
         help="build just the CPU library, into build/wheels/PLATFORM/lib, and no wheel",
     )
     given = parser.parse_args()
-    if unknown := set(given.platforms) - {*PLATFORMS, "local"}:
-        parser.error(f"platforms must be among {', '.join(PLATFORMS)}, local, got {min(unknown)}")
+    if unknown := set(given.platforms) - set(PLATFORMS):
+        parser.error(f"platforms must be among {', '.join(PLATFORMS)}, got {min(unknown)}")
     # CMake would keep an earlier run's choice.
     sets = f"-DLN_CPU_TARGETS={given.sets.replace(',', ';')}" if given.sets else "-ULN_CPU_TARGETS"
     for platform in given.platforms:
         try:
             if given.cpu_only:
-                _compile(platform, [sets, "-DLN_CUDA=OFF"], {}, "ln_layers_cpu")
+                _compile(platform, [sets], "ln_layers_cpu")
             else:
                 _wheel(platform, [sets])
         except BuildError as error:

@@ -169,7 +169,9 @@ def test_the_backend_asks_for_the_wheels(machine, project, driver, expected):
         "print(json.dumps([getattr(b, 'get_requires_for_build_' + k)() for k in kinds]))"
     )
     output = run([sys.executable, "-c", code], machine(driver, PYTHONPATH="scripts"), project)
-    assert json.loads(output.splitlines()[-1]) == expected
+    asked = json.loads(output.splitlines()[-1])
+    assert [[name for name in names if "cuda" in name] for names in asked] == expected
+    assert [any("jaxlib" in name for name in names) for names in asked] == [True, True, False]
 
 
 def test_the_note_holds_the_cause_and_the_cure(machine, project, tmp_path):

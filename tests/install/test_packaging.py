@@ -1,6 +1,7 @@
 """Building and installing the package. The slow tests need a package index."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -13,12 +14,14 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from scripts import build_libraries
 from scripts.cuda_compiler import WHEELS
 from tests.install import scenarios
 from tests.install.processes import run
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILT = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "lib", "runs")
+LIBRARIES = "ln_layers/_native/lib"
 OFFLINE = "--no-index", "--no-build-isolation"
 
 
@@ -64,20 +67,31 @@ def use(folder, *path, **environment):
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    """As `make wheel` builds them, but with this system's compiler."""
+    """An sdist, and the wheel that this system's compiler builds from it."""
     project = checkout(tmp_path_factory.mktemp("release"))
     # `make setup` has built every instruction set, so one will do here.
     (settings := project.parent / "settings.cmake").write_text(
         'set(LN_CPU_TARGETS baseline CACHE STRING "")'
     )
-    script = project / "scripts/build_wheel.py"
-    call(sys.executable, script, "--local", PYTHONPATH=ROOT, CMAKE_TOOLCHAIN_FILE=settings)
+    call(
+        sys.executable,
+        "-m",
+        "build",
+        "--no-isolation",
+        "--skip-dependency-check",
+        project,
+        CMAKE_TOOLCHAIN_FILE=settings,
+    )
     return {path.suffix: path for path in (project / "dist").iterdir()}
 
 
 @pytest.fixture(scope="module")
 def installed(dist, tmp_path_factory):
-    return install(dist[".whl"], tmp_path_factory.mktemp("site"), *OFFLINE)
+    """That wheel, with the C++ adapters that the manylinux one also holds."""
+    site = install(dist[".whl"], tmp_path_factory.mktemp("site"), *OFFLINE)
+    script = "import build_wheels; exec(build_wheels.COPY_ADAPTERS)"
+    call(sys.executable, "-c", script, site / LIBRARIES, cwd=ROOT, PYTHONPATH="scripts")
+    return site
 
 
 @pytest.mark.parametrize(
@@ -98,11 +112,47 @@ def test_tensorflow_is_required_only_where_it_has_a_wheel(python, system, machin
     assert names == {"keras", "numpy", "wrapt", *["tensorflow", "dm-sonnet"] * wanted}
 
 
+@pytest.mark.parametrize(
+    ("system", "machine", "programs", "target", "wanted"),
+    [
+        ("linux", "x86_64", "g++ make", None, "jaxlib"),
+        ("linux", "x86_64", "clang++", None, "ninja jaxlib"),
+        ("linux", "aarch64", "make", "aarch64-linux-gnu.2.28", "ziglang jaxlib"),
+        ("linux", "riscv64", "", None, ""),
+        ("musl", "x86_64", "g++ make", None, ""),
+        ("win32", "amd64", "g++ make", "x86_64-windows-gnu", "ziglang ninja jaxlib"),
+        ("win32", "arm64", "", "aarch64-windows-gnu", "ziglang ninja"),
+        ("darwin", "arm64", "c++ make", "aarch64-macos.11.0", "ziglang ninja jaxlib"),
+        ("darwin", "x86_64", "", "x86_64-macos.11.0", "ziglang ninja"),
+        ("freebsd14", "amd64", "c++ make", None, ""),
+    ],
+)
+def test_an_install_fetches_only_what_it_lacks_and_can_get(
+    system, machine, programs, target, wanted, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.delenv("CXX", raising=False)
+        patch.setattr(sys, "platform", system.replace("musl", "linux"))
+        patch.setattr(platform, "libc_ver", lambda: ("glibc" * (system == "linux"), ""))
+        patch.setattr(platform, "machine", lambda: machine)
+        patch.setattr(sysconfig, "get_platform", lambda: f"win-{machine}")
+        patch.setattr(shutil, "which", lambda name: name in programs.split())
+        chosen, listed = build_libraries.zig_target(), build_libraries.requirements()
+    assert (chosen, [Requirement(each).name for each in listed]) == (target, wanted.split())
+
+
+def test_the_wheels_use_the_oldest_supported_jax_and_the_same_zig_as_an_install():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = extras["optional-dependencies"]
+    assert f"jax>={min(build_libraries.OLDEST_JAXLIB.items())[1]}" in extras["jax"]
+    assert build_libraries.ZIG in extras["wheel"]
+
+
 def test_the_sdist_holds_no_binaries(dist):
     with tarfile.open(dist[".gz"]) as archive:
         names = archive.getnames()
     suffixes = {Path(name).suffix for name in names}
-    assert {Path(name).name for name in names} >= {"build_backend.py", "cuda_compiler.py"}
+    assert {Path(name).name for name in names} >= {"build_backend.py", "zig.cmake"}
     assert suffixes >= {".py", ".cc", ".cu", ".cmake", ".map"}
     assert not suffixes & {".so", ".o", ".pyc"}
 
@@ -112,6 +162,8 @@ def test_the_wheel_holds_only_the_package(dist):
         names = archive.namelist()
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"ln_layers"}
     assert "ln_layers/py.typed" in names
+    built = {f"{LIBRARIES}/libln_layers_{name}.so" for name in ("cpu", "jax", "tensorflow")}
+    assert built <= set(names)
     assert "-py3-none-linux_" in dist[".whl"].name
 
 
@@ -119,8 +171,7 @@ def test_the_wheel_runs_natively_with_no_compiler(installed, tmp_path):
     outcome = use(tmp_path, installed, CXX="absent", LN_LAYERS_KERNELS="require")
     assert outcome.value["ran"]
     assert Path(outcome.value["adapter"]).is_relative_to(installed)
-    assert outcome.value["xla"] == any(installed.glob("ln_layers/_native/lib/xla-tf*.so"))
-    assert any(installed.glob("ln_layers/_native/lib/xla-jaxlib*.so"))
+    assert outcome.value["xla"] == any(installed.glob(f"{LIBRARIES}/xla-tf*.so"))
     assert "LN_LAYERS_CUDA_ARCHS was 'none'" in outcome.value["cuda_problem"]
     assert outcome.warnings == []
     assert not (tmp_path / "cache").exists()
@@ -171,13 +222,11 @@ def test_install_from_the_sdist(dist, tmp_path):
 
 
 @pytest.mark.slow
-def test_install_from_a_git_url_and_compile_the_adapter(tmp_path):
+def test_install_from_a_git_url(tmp_path):
     project = committed(tmp_path)
     site = install(f"git+file://{project}", tmp_path / "site")
     shutil.rmtree(project)
-    outcome = use(tmp_path, site, LN_LAYERS_XLA="off")
-    assert outcome.value["ran"]
-    assert "compiling its adapter" in outcome.output
+    assert use(tmp_path, site, LN_LAYERS_XLA="off").value["ran"]
 
 
 @pytest.mark.slow
