@@ -40,7 +40,8 @@ def _own_target() -> str | None:
     # On Windows, machine() names the hardware even to an emulated Python.
     machine = sysconfig.get_platform()[4:] if sys.platform == "win32" else platform.machine()
     is_musl = sys.platform == "linux" and platform.libc_ver()[0] != "glibc"
-    if is_musl or sys.platform not in ZIG_SYSTEMS or machine not in _PROCESSORS:
+    is_old_mac = sys.platform == "darwin" and int(platform.mac_ver()[0].split(".")[0]) < 13
+    if is_musl or is_old_mac or sys.platform not in ZIG_SYSTEMS or machine not in _PROCESSORS:
         return None
     return f"{_PROCESSORS[machine]}-{ZIG_SYSTEMS[sys.platform]}"
 

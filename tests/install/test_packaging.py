@@ -124,6 +124,7 @@ def test_tensorflow_is_required_only_where_it_has_a_wheel(python, system, machin
         ("win32", "arm64", "", "aarch64-windows-gnu", "ziglang ninja"),
         ("darwin", "arm64", "c++ make", "aarch64-macos.11.0", "ziglang ninja jaxlib"),
         ("darwin", "x86_64", "", "x86_64-macos.11.0", "ziglang ninja"),
+        ("monterey", "arm64", "c++ make", None, ""),
         ("freebsd14", "amd64", "c++ make", None, ""),
     ],
 )
@@ -132,7 +133,8 @@ def test_an_install_fetches_only_what_it_lacks_and_can_get(
 ):
     with monkeypatch.context() as patch:
         patch.delenv("CXX", raising=False)
-        patch.setattr(sys, "platform", system.replace("musl", "linux"))
+        patch.setattr(sys, "platform", {"musl": "linux", "monterey": "darwin"}.get(system, system))
+        patch.setattr(platform, "mac_ver", lambda: ("12.7" if system == "monterey" else "13.0",))
         patch.setattr(platform, "libc_ver", lambda: ("glibc" * (system == "linux"), ""))
         patch.setattr(platform, "machine", lambda: machine)
         patch.setattr(sysconfig, "get_platform", lambda: f"win-{machine}")
