@@ -65,7 +65,11 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
     ) -> None:
         self._spec = spec = CellSpec.of(self._family, kwargs)
         spec.refuse_a_guard(f"LayerNorm{self._family.upper()}")
-        super().__init__(**{k: v for k, v in kwargs.items() if k in _STOCK or k not in OPTIONS})
+        stock = {k: v for k, v in kwargs.items() if k in _STOCK or k not in OPTIONS}
+        # An initializer takes its seed when it is made, so this is made when Keras would make it.
+        if stock["kernel_initializer"] is None:
+            self._glorot = keras.initializers.GlorotUniform()
+        super().__init__(**stock)
         if keras.backend.backend() == "tensorflow":
             self._require_hooks()
         spec.warn(self.compute_dtype)
@@ -122,11 +126,24 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
     def _bias_initializer(self, default: initial.Normal) -> Callable:
         raise NotImplementedError
 
+    def _is_custom(self) -> bool:
+        chosen = self.bias_initializer, self.norm_gamma_initializer, self.norm_beta_initializer
+        if any(each is not None for each in (*chosen, self._other_activations())):
+            return True
+        return not getattr(self, "unit_forget_bias", True)
+
+    def _initial(self, role: str) -> initial.Normal:
+        return initial.of(self._spec, role, self._features, self._is_custom())
+
+    def _default_matrix(self, role: str) -> Callable:
+        scale = initial.matrix_scale(self._spec, role, self._features, self._is_custom())
+        return lambda shape, dtype=None: scale * self._glorot(shape, dtype=dtype)
+
     def build(self, input_shape: Any) -> None:
         if len(input_shape) != 2 or input_shape[1] is None:
             raise ValueError(f"a step's inputs must be [batch, features], got {tuple(input_shape)}")
         spec, features = self._spec, input_shape[1]
-        shapes, bias = spec.shapes(features), initial.of(spec, "bias", features)
+        shapes = spec.shapes(features)
         if (mode := self.quantization_mode) not in (None, "int8"):
             raise ValueError(
                 f"dtype can be quantised to 'int8' only, got {self.dtype_policy.name!r}"
@@ -137,7 +154,9 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         def weight(role: str, prefix: str, initializer: Any = None) -> keras.Variable:
             if mode and int8.is_coded(role, shapes[role]):
                 return self._add_codes(role, shapes[role])
-            draw = initializer or getattr(self, f"{prefix}_initializer")
+            draw = (
+                initializer or getattr(self, f"{prefix}_initializer") or self._default_matrix(role)
+            )
             return self.add_weight(
                 name=role,
                 shape=shapes[role],
@@ -149,15 +168,16 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
 
         self.kernel = weight("kernel", "kernel")
         self.recurrent_kernel = weight("recurrent_kernel", "recurrent")
+        bias = self._initial("bias")
         self.bias = weight("bias", "bias", self._bias_initializer(bias)) if spec.use_bias else None
         self.projection_kernel = (
             weight("projection_kernel", "kernel") if spec.projection_units else None
         )
         for role, shape in shapes.items():
             if role.endswith("gamma"):
-                norm, gamma = self._norm(role), initial.of(spec, role, features)
+                norm, gamma = self._norm(role), self._initial(role)
                 norm.gamma_initializer = self.norm_gamma_initializer or drawing(*gamma)
-                beta = self._default_beta(norm, features)
+                beta = self._default_beta(norm)
                 norm.beta_initializer = self.norm_beta_initializer or drawing(*beta)
                 norm.build((None, *shape))
             elif role in self._ATTRIBUTES:
@@ -193,11 +213,11 @@ class CellBase(NativeLayer, Quantizable, UncastState, CellNoise, FixedWeights, k
         self._tracker.lock()
         self._is_int8 = True
 
-    def _default_beta(self, norm: Norm, features: int) -> initial.Normal:
+    def _default_beta(self, norm: Norm) -> initial.Normal:
         """The gates' betas share the bias' noise, and its mean too if there is no bias."""
         if norm not in (norms := self._gate_norms()):
-            return initial.of(self._spec, "state_beta", features)
-        mean, deviation = initial.of(self._spec, "bias", features)
+            return self._initial("state_beta")
+        mean, deviation = self._initial("bias")
         share = 0 if self._spec.use_bias else 1 / len(norms)
         return initial.Normal(share * mean, deviation / math.sqrt(len(norms)))
 

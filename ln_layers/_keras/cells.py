@@ -25,7 +25,10 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
     (2, 4)
 
     With no `bias_initializer`, the gates' biases give the units a spread of time constants. With
-    one, or with `unit_forget_bias=False`, the bias starts as in Keras.
+    one, or with `unit_forget_bias=False`, the bias starts as in Keras. With no
+    `kernel_initializer`, the kernel is Glorot's. On fewer than 16 features, the default values
+    keep the input's amplitude, with a tenth of that kernel, unless you choose a bias, a gamma, a
+    beta or an activation.
 
     The weights are `kernel`, `recurrent_kernel`, `bias` and any `projection_kernel`; gamma and beta
     of `kernel_norm`, `recurrent_norm` and `state_norm`; the input's offset; and the carry's scalar.
@@ -33,7 +36,7 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
 
     Arguments beyond those of `keras.layers.LSTMCell`:
         norm_gamma_initializer: For all three norms. By default the recurrent norm's gamma starts
-            small, and the others at 1.
+            small, and the others near 1 in size.
         norm_beta_initializer: For all three norms. By default, small random values. Addons'
             values, "ones" and "zeros", overflow the gradient after about ten zero-padded steps.
         norm_epsilon: Added to each variance.
@@ -62,7 +65,7 @@ class LayerNormLSTMCell(CellBase, keras.layers.LSTMCell):
         activation: Any = "tanh",
         recurrent_activation: Any = "sigmoid",
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
+        kernel_initializer: Any = None,
         recurrent_initializer: Any = "orthogonal",
         bias_initializer: Any = None,
         unit_forget_bias: bool = True,
@@ -135,7 +138,7 @@ class LayerNormGRUCell(CellBase, keras.layers.GRUCell):
         activation: Any = "tanh",
         recurrent_activation: Any = "sigmoid",
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
+        kernel_initializer: Any = None,
         recurrent_initializer: Any = "orthogonal",
         bias_initializer: Any = None,
         kernel_regularizer: Any = None,

@@ -1,4 +1,8 @@
-"""The weights' default initial values. docs/rnn.md gives the measurements behind them."""
+"""The weights' default initial values, and the reasons for them.
+
+`recurrent_kernel` is orthogonal, and the other matrices are Glorot's, times `matrix_scale`. A front
+end passes `custom` if the user chose a bias, a gamma, a beta or an activation.
+"""
 
 from typing import NamedTuple
 
@@ -31,6 +35,24 @@ _NORMALISED_CARRY = _Rule(0.1, 0.1, (3, np.inf), (1, 1))
 _SHARED_NORM_OFFSET = 0.25
 
 
+# An input of few features is likely a measurement, whose size matters beyond the training range.
+# So such a cell starts with its norms nearly linear, and keeps amplitude. Text learns worse so.
+_FEW_FEATURES = 15
+# LN(x W + o) is linear in x while x W is small beside o.
+_SMALL_KERNEL = 0.1
+# The rest is the LSTM's. A large x shrinks LN(o). With a gamma of this size against the sign of
+# each element, that opens every output gate, and gives back some of what the norms and tanh took.
+_OUTPUT_GAMMA = 1.5
+# With its gate further open, h needs less of the tanh's range.
+_OUTPUT_BIAS = 1.0
+# Ballast is units with a large constant c that h does not show, beside which the variance in the
+# state's norm hardly depends on the signal. These are their gates' biases. A higher forget bias
+# would take so long to settle that a long stream differed from a short window.
+_BALLAST_BIASES = 9, 2, 9, -9
+_UNITS_PER_BALLAST_PAIR = 32
+_FEWEST_UNITS = 8  # that can spare a pair
+
+
 class Normal(NamedTuple):
     mean: np.ndarray
     deviation: float = 0.0
@@ -48,14 +70,35 @@ def _keeping(spec: CellSpec) -> np.ndarray:
     return low + (high - low) * share
 
 
-def of(spec: CellSpec, role: str, features: int) -> Normal:
-    """Of any role but the matrices. `recurrent_kernel` is orthogonal, and the others Glorot's."""
+def _keeps_amplitude(spec: CellSpec, features: int, custom: bool) -> bool:
+    """Its values work only together, and are made for the default form and activations."""
+    form = spec.norm_placement == "products" and not spec.normalize_carry
+    parts = spec.use_bias and spec.normalize_input and spec.has_offset and not custom
+    # An input as wide as the output is likely the layer below, whose signal is already small.
+    few = features <= _FEW_FEATURES and features < spec.state_widths[0]
+    return form and parts and few and spec.units >= _FEWEST_UNITS
+
+
+def matrix_scale(spec: CellSpec, role: str, features: int, custom: bool = False) -> float:
+    small = role == "kernel" and _keeps_amplitude(spec, features, custom)
+    return _SMALL_KERNEL if small else 1.0
+
+
+def of(spec: CellSpec, role: str, features: int, custom: bool = False) -> Normal:
+    """Of any role but the matrices."""
     shape, rule = spec.shapes(features)[role], _rule(spec)
+    amplitude = _keeps_amplitude(spec, features, custom)
+    if amplitude and role == "input_gamma":
+        return Normal(_input_gamma(spec, features).ravel())
+    if amplitude and role == "state_gamma":
+        # The deviation that the ballast gives c, so that the norm's slope is 1.
+        settled = 1 + np.exp(_BALLAST_BIASES[1])  # 1 / (1 − σ(f))
+        return Normal(np.full(shape, settled * np.sqrt(len(_ballast(spec)) / spec.units)))
     if role.endswith("gamma"):
         return Normal(np.full(shape, rule.recurrent_gamma if role == "recurrent_gamma" else 1.0))
     if role == "input_offset":
         return Normal(_input_offset(spec, features).astype("float32").ravel())
-    mean = _bias(spec, features) if role == "bias" else np.zeros(shape)
+    mean = _bias(spec, features, amplitude) if role == "bias" else np.zeros(shape)
     return Normal(mean.reshape(shape), 0.0 if role == "carry" else rule.beta_deviation)
 
 
@@ -78,7 +121,27 @@ def _input_offset(spec: CellSpec, features: int) -> np.ndarray:
     return values
 
 
-def _bias(spec: CellSpec, features: int) -> np.ndarray:
+def _normalised_offset(spec: CellSpec, features: int) -> np.ndarray:
+    offset = _input_offset(spec, features)
+    return (offset - offset.mean()) / np.sqrt(offset.var() + max(spec.norm_epsilon, 1e-30))
+
+
+def _input_gamma(spec: CellSpec, features: int) -> np.ndarray:
+    """[gates, units], of a cell that keeps amplitude."""
+    offset = _normalised_offset(spec, features)
+    gamma = np.ones(offset.shape)
+    if spec.family == "lstm":
+        gamma[3] = np.copysign(_OUTPUT_GAMMA, -offset[3])
+    return gamma
+
+
+def _ballast(spec: CellSpec) -> np.ndarray:
+    """Its units, which are taken evenly from the fast and the slow."""
+    count = 2 * max(1, round(spec.units / _UNITS_PER_BALLAST_PAIR))
+    return (2 * np.arange(count) + 1) * spec.units // (2 * count)
+
+
+def _bias(spec: CellSpec, features: int, amplitude: bool) -> np.ndarray:
     kind, keeping = KINDS[spec.kind], _keeping(spec)
     bias = np.zeros(spec.shapes(features)["bias"]).reshape(-1, spec.units)  # a row for each gate
     bias[int(kind.family == "lstm")] = keeping
@@ -86,9 +149,12 @@ def _bias(spec: CellSpec, features: int) -> np.ndarray:
         return bias
     if kind.family == "lstm":
         bias[0] = -keeping  # The input gate lets in what the forget gate lets go.
+    if kind.family == "lstm" and amplitude:
+        bias[3], ballast = _OUTPUT_BIAS, _ballast(spec)
+        bias[:, ballast] = np.array(_BALLAST_BIASES)[:, None]
+        bias[2, ballast[1::2]] *= -1  # Each pair leaves the norm's mean alone.
     if kind.placement == "products" and spec.has_offset and spec.normalize_input:
         # A zero input then gives zero, so the offset pushes no gate towards saturation.
-        offset = _input_offset(spec, features)
-        deviation = np.sqrt(offset.var() + max(spec.norm_epsilon, 1e-30))
-        bias[: kind.gates] -= (offset - offset.mean()) / deviation
+        gamma = _input_gamma(spec, features) if amplitude else 1
+        bias[: kind.gates] -= gamma * _normalised_offset(spec, features)
     return bias

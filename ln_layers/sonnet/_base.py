@@ -52,7 +52,7 @@ class Base(FixedWeights, snt.Module):
         if isinstance(self, snt.RNNCore):
             spec.refuse_a_guard(f"Unrolled{type(self).__name__}")
         self._require_hooks()
-        self._w_i_init = given["w_i_init"] or _GlorotUniform()
+        self._w_i_init = given["w_i_init"]
         self._w_h_init = given["w_h_init"] or snt.initializers.Orthogonal()
         self._b_init, self._forget_bias = given["b_init"], given.get("forget_bias")
         self._scale_init, self._offset_init = given["scale_init"], given.get("offset_init")
@@ -73,12 +73,17 @@ class Base(FixedWeights, snt.Module):
     def _draw(self, role: str, features: int) -> tf.Tensor:
         """Variables are at least float32, whatever the dtype of the inputs and the state."""
         shape, dtype = list(self._spec.shapes(features)[role]), tf.as_dtype(wide(self._dtype.name))
+        chosen = self._b_init, self._forget_bias, self._scale_init, self._offset_init
+        custom = any(each is not None for each in chosen)
         if role in MATRICES:
-            return (self._w_h_init if role == "recurrent_kernel" else self._w_i_init)(shape, dtype)
+            if draw := self._w_h_init if role == "recurrent_kernel" else self._w_i_init:
+                return draw(shape, dtype)
+            scale = initial.matrix_scale(self._spec, role, features, custom)
+            return scale * _GlorotUniform()(shape, dtype)
         if role in self._ATTRIBUTES:
             return tf.constant(self._initial_value(role, features), dtype)
         given = {"bias": self._b_init, "state_beta": self._offset_init}.get(role, self._scale_init)
-        mean, deviation = initial.of(self._spec, role, features)
+        mean, deviation = initial.of(self._spec, role, features, custom)
         values = given(shape, dtype) if given else tf.random.normal(shape, 0, deviation, dtype)
         if (role, self._family) == ("bias", "lstm") and (given or self._forget_bias is not None):
             i, f, g, q = tf.split(values, 4)

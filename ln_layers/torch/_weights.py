@@ -105,7 +105,8 @@ class Weights(nn.Module):
             if role == "recurrent_kernel":
                 _serial.orthogonal_(value)
             elif role.endswith("kernel"):
-                nn.init.xavier_uniform_(value)
+                gain = initial.matrix_scale(self._spec, role, self.input_size)
+                nn.init.xavier_uniform_(value, gain)
             else:
                 mean, deviation = initial.of(self._spec, role, self.input_size)
                 value.normal_(0, deviation).add_(value.new_tensor(mean))

@@ -75,7 +75,7 @@ def test_the_last_weight_decides_the_carry(carry, path):
 
 @pytest.mark.parametrize("options", [{}, {"use_bias": False}, {"norm_placement": "gates"}], ids=str)
 def test_the_units_start_with_a_spread_of_time_constants(options):
-    (cell := ln_layers.LayerNormLSTMCell(64, **options)).build((None, 8))
+    (cell := ln_layers.LayerNormLSTMCell(64, **options)).build((None, 16))
     i, f, _, _ = np.split(sum(array(term.value) for term in cell._bias_terms()), 4)
     assert np.abs(f + 1 + 6 * np.cos(np.linspace(0, np.pi, 64))).max() < 0.3
     assert np.abs(i + f).max() < 0.4

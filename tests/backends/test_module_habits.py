@@ -136,7 +136,7 @@ def test_initial_values_follow_the_seed_and_can_be_drawn_late():
 @pytest.mark.parametrize("options", [{}, {"proj_size": 30}, {"hidden_size": 200}], ids=str)
 def test_the_recurrent_matrix_is_torchs_orthogonal_one(options):
     torch.manual_seed(0)
-    cell = CELLS["lstm"](**{"input_size": FEATURES, "hidden_size": 6} | options)
+    cell = CELLS["lstm"](**{"input_size": 16, "hidden_size": 6} | options)
     torch.manual_seed(0)
     for name, draw in ("weight_ih_t", "xavier_uniform_"), ("weight_hh_t", "orthogonal_"):
         actual = getattr(cell, name)
@@ -147,10 +147,10 @@ def test_building_leaves_other_threads_their_count(monkeypatch):
     """A new thread takes the count that any other has last set."""
     counts, before, draw = [], torch.get_num_threads(), torch.nn.init.xavier_uniform_
 
-    def meanwhile(matrix):
+    def meanwhile(matrix, gain):
         with ThreadPoolExecutor(1) as pool:
             counts.append(pool.submit(torch.get_num_threads).result())
-        return draw(matrix)
+        return draw(matrix, gain)
 
     monkeypatch.setattr(torch.nn.init, "xavier_uniform_", meanwhile)
     torch.set_num_threads(2)
