@@ -35,15 +35,19 @@ def main() -> None:
         help="count the fastest call, for a host that is never calm",
     )
     parser.add_argument("--corpus", type=Path, help="a folder with train.tsv and dev.tsv")
+    parser.add_argument("--beijing", type=Path, help="a CSV file of Beijing's air, for `series`")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"))
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error(f"--rounds must be at least 1, got {options.rounds}")
+    if options.beijing and not options.beijing.is_file():
+        parser.error(f"--beijing must be a file, got {options.beijing}")
     options.out.mkdir(parents=True, exist_ok=True)
 
     environment, tables = _environment(), []
     print(header := ", ".join(f"{k}: {v}" for k, v in environment.items()) + "\n")
-    with contextlib.closing(Harness(options.rounds, options.fastest, options.corpus)) as harness:
+    harness = Harness(options.rounds, options.fastest, options.corpus, options.beijing)
+    with contextlib.closing(harness):
         for suite in options.suite or ["headline"]:
             for table in SUITES[suite](harness):
                 print(table.markdown(), flush=True)

@@ -156,8 +156,14 @@ def _forget() -> None:
 
 
 class Harness:
-    def __init__(self, rounds: int, fastest: bool = False, corpus: Path | None = None) -> None:
-        self.rounds, self.corpus = rounds, corpus
+    def __init__(
+        self,
+        rounds: int,
+        fastest: bool = False,
+        corpus: Path | None = None,
+        beijing: Path | None = None,
+    ) -> None:
+        self.rounds, self.corpus, self.beijing = rounds, corpus, beijing
         self._summary = fastest_call if fastest else calm_median
         self._pools: dict[str, ProcessPoolExecutor] = {}
 

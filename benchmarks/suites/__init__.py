@@ -9,7 +9,7 @@ from benchmarks.suites.cell_forms import forms
 from benchmarks.suites.exports import exports, standard
 from benchmarks.suites.headline import bfloat16, headline
 from benchmarks.suites.int8 import int8
-from benchmarks.suites.learning import int8_accuracy, learning, text
+from benchmarks.suites.learning import int8_accuracy, learning, series, text
 from benchmarks.suites.peaks import peaks
 from benchmarks.suites.platforms import platforms
 from benchmarks.suites.rnns import serving
@@ -33,6 +33,7 @@ SUITES: dict[str, Callable[[Harness], Iterator[Table]]] = {
         peaks,
         platforms,
         learning,
+        series,
         text,
         int8_accuracy,
     )

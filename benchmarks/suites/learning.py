@@ -1,9 +1,11 @@
-"""What the layers learn with default arguments, beside Keras'. Nothing here is timed."""
+"""What the layers learn with default arguments, beside the stock ones. Nothing here is timed."""
 
+import importlib.util
 import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from benchmarks.contenders.series import from_file, from_statsmodels, generated
 from benchmarks.harness import Harness
 from benchmarks.report import Table
 
@@ -21,6 +23,27 @@ FORMS = {
     "LSTM, normalize_carry=True": ("LayerNormLSTM", {"normalize_carry": True}),
     'GRU, "sum"': ("LayerNormGRU", {"norm_placement": "sum"}),
 }
+FORECASTERS = {
+    "nn.LSTM": "LSTM",
+    "LayerNormLSTM": "LayerNormLSTM",
+    "nn.GRU": "GRU",
+    "LayerNormGRU": "LayerNormGRU",
+}
+# Each series' source, its name there, the window and the horizon. The initial values were chosen
+# on Beijing's air and the first five, with other seeds.
+SERIES = {
+    "Sunspots": (from_statsmodels, "sunspots", 24, 6),
+    "CO2": (from_statsmodels, "co2", 24, 12),
+    "US economy": (from_statsmodels, "macrodata", 12, 4),
+    "Generated trend": (generated, "trend", 24, 6),
+    "Generated swings": (generated, "swings", 24, 6),
+    "El Niño": (from_statsmodels, "elnino", 24, 12),
+    "Nile": (from_statsmodels, "nile", 12, 3),
+    "Electrical equipment": (from_statsmodels, "elec_equip", 24, 12),
+    "Danish money": (from_statsmodels, "danish_data", 8, 2),
+    "Generated drift": (generated, "drift", 24, 6),
+    "Generated compound growth": (generated, "compound", 24, 6),
+}
 
 
 def _grid(
@@ -30,6 +53,7 @@ def _grid(
     cases: dict[str, dict[str, Any]],
     summary: Callable[[list], Any],
     seeds: tuple[int, ...] = SEEDS,
+    module: str = "learning",
 ) -> dict[str, dict[str, Any]]:
     """The `summary` over seeds, for each layer and case."""
     calls = [
@@ -38,7 +62,7 @@ def _grid(
         for case in cases.values()
         for seed in seeds
     ]
-    found = iter(harness.each("learning", function, calls))
+    found = iter(harness.each(module, function, calls))
     return {name: {c: summary([next(found) for _ in seeds]) for c in cases} for name in layers}
 
 
@@ -71,6 +95,34 @@ def learning(harness: Harness) -> Iterator[Table]:
     rows = _grid(harness, "regression", LAYERS, cases, statistics.fmean)
     yield Table("Regressions on this many features, the mean", unit, rows, {})
     yield _stream(harness, "sensor_stream", "A stream of sensor readings", unit)
+
+
+def _forecasts(harness: Harness, title: str, cases: dict[str, dict], changes: bool) -> Table:
+    still = harness.each("forecasting", "persistence", list(cases.values()))
+    cases = {name: case | {"changes": changes} for name, case in cases.items()}
+    found = _grid(harness, "forecast", FORECASTERS, cases, statistics.fmean, module="forecasting")
+    rows = {
+        name: {"persistence": error} | {layer: found[layer][name] for layer in found}
+        for name, error in zip(cases, still, strict=True)
+    }
+    ratios = {f"{c}, ours / stock": ([f"LayerNorm{c}"], [f"nn.{c}"]) for c in ("LSTM", "GRU")}
+    return Table(title, "test error, the mean of the seeds", rows, ratios)
+
+
+def series(harness: Harness) -> Iterator[Table]:
+    """Forecasts of real series and of growing ones, beside torch.nn's layers."""
+    if importlib.util.find_spec("statsmodels") is None:
+        raise SystemExit("--suite series reads its series from statsmodels: install that")
+    cases = {}
+    if harness.beijing:
+        cases["Beijing's air"] = {"rows": from_file(harness.beijing), "window": 48, "horizon": 24}
+    else:
+        print("Beijing's air is left out, since --beijing gives no file.\n")
+    for name, (read, key, window, horizon) in SERIES.items():
+        cases[name] = {"rows": read(key), "window": window, "horizon": horizon}
+    yield _forecasts(harness, "Forecasts", cases, changes=False)
+    rising = {name: cases[name] for name in ("CO2", "US economy")}
+    yield _forecasts(harness, "Forecasts of changes from the last row", rising, changes=True)
 
 
 def text(harness: Harness) -> Iterator[Table]:
