@@ -35,7 +35,7 @@ def build(system, *options):
 
 
 def kernels(system):
-    """One case of each kernel test, with no framework."""
+    """A few cases of each kernel test, with no framework."""
     build(system, "--cpu-only", f"--sets={system.instruction_set}")
     system.create()
     system.install("ml_dtypes", "numpy", "pytest", "wrapt")
@@ -46,7 +46,7 @@ def kernels(system):
         label=f"{system.name}: ",
         LN_TEST_LIBRARY=str(ROOT / "build/wheels" / system.platform / "lib" / system.library),
         LN_TEST_TARGETS=system.instruction_set,
-        LN_TEST_SAMPLE=os.environ.get("LN_TEST_SAMPLE", "1"),
+        LN_TEST_SAMPLE=os.environ.get("LN_TEST_SAMPLE", str(system.sample)),
         LN_TEST_SEED=SEED,
     )
 

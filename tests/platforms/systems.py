@@ -83,6 +83,7 @@ class Emulated(System):
     site_packages: str
     library: str
     instruction_set: str  # the one that most of its users have
+    sample: int  # the cases of each kernel test that take a few seconds in all
     needs: tuple[tuple[str, str], ...]  # each Debian package, and a program or file from it
 
     def missing(self):
@@ -109,6 +110,7 @@ class Windows(Emulated):
     name, platform, wheel_tag = "windows", "windows-x86_64", "win_amd64"
     conda_platform, uv_platform = "win-64", "x86_64-pc-windows-msvc"
     site_packages, library, instruction_set = "Lib/site-packages", "libln_layers_cpu.dll", "avx2"
+    sample = 5
     WINE = shutil.which("wine") or shutil.which("wine64") or "/usr/lib/wine/wine64"
     needs = (("wine64", WINE),)
 
@@ -143,6 +145,7 @@ class Arm(Emulated):
     conda_platform, uv_platform = "linux-aarch64", "aarch64-manylinux_2_36"
     site_packages = f"lib/python{PYTHON}/site-packages"
     library, instruction_set = "libln_layers_cpu.so", "neon"
+    sample = 1
     LIBC = "/usr/aarch64-linux-gnu/lib"
     needs = ("qemu-user", "qemu-aarch64"), ("libc6-arm64-cross", f"{LIBC}/libc.so.6")
     # Graviton 2's core, which has the dot product. QEMU's default adds SVE, which it runs slowly.
