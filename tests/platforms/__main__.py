@@ -51,14 +51,18 @@ def kernels(system):
     )
 
 
-def wheel(system):
-    """The self-check and the README's models, on every backend."""
+def install_wheel(system):
     if not (found := list(ROOT.glob(f"dist/ln_layers-*-{system.wheel_tag}.whl"))):
         sys.exit(f"dist/ has no wheel for {system.wheel_tag}. Run `make wheels` on Linux")
     system.create()
     # The release that the other tests use, since a newer one may need more than Wine has.
     pins = ["torch==2.13.0"] * isinstance(system, Emulated)
     system.install(f"{max(found, key=os.path.getmtime)}[jax,torch]", *pins)
+
+
+def wheel(system):
+    """The self-check and the README's models, on every backend."""
+    install_wheel(system)
     statuses = [
         system.run(
             ROOT / "tests/platforms/installed.py",
@@ -74,10 +78,26 @@ def wheel(system):
     return not any(statuses)
 
 
+def bench(system):
+    """The benchmarks' suite `platforms`, on one core and then on two."""
+    install_wheel(system)
+    # In the checkout, its own package would come before the installed one.
+    shutil.copytree(ROOT / "benchmarks", system.folder / "benchmarks", dirs_exist_ok=True)
+    cores, statuses = sorted(os.sched_getaffinity(0)), []
+    for chosen in cores[:1], cores[:2]:
+        os.sched_setaffinity(0, chosen)  # Of this thread, and so of what it starts.
+        out = ROOT / f"runs/bench/{system.name}-{len(chosen)}"
+        arguments = "-m", "benchmarks", "--suite=platforms", f"--out={out}"
+        statuses.append(
+            system.run(*arguments, cwd=system.folder, PYTHONPATH="", NPROC=str(len(chosen)))
+        )
+    return not any(statuses)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.platforms", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for check, names in (wheel, [*SYSTEMS]), (kernels, ["windows", "arm"]):
+    for check, names in (wheel, [*SYSTEMS]), (kernels, ["windows", "arm"]), (bench, ["windows"]):
         command = commands.add_parser(check.__name__, help=check.__doc__)
         command.add_argument("systems", nargs="+", choices=names)
     command = commands.add_parser("python", help="Runs a system's Python, after a check there.")
@@ -96,7 +116,7 @@ def main():
         for system in emulated:  # One at a time, since they share the source tree.
             build(system)
         with ThreadPoolExecutor() as pool:
-            passed = list(pool.map(wheel, systems))
+            passed = list(pool.map(bench if given.command == "bench" else wheel, systems))
     for system, verdict in zip(systems, passed, strict=True):
         print(f"{system.name}: {'passed' if verdict else 'FAILED'}")
     return int(not all(passed))
