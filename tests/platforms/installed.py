@@ -3,6 +3,8 @@
 It is one process, since the frameworks take minutes to import under QEMU.
 """
 
+import contextlib
+import io
 import runpy
 import sys
 from pathlib import Path
@@ -19,13 +21,13 @@ assert main() == 0, "the self-check failed"
 
 
 def expect_learning(heading, loss_of):
-    names = docs["run"]("README.md", heading)
+    with contextlib.redirect_stdout(io.StringIO()):  # Keras' progress bar.
+        names = docs["run"]("README.md", heading)
     loss, variance = loss_of(names), float(names["y"].var())
     print(f"README, {heading}: loss {loss:.3f}, of a variance of {variance:.3f}")
     assert loss < 0.5 * variance, "the model did not learn"
 
 
-keras.config.disable_interactive_logging()
 expect_learning("With Keras", lambda names: names["history"].history["loss"][-1])
 if keras.backend.backend() == "torch":
     expect_learning("With PyTorch", lambda names: names["loss"].item())
