@@ -102,7 +102,8 @@ def _compile(platform: str, options: list[str], *targets: str) -> Path:
     if target:
         configure(folder, folder / "lib", [*options, *zig_options(target), "-DLN_CUDA=OFF"], {})
     else:
-        configure(folder, folder / "lib", options, _toolchain())
+        stripped = "-DCMAKE_SHARED_LINKER_FLAGS=-s"  # The C++ library brings its debugging data.
+        configure(folder, folder / "lib", [*options, stripped], _toolchain())
     if not build(folder, *targets):
         raise BuildError("the compiler failed")
     return folder / "lib"
