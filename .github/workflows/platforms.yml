@@ -52,3 +52,13 @@ jobs:
           name: dist
           path: dist
       - run: python -m tests.platforms wheel here
+      - name: Install from source
+        if: ${{ !cancelled() }}
+        shell: bash
+        env:
+          LN_LAYERS_KERNELS: require
+          LN_LAYERS_CUDA_ARCHS: none
+        run: |
+          python -m pip install --verbose '.[jax]'
+          python -m ln_layers
+          KERAS_BACKEND=jax python -m ln_layers
