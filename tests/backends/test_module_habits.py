@@ -63,7 +63,7 @@ def test_the_form_survives_averaging_and_rounding():
     assert_same(target(X), source(X), 0.05)
 
 
-@pytest.mark.parametrize("version", ["0.3", "0.4"])
+@pytest.mark.parametrize("version", ["0.3", "0.4", "0.5"])
 def test_a_program_with_default_arguments_trains_on_as_it_would_have(version):
     folder = STORED.with_name(f"{version}-torch-defaults")
     expected, states = np.load(folder / "results.npz"), torch.load(folder / "states.pt")

@@ -27,6 +27,7 @@ ENTRIES = {
     "0.4-options": PLAIN[:3] + PLAIN[7:8] + WITH_OPTIONS[1:4] + FORMS[1:],
     "all": TABLE,
 }
+ENTRIES["0.5"] = ENTRIES["0.4"]
 
 
 def keras_model(seed, version):
@@ -35,7 +36,7 @@ def keras_model(seed, version):
     outputs = [
         entry.call(entry.build("float32"), inputs) for entry in ENTRIES[version] if entry.is_keras
     ]
-    if version in ("0.2", "0.3", "0.4", "0.4-options"):
+    if version not in ("0.1", "all"):
         return randomize(keras.Model(inputs, outputs), seed)
     options = {"zoneout": 0.25, "norm_epsilon": 0.01, "use_bias": False, "normalize_input": False}
     both_ways = layers.Bidirectional(ln_layers.LayerNormGRU(2, return_sequences=True, **options))

@@ -18,7 +18,7 @@ from tests.support.compare import assert_close
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(params=["0.2", "0.3", "0.4"])
+@pytest.fixture(params=["0.2", "0.3", "0.4", "0.5"])
 def folder(request):
     return FIXTURES / f"{request.param}-defaults"
 

@@ -12,16 +12,16 @@ from tests.support.tf_helpers import assert_all_close, run_python
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.mark.parametrize("entries", ["0.4", pytest.param("all", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("entries", ["0.5", pytest.param("all", marks=pytest.mark.slow)])
 def test_every_format_round_trips_through_a_fresh_process(entries, tmp_path):
     stored.write(tmp_path, entries)
     printed = run_python("-m", "tests.conformance.stored", "check", tmp_path, entries)
     assert printed.split()[-1] == "9"
 
 
-@pytest.mark.parametrize("version", ["0.1", "0.2", "0.3", "0.4"])
+@pytest.mark.parametrize("version", ["0.1", "0.2", "0.3", "0.4", "0.5"])
 def test_the_files_of_every_version_open(version):
-    assert stored.check(FIXTURES / version, version) == 6
+    assert stored.check(FIXTURES / version, version) == (9 if version == "0.5" else 6)
 
 
 def test_the_files_of_every_option_open():
