@@ -26,7 +26,8 @@ OFFLINE = "--no-index", "--no-build-isolation"
 
 
 def call(*command, cwd=None, **environment):
-    environment = {**os.environ, "LN_LAYERS_CUDA_ARCHS": "none", **environment}
+    # A checkout on the caller's path would hide the package that was just installed.
+    environment = {**os.environ, "PYTHONPATH": "", "LN_LAYERS_CUDA_ARCHS": "none", **environment}
     done = subprocess.run(
         [str(part) for part in command],
         cwd=cwd,

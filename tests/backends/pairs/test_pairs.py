@@ -43,8 +43,10 @@ def cases():
         for row in STORED[name]:
             changed = [f"{c}={row[c]}" for c in DEFAULTS if c in row and row[c] != DEFAULTS[c]]
             label = "-".join([name, row["way"], row["cls"], *changed]).replace(" ", "")
-            # Each run meets every way on every class, and a few empty inputs.
-            count, among = (4, ()) if rows.is_empty(row) else (1, (row["cls"], row["way"]))
+            # Each run meets every way on every class, and a few empty inputs. An LSTM and its GRU
+            # take turns, since they share all the code that differs between the ways.
+            twin = row["cls"].replace("GRU", "LSTM")
+            count, among = (4, ()) if rows.is_empty(row) else (1, (twin, row["way"]))
             mark = pytest.mark.sampled(count, among=(name, *among))
             yield pytest.param(table.front_end, row, id=label, marks=mark)
 
