@@ -202,7 +202,8 @@ class Harness:
                     turns[name].append(turn)
                 continue
             for name, contender in present.items():
-                time.sleep(0.03)  # The last contender's threads stop spinning.
+                # The last contender's threads stop spinning. Intel's OpenMP takes 0.2 s to.
+                time.sleep(0.25 if os.name == "nt" else 0.03)
                 turns[name].append(self._call(contender.process, _take_turn, name))
         for process in {contender.process for contender in present.values()}:
             self._call(process, _forget)
